@@ -1,0 +1,24 @@
+"""Cluster barriers."""
+
+import numpy as np
+
+from policybench.kernels.workload import Binding, Geometry, Inputs, Params, Workload, beside
+from policybench.plan.values import Parameter
+
+
+def bind(params: Params, geometry: Geometry, inputs: Inputs) -> Binding:
+    values = seeds = inputs.words(geometry.clusters, geometry.cluster_size)
+    previous = np.arange(geometry.cluster_size) - 1
+    for _ in range(params["barriers"]):
+        values = 3 * values[:, previous] + seeds
+    out = inputs.output(values)
+    return Binding((inputs.xp.asarray(seeds), out.buffer, np.uint32(params["barriers"])), (out,))
+
+
+WORKLOAD = Workload(
+    "barrier",
+    "Cluster barriers, with one word passed across each",
+    beside(__file__, "barrier"),
+    bind,
+    {"barriers": Parameter("barriers in a row", 32, 1, 100_000)},
+)

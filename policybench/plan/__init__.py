@@ -1,0 +1,1 @@
+"""A spec, validated and expanded into cells. Nothing here touches a GPU."""

@@ -1,0 +1,51 @@
+"""The kernels' own parameters: which kernel each setting belongs to, and its values."""
+
+from collections.abc import Iterator, Mapping, Sequence
+
+from policybench.errors import UsageError
+from policybench.plan import values
+from policybench.plan.values import Parameter
+
+KernelParameters = Mapping[str, Mapping[str, Parameter]]
+ParamValues = dict[str, dict[str, tuple[int, ...]]]
+
+
+def resolve_params(
+    layers: Sequence[object], swept: Sequence[str], kernels: KernelParameters
+) -> ParamValues:
+    """The values of every parameter of every swept kernel, defaults included.
+
+    A setting is `kernel.name`, or a bare `name` for each swept kernel that has it.
+    """
+    resolved: ParamValues = {
+        kernel: {name: (parameter.default,) for name, parameter in kernels[kernel].items()}
+        for kernel in swept
+    }
+    for depth, layer in enumerate(layers, start=1):
+        # Bare names go first, so that a setting for one kernel overrides them.
+        for path, value in sorted(_flattened(layer), key=lambda setting: "." in setting[0]):
+            prefix, _, spelling = path.rpartition(".")
+            owners = [values.choice("params", prefix, kernels)] if prefix else swept
+            names = sorted({name for kernel in owners for name in kernels[kernel]})
+            name = values.choice(f"params.{prefix}" if prefix else "params", spelling, names)
+            for kernel in (owner for owner in owners if name in kernels[owner]):
+                parse = kernels[kernel][name].parse
+                chosen = values.axis(f"params.{kernel}.{name}", value, parse)
+                if kernel in resolved:
+                    resolved[kernel][name] = chosen
+                elif depth == len(layers):  # an earlier layer's kernels may have been overridden
+                    raise UsageError(
+                        f"params.{path}: {kernel} is not swept. Add it to kernel, "
+                        f"or set a parameter of: {', '.join(swept)}."
+                    )
+    return resolved
+
+
+def _flattened(layer: object) -> Iterator[tuple[str, object]]:
+    if not isinstance(layer, Mapping):
+        raise values.rejected("params", layer, "a table such as {fma = {iterations = [256, 512]}}")
+    for key, value in layer.items():
+        if isinstance(value, Mapping):
+            yield from ((f"{key}.{name}", inner) for name, inner in value.items())
+        else:
+            yield str(key), value

@@ -1,0 +1,37 @@
+"""Starting points for a spec. A preset that names no kernel or policy takes them all."""
+
+from typing import Any
+
+_DEFAULT: dict[str, Any] = {
+    "baseline": "DEFAULT",
+    "cluster_size": [1, 2, 4, 6, 8, 16],
+    "blocks_per_sm": [1, 2, 4, 8],
+    "block_size": 256,
+    "waves": [0.5, 1, 2],
+    "launch": "stream",
+    "l2": "warm",
+    "replicates": 5,
+    "rounds": 32,
+    "threshold": 0.02,
+    "timeout": 60,
+}
+
+PRESETS: dict[str, dict[str, Any]] = {
+    "quick": {
+        **_DEFAULT,
+        "kernel": ["fma", "read", "barrier"],
+        "cluster_size": [2, 4, 8, 16],
+        "blocks_per_sm": [1, 2, 4],
+        "waves": 1,
+        "replicates": 3,
+    },
+    "default": _DEFAULT,
+    "full": {
+        **_DEFAULT,
+        "cluster_size": [1, 2, 3, 4, 5, 6, 7, 8, 12, 16, "2x2", "4x2", "2x2x2"],
+        "blocks_per_sm": [1, 2, 3, 4, 8],
+        "block_size": [128, 256],
+        "launch": ["stream", "graph"],
+        "l2": ["warm", "flushed"],
+    },
+}

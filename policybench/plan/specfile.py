@@ -1,0 +1,37 @@
+"""Read a TOML spec, however an editor saved it."""
+
+import codecs
+import tomllib
+from pathlib import Path
+from typing import Any
+
+from policybench.errors import UsageError
+
+MAX_SPEC_BYTES = 256 * 1024
+
+
+def read_settings(path: Path) -> dict[str, Any]:
+    try:
+        with path.open("rb") as file:
+            raw = file.read(MAX_SPEC_BYTES + 1)
+    except OSError as error:
+        raise UsageError(f"Cannot read the spec {path}: {error.strerror}.") from None
+    if len(raw) > MAX_SPEC_BYTES:
+        raise UsageError(
+            f"{path} is over the limit of {MAX_SPEC_BYTES // 1024} KiB for a spec. "
+            'Write long lists as ranges, such as "1-500".'
+        )
+    try:
+        return tomllib.loads(decoded(raw))
+    except (ValueError, RecursionError) as error:
+        raise UsageError(f"{path} is not valid TOML: {error}.") from None
+
+
+def decoded(raw: bytes) -> str:
+    """The text of a file saved as UTF-8, UTF-16 or Windows-1252, with any line endings."""
+    is_utf16 = raw.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
+    try:
+        text = raw.decode("utf-16" if is_utf16 else "utf-8-sig")
+    except UnicodeDecodeError:
+        text = raw.decode("cp1252", errors="replace")
+    return text.replace("\r\n", "\n").replace("\r", "\n")
