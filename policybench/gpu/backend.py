@@ -1,0 +1,42 @@
+"""The real backend. It imports the CUDA packages only once they are needed."""
+
+import importlib
+import os
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+
+from policybench.gpu import environment
+from policybench.gpu.interface import Binary, Device, GpuInfo
+from policybench.kernels.source import Source
+
+
+class CudaBackend:
+    policies = ("DEFAULT", "SPREAD", "LOAD_BALANCING")
+
+    def gpus(self) -> list[GpuInfo]:
+        return environment.require_gpus()
+
+    def packages(self) -> Mapping[str, str]:
+        from policybench.gpu.compiler import nvrtc_version
+
+        return {**environment.cuda_packages(), "nvrtc": nvrtc_version()}
+
+    def compile(self, source: Source, compute_capability: tuple[int, int]) -> Binary:
+        environment.require_compiler()
+        from policybench.gpu.compiler import compile_source
+
+        return compile_source(source, compute_capability)
+
+    def preload(self) -> None:
+        # A launch that blocks could never be queued behind the gate.
+        os.environ.pop("CUDA_LAUNCH_BLOCKING", None)
+        # CuPy stops with an error when it cannot write its cache.
+        cache = os.environ.get("CUPY_CACHE_DIR") or Path("~/.cupy/kernel_cache").expanduser()
+        if not environment.is_writable(Path(cache)):
+            os.environ["CUPY_CACHE_IN_MEMORY"] = "1"
+        importlib.import_module("policybench.gpu.device")
+
+    def open(self, gpu: GpuInfo, seed: Sequence[int]) -> Device:
+        from policybench.gpu.device import CudaDevice
+
+        return CudaDevice(gpu, seed)

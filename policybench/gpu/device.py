@@ -1,0 +1,95 @@
+"""A worker's hold on one card: it turns cells into trials."""
+
+from collections.abc import Sequence
+from functools import cached_property, partial
+from typing import Any
+
+import cupy
+import numpy as np
+from cuda.core import Device, Kernel, LaunchConfig, launch
+
+from policybench.gpu.calls import faults_named
+from policybench.gpu.check import wrong_values
+from policybench.gpu.function import Function, launch_config
+from policybench.gpu.interface import Binary, Conditions, Facts, GpuInfo
+from policybench.gpu.l2_flush import L2Flush
+from policybench.gpu.monitor import Monitor
+from policybench.gpu.timer import Enqueue, Timer
+from policybench.gpu.trial import CudaTrial
+from policybench.kernels.workload import Geometry, Inputs, Unlaunchable, Workload
+from policybench.plan.cells import Cell
+
+
+class CudaDevice:
+    def __init__(self, gpu: GpuInfo, seed: Sequence[int]) -> None:
+        self._gpu = gpu
+        self._card = next(card for card in Device.get_all_devices() if card.uuid == gpu.uuid)
+        self._card.set_current()
+        cupy.cuda.Device(self._card.device_id).use()
+        # One stream for CuPy and the launches, so that nothing has to wait across streams.
+        self._stream = self._card.create_stream()
+        self._cupy_stream = cupy.cuda.Stream.from_external(self._stream)
+        self._cupy_stream.use()
+        self._timer = Timer(self._card, self._stream)
+        self._monitor = Monitor(gpu.uuid)
+        self._rng = np.random.default_rng(seed)
+        self._functions: dict[Binary, Function] = {}
+        self._variant: object = None
+        self._inputs = Inputs(cupy, self._rng)
+
+    def stage(
+        self, cell: Cell, workload: Workload, binary: Binary, policies: Sequence[str]
+    ) -> CudaTrial:
+        with faults_named():
+            function, params = self._function(binary), dict(cell.params)
+            needed_bytes = workload.shared_bytes(params, cell.cluster_size, cell.block_size)
+            dynamic_bytes, occupancy = function.fit(cell, needed_bytes)
+            clusters = cell.clusters(self._gpu.sm_count * occupancy)
+            configs = {p: launch_config(cell, clusters, dynamic_bytes, p) for p in policies}
+            for policy, config in configs.items():
+                if not function.resident_clusters(config, self._stream):
+                    raise Unlaunchable(f"no such cluster fits on this GPU under {policy}")
+
+            geometry = Geometry(clusters, cell.cluster_size, cell.block_size)
+            binding = workload.bind(params, geometry, self._inputs_for(cell))
+            for output in binding.outputs:
+                wrong_values(output)  # CuPy compiles on first use: not on the cell's time limit
+            args = [a.data.ptr if isinstance(a, cupy.ndarray) else a for a in binding.args]
+            launches = {
+                policy: self._launcher(cell.launch, config, function.kernel, args)
+                for policy, config in configs.items()
+            }
+            facts = Facts(
+                blocks=geometry.blocks,
+                occupancy=occupancy,
+                shared_bytes=function.static_shared_bytes + dynamic_bytes,
+                registers=function.kernel.attributes.num_regs,
+                work=binding.work,
+            )
+            before_each = [self._flush] if cell.l2 == "flushed" else []
+            return CudaTrial(facts, binding, launches, before_each, self._timer)
+
+    def conditions(self) -> Conditions:
+        return self._monitor.conditions()
+
+    @cached_property
+    def _flush(self) -> L2Flush:
+        return L2Flush(self._stream, self._gpu.l2_bytes)
+
+    def _function(self, binary: Binary) -> Function:
+        if binary not in self._functions:
+            self._functions[binary] = Function(binary, self._card)
+        return self._functions[binary]
+
+    def _inputs_for(self, cell: Cell) -> Inputs:
+        """Cells arrive variant by variant, so only the latest variant's data is kept."""
+        if cell.variant != self._variant:
+            self._variant, self._inputs = cell.variant, Inputs(cupy, self._rng)
+        return self._inputs
+
+    def _launcher(self, how: str, config: LaunchConfig, kernel: Kernel, args: list[Any]) -> Enqueue:
+        if how == "stream":
+            return partial(launch, self._stream, config, kernel, *args)
+        builder = self._card.create_graph_builder().begin_building()
+        launch(builder, config, kernel, *args)
+        return partial(builder.end_building().complete().launch, self._stream)

@@ -1,0 +1,20 @@
+__device__ unsigned long long now_ns() {
+  unsigned long long time;
+  asm volatile("mov.u64 %0, %%globaltimer;" : "=l"(time));
+  return time;
+}
+
+// Holds the stream until the host has raised `opened` to `ticket`. If that takes longer than
+// `limit_ns` it gives up and says so, so that no mistake on the host can hang the GPU.
+extern "C" __global__ void gate(const volatile unsigned long long* opened,
+                                volatile unsigned long long* expired,
+                                unsigned long long ticket,
+                                unsigned long long limit_ns) {
+  const unsigned long long start = now_ns();
+  while (*opened < ticket) {
+    if (now_ns() - start > limit_ns) {
+      *expired = ticket;
+      return;
+    }
+  }
+}

@@ -1,0 +1,112 @@
+"""The GPU as the engine sees it. The tests drive the engine through a scripted one."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Protocol
+
+from policybench.kernels.source import Source
+from policybench.kernels.workload import Workload
+from policybench.plan.cells import Cell
+
+MIN_COMPUTE_CAPABILITY = (9, 0)
+
+
+class CellFailure(Exception):
+    """A cell went wrong. `cause` is one word for programs; the message is for people."""
+
+    def __init__(self, cause: str, reason: str) -> None:
+        super().__init__(reason)
+        self.cause = cause
+
+
+@dataclass(frozen=True)
+class GpuInfo:
+    """One card. The fields that come from NVML are None where it does not have them."""
+
+    index: int
+    name: str
+    uuid: str
+    compute_capability: tuple[int, int]
+    sm_count: int
+    l2_bytes: int
+    shared_bytes_per_sm: int
+    cuda_version: str
+    driver_version: str | None = None
+    memory_bytes: int | None = None
+    max_sm_clock_mhz: int | None = None
+
+    @property
+    def has_clusters(self) -> bool:
+        return self.compute_capability >= MIN_COMPUTE_CAPABILITY
+
+
+@dataclass(frozen=True)
+class Binary:
+    cubin: bytes
+    symbol: str
+
+
+@dataclass(frozen=True)
+class Facts:
+    """How a cell was launched. `occupancy` is the driver's count of blocks on one SM."""
+
+    blocks: int
+    occupancy: int
+    shared_bytes: int
+    registers: int
+    work: float | None
+
+
+@dataclass(frozen=True)
+class Conditions:
+    """The state of the card just after a cell was timed. None means unknown."""
+
+    sm_clock_mhz: int | None = None
+    memory_clock_mhz: int | None = None
+    temperature_c: int | None = None
+    throttle_reasons: str | None = None
+    other_processes: int | None = None
+
+
+class Trial(Protocol):
+    """One cell, ready to launch under any of its policies."""
+
+    @property
+    def facts(self) -> Facts: ...
+
+    def check(self, policy: str) -> None:
+        """Launch once, and raise `CellFailure` unless the result is right."""
+
+    def time(self, rounds: Sequence[Sequence[str]]) -> list[list[float] | None]:
+        """The microseconds that each launch took. None for a round that host time got into."""
+
+
+class Device(Protocol):
+    def stage(
+        self, cell: Cell, workload: Workload, binary: Binary, policies: Sequence[str]
+    ) -> Trial:
+        """Allocate and bind a cell, or raise `Unlaunchable`."""
+
+    def conditions(self) -> Conditions: ...
+
+
+class Backend(Protocol):
+    """The way to the GPUs. It is pickled for the workers."""
+
+    @property
+    def policies(self) -> Sequence[str]: ...
+
+    def gpus(self) -> list[GpuInfo]:
+        """Every visible card, or raise `NoGpuError`. Creates no context."""
+
+    def packages(self) -> Mapping[str, str]:
+        """The versions of the software between policybench and the driver."""
+
+    def compile(self, source: Source, compute_capability: tuple[int, int]) -> Binary:
+        """Needs no GPU. Raises `CellFailure` for bad source."""
+
+    def preload(self) -> None:
+        """Do what a worker can before its turn, without touching the GPU."""
+
+    def open(self, gpu: GpuInfo, seed: Sequence[int]) -> Device:
+        """Take the card for this process. `seed` decides the kernels' input."""

@@ -1,0 +1,59 @@
+"""Clocks, throttling and other processes, from NVML. It only reads."""
+
+import time
+from collections.abc import Callable
+from typing import Any, TypeVar
+
+from cuda.core import system
+
+from policybench.gpu.interface import Conditions
+
+T = TypeVar("T")
+
+_HARMLESS_REASONS = {"none", "gpu_idle", "applications_clocks_setting", "display_clock_setting"}
+_MAX_AGE_S = 0.05  # a reading takes about as long as a small cell, so neighbours share one
+
+
+class Monitor:
+    """NVML's view of one card, found by UUID: its indexes ignore CUDA_VISIBLE_DEVICES."""
+
+    def __init__(self, uuid: str) -> None:
+        self._card: Any = _or_none(lambda: system.Device(uuid=f"GPU-{uuid}")) or _or_none(
+            lambda: system.Device(uuid=f"MIG-{uuid}")
+        )
+        self._latest = Conditions()
+        self._read_at = -_MAX_AGE_S
+
+    def constants(self) -> dict[str, Any]:
+        version = _or_none(lambda: system.get_kernel_mode_driver_version())
+        return {
+            "driver_version": version and ".".join(f"{part:02}" for part in version),
+            "memory_bytes": _or_none(lambda: self._card.memory_info.total),
+            "max_sm_clock_mhz": _or_none(lambda: self._card.get_clock("sm").get_max_mhz()),
+        }
+
+    def conditions(self) -> Conditions:
+        if time.monotonic() - self._read_at >= _MAX_AGE_S:
+            card = self._card
+            self._latest = Conditions(
+                sm_clock_mhz=_or_none(lambda: card.get_clock("sm").get_current_mhz()),
+                memory_clock_mhz=_or_none(lambda: card.get_clock("memory").get_current_mhz()),
+                temperature_c=_or_none(lambda: card.temperature.get_sensor()),
+                throttle_reasons=_or_none(self._throttle_reasons),
+                # Counted, since in a container NVML's process ids are not ours.
+                other_processes=_or_none(lambda: max(0, len(card.compute_running_processes) - 1)),
+            )
+            self._read_at = time.monotonic()
+        return self._latest
+
+    def _throttle_reasons(self) -> str:
+        reasons = {str(reason) for reason in self._card.current_clock_event_reasons}
+        return ",".join(sorted(reasons - _HARMLESS_REASONS))
+
+
+def _or_none(read: Callable[[], T]) -> T | None:
+    """NVML may be absent, or lack any field on MIG, in a VM or in a container."""
+    try:
+        return read()
+    except Exception:
+        return None
