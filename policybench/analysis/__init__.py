@@ -1,0 +1,1 @@
+"""Statistics over samples: DataFrames in, DataFrames out."""

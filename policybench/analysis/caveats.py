@@ -1,0 +1,54 @@
+"""What might make a run less than trustworthy, in sentences that say what to do."""
+
+from collections.abc import Iterator
+
+import pandas as pd
+
+from policybench.analysis.verdicts import DIFFERENT, ONE_PROCESS
+
+_STEADY_CLOCK = 0.95
+
+
+def control_sentence(control: pd.DataFrame) -> str:
+    wrong, unclear = (
+        control["verdict"].isin(DIFFERENT).sum(),
+        (control["verdict"] == "unclear").sum(),
+    )
+    return (
+        f"Control (the baseline against itself): wrongly called different in {wrong} of "
+        f"{len(control):,} cells, unclear in {unclear}."
+    )
+
+
+def caveats(verdicts: pd.DataFrame, cells: pd.DataFrame, conditions: pd.DataFrame) -> Iterator[str]:
+    if len(verdicts) and (single := (verdicts["replicates"] == 1).sum()):
+        share = "" if single == len(verdicts) else f" That goes for {single:,} of the verdicts."
+        yield ONE_PROCESS + share
+
+    def affected(rows: pd.Series) -> str:
+        return f"{conditions.loc[rows, 'cell'].nunique():,} cells"
+
+    reasons = conditions["throttle_reasons"].fillna("")
+    if (reasons != "").any():
+        names = ", ".join(sorted({name for text in reasons for name in text.split(",") if name}))
+        yield (
+            f"The GPU was throttled ({names}) during {affected(reasons != '')}. "
+            "Check its cooling and power limit."
+        )
+    if throttled := (cells["status"] == "throttled").sum():
+        yield f"{throttled:,} cells were far below full clock in every replicate, and are unclear."
+    clocks = conditions["sm_clock_mhz"].dropna()
+    if len(clocks) and clocks.min() < _STEADY_CLOCK * clocks.max():
+        yield (
+            f"The SM clock moved between {clocks.min()} and {clocks.max()} MHz. "
+            "Ratios hold, as policies are interleaved; compare times across cells with care."
+        )
+    if (shared := conditions["other_processes"].fillna(0) > 0).any():
+        yield (
+            f"Other processes were on the GPU during {affected(shared)}. "
+            "If they were busy, measure again without them (see nvidia-smi)."
+        )
+    if len(conditions) and conditions["sm_clock_mhz"].isna().all():
+        yield "NVML gave no readings, so throttling and other processes would have gone unseen."
+    if lost := conditions["lost_rounds"].sum():
+        yield f"{lost:,} rounds were dropped because the host stalled. Is the machine overloaded?"

@@ -1,0 +1,76 @@
+"""Confidence intervals on a ratio of mean times.
+
+Every process has its own offset, so the process is the unit of replication: the intervals rest
+on each process's mean, however many rounds went into it. The functions take rows with the columns
+`series` (what is compared), `replicate`, `round` and `time_us`.
+"""
+
+import numpy as np
+import pandas as pd
+from scipy.special import stdtrit
+
+CONFIDENCE = 0.95
+_PROCESS = ["series", "replicate"]
+
+
+def paired_ratio(arm: pd.DataFrame, base: pd.DataFrame) -> pd.DataFrame:
+    """For arms that ran in the same processes and rounds, so that what they share cancels."""
+    means = _side_by_side(arm, base, _PROCESS)
+    by_series = means.groupby("series")
+    mean, replicates = by_series.mean(), by_series.size()
+    between = _residual(means, mean).groupby("series").var() / replicates
+
+    rounds = _residual(_side_by_side(arm, base, [*_PROCESS, "round"]), mean).groupby(_PROCESS)
+    within = (rounds.var() / rounds.size()).groupby("series").sum(min_count=1) / replicates**2
+    round_count = rounds.size().groupby("series").sum().reindex(mean.index)
+
+    # A few process means can agree by luck. They are never surer than their rounds allow.
+    variance = np.fmax(between, within.reindex(mean.index))
+    freedom = (replicates - 1).where(replicates > 1, round_count - 1)
+    return _interval(mean["arm"], mean["base"], variance, freedom, replicates)
+
+
+def unpaired_ratio(arm: pd.DataFrame, base: pd.DataFrame) -> pd.DataFrame:
+    """Welch's interval, for arms that ran in separate processes. It needs two or more a side."""
+    sides = [
+        frame.groupby(_PROCESS)["time_us"].mean().groupby("series").agg(["mean", "var", "size"])
+        for frame in (arm, base)
+    ]
+    ours, theirs = sides[0].align(sides[1], join="inner", axis=0)
+    a, b = (side["var"] / side["size"] / side["mean"] ** 2 for side in (ours, theirs))
+    freedom = (a + b) ** 2 / (a**2 / (ours["size"] - 1) + b**2 / (theirs["size"] - 1))
+    replicates = np.minimum(ours["size"], theirs["size"])
+    return _interval(ours["mean"], theirs["mean"], a + b, freedom.mask(a + b == 0, 1), replicates)
+
+
+def _side_by_side(arm: pd.DataFrame, base: pd.DataFrame, keys: list[str]) -> pd.DataFrame:
+    means = [frame.groupby(keys)["time_us"].mean() for frame in (arm, base)]
+    return means[0].to_frame("arm").join(means[1].rename("base"), how="inner")
+
+
+def _residual(pairs: pd.DataFrame, mean: pd.DataFrame) -> pd.Series:
+    """To first order, what each pair adds to the logarithm of its series' ratio."""
+    scale = mean.reindex(pairs.index.get_level_values("series")).to_numpy()
+    return pairs["arm"] / scale[:, 0] - pairs["base"] / scale[:, 1]
+
+
+def _interval(
+    arm_us: pd.Series,
+    base_us: pd.Series,
+    log_variance: pd.Series,
+    freedom: pd.Series,
+    replicates: pd.Series,
+) -> pd.DataFrame:
+    ratio = arm_us / base_us
+    quantile = stdtrit(freedom.astype("float64"), (1 + CONFIDENCE) / 2)
+    margin = np.exp(quantile * np.sqrt(log_variance))
+    return pd.DataFrame(
+        {
+            "ratio": ratio,
+            "ratio_low": ratio / margin,
+            "ratio_high": ratio * margin,
+            "time_us": arm_us,
+            "baseline_us": base_us,
+            "replicates": replicates,
+        }
+    )

@@ -1,0 +1,48 @@
+"""Check a table of samples, ours or another harness's, and find its cells."""
+
+from collections.abc import Sequence
+
+import numpy as np
+import pandas as pd
+
+from policybench.errors import UsageError
+from policybench.plan.cells import AXES
+
+REQUIRED = ("policy", "replicate", "round", "time_us")
+
+
+def cell_columns(frame: pd.DataFrame) -> list[str]:
+    """Those of the frame's columns that tell its cells apart."""
+    return [name for name in ("gpu", *AXES) if name in frame.columns]
+
+
+def validated(samples: pd.DataFrame) -> pd.DataFrame:
+    """The columns that matter, without the rows whose time is missing."""
+    if not isinstance(samples, pd.DataFrame):
+        raise UsageError(f"samples must be a DataFrame or a Run, not {type(samples).__name__}.")
+    if missing := [name for name in REQUIRED if name not in samples.columns]:
+        raise UsageError(
+            f"The samples have no {' or '.join(missing)} column. They need {', '.join(REQUIRED)}."
+        )
+    try:
+        time_us = pd.to_numeric(samples["time_us"]).astype("float64")
+    except (TypeError, ValueError) as error:
+        raise UsageError(f"time_us must hold numbers: {error}.") from None
+    frame = samples[[*cell_columns(samples), *REQUIRED]].assign(time_us=time_us)
+    if time_us.isna().any():
+        frame = frame[time_us.notna()]
+    if not (np.isfinite(frame["time_us"]) & (frame["time_us"] > 0)).all():
+        raise UsageError("time_us must be positive and finite. Drop the rows where it is not.")
+    if blank := [name for name in REQUIRED if frame[name].isna().any()]:
+        raise UsageError(f"The {blank[0]} column has empty values. Fill them, or drop those rows.")
+    return frame.reset_index(drop=True)
+
+
+def number_cells(frame: pd.DataFrame, columns: Sequence[str]) -> tuple[pd.Series, pd.DataFrame]:
+    """Each row's cell number, and the cells by number. An empty value is a value like any other."""
+    if columns:
+        number = frame.groupby(list(columns), dropna=False, observed=True, sort=False).ngroup()
+    else:
+        number = pd.Series(0, frame.index)
+    first = number.drop_duplicates()
+    return number, frame.loc[first.index, list(columns)].set_axis(first.to_numpy())

@@ -1,0 +1,44 @@
+"""A run at a glance: a row for each cell and policy, and several GPUs side by side."""
+
+from collections.abc import Sequence
+
+import pandas as pd
+
+from policybench.analysis.verdicts import judge
+from policybench.plan.cells import AXES
+
+_RESULT = ["time_us", "throughput", "unit", "ratio", "ratio_low", "ratio_high", "verdict"]
+_COLUMNS = [
+    *("cell", "gpu", *AXES, "blocks", "occupancy", "policy", "baseline"),
+    *(*_RESULT, "baseline_us", "replicates", "status", "reason"),
+]
+
+
+def summarize(
+    cells: pd.DataFrame, samples: pd.DataFrame, arms: Sequence[str], baseline: str, threshold: float
+) -> pd.DataFrame:
+    """Every planned cell under every arm. Those that have no times have an empty verdict."""
+    keys = ["cell", "policy"]
+    judged = judge(samples, ["cell"], baseline, threshold)
+    own = judged.drop_duplicates("cell")[["cell", "baseline_us", "replicates"]]
+    own = own.assign(policy=baseline, time_us=own["baseline_us"], verdict="baseline")
+    results = pd.concat([judged, own]).astype({"policy": str, "replicates": "Int64"})
+    table = cells.merge(pd.DataFrame({"policy": arms}), how="cross").merge(results, "left", keys)
+    verdict = table["verdict"].fillna("").astype(str)
+    return table.assign(
+        baseline=baseline,
+        throughput=table["work"] / table["time_us"] / 1000,
+        verdict=verdict.mask((table["status"] == "throttled") & (verdict != "baseline"), "unclear"),
+    )[_COLUMNS]
+
+
+def side_by_side(verdicts: pd.DataFrame) -> pd.DataFrame:
+    """A row for each cell and policy; `ratio` and `verdict` each get a column for every GPU."""
+    keys = [*AXES, "policy", "baseline"]
+    row = verdicts.groupby(keys, dropna=False, sort=False).ngroup()
+    wide = verdicts.assign(row=row).pivot(index="row", columns="gpu", values=["ratio", "verdict"])
+    wide = wide.reindex(
+        columns=pd.MultiIndex.from_product([["ratio", "verdict"], verdicts["gpu"].unique()])
+    )
+    index = pd.MultiIndex.from_frame(verdicts.loc[~row.duplicated(), keys])
+    return wide.infer_objects().set_axis(index)

@@ -1,0 +1,77 @@
+"""Is a policy faster than the baseline, slower, the same, or is it unclear?"""
+
+import warnings
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from policybench.analysis.intervals import paired_ratio, unpaired_ratio
+from policybench.analysis.samples import cell_columns, number_cells, validated
+from policybench.plan import values
+
+VERDICTS = ("faster", "slower", "same", "unclear")
+DIFFERENT = ("faster", "slower")
+ONE_PROCESS = (
+    "One replicate only: the intervals cover the noise inside one process, "
+    "not the variation between processes."
+)
+
+
+def verdicts(samples: Any, baseline: str = "DEFAULT", threshold: float = 0.02) -> pd.DataFrame:
+    """Judge every other policy of every cell against `baseline`.
+
+    `samples` is a Run, or a DataFrame with `policy`, `replicate`, `round` and `time_us`. The
+    result has the columns that identify a cell, `policy`, `ratio` (mean time over the
+    baseline's), its 95% interval `ratio_low` to `ratio_high`, and `verdict`: faster or slower if
+    the whole interval is further than `threshold` from 1, same if it is all nearer, else unclear.
+    """
+    if not isinstance(samples, pd.DataFrame):
+        samples = getattr(samples, "trusted_samples", samples)
+    frame = validated(samples)
+    if len(frame):
+        present = [str(name) for name in frame["policy"].unique()]
+        baseline = baseline if baseline in present else values.choice("baseline", baseline, present)
+    judged = judge(
+        frame, cell_columns(frame), baseline, values.number("threshold", threshold, 0, 0.99)
+    )
+    if (judged["replicates"] == 1).any():
+        warnings.warn(ONE_PROCESS, stacklevel=2)
+    return judged
+
+
+def judge(frame: pd.DataFrame, columns: list[str], baseline: str, threshold: float) -> pd.DataFrame:
+    """`verdicts` for samples that are known to be valid, whose cells `columns` identify."""
+    cell, cells = number_cells(frame, columns)
+    policy, names = pd.factorize(frame["policy"], sort=True)
+    rows = pd.DataFrame({"replicate": pd.factorize(frame["replicate"])[0]}, frame.index).assign(
+        round=pd.factorize(frame["round"])[0], time_us=frame["time_us"], series=cell
+    )
+    is_baseline = np.asarray(names.astype(str) == baseline)
+    base = rows[is_baseline[policy]]
+    parts = [
+        _ratios(rows[policy == code], base).assign(policy=names[code])
+        for code in np.flatnonzero(~is_baseline)
+    ] or [_ratios(rows[:0], base).assign(policy=pd.Series(dtype=str))]
+    ratios = pd.concat(parts).sort_index(kind="stable")
+
+    low, high = ratios["ratio_low"], ratios["ratio_high"]
+    tests = [
+        high < 1 - threshold,
+        low > 1 + threshold,
+        (low >= 1 - threshold) & (high <= 1 + threshold),
+    ]
+    ratios.insert(0, "policy", ratios.pop("policy"))
+    ratios.insert(4, "verdict", np.select(tests, VERDICTS[:3], "unclear"))
+    identity = cells.loc[ratios.index].reset_index(drop=True)
+    return pd.concat([identity, ratios.reset_index(drop=True)], axis=1)
+
+
+def _ratios(arm: pd.DataFrame, base: pd.DataFrame) -> pd.DataFrame:
+    """A row for each cell of the arm. Without a baseline to go by, its ratio is empty."""
+    ratios = paired_ratio(arm, base)
+    apart = arm[~arm["series"].isin(ratios.index)]
+    if len(apart):
+        ratios = pd.concat([ratios, unpaired_ratio(apart, base)])
+    ratios = ratios.reindex(arm["series"].unique())
+    return ratios.assign(replicates=ratios["replicates"].fillna(0).astype("int64"))

@@ -1,0 +1,60 @@
+"""The command line: parse, call the API, print.
+
+Commands import what they use when they run, so that `--help` is quick.
+"""
+
+import logging
+import signal
+import sys
+from types import FrameType
+from typing import Annotated
+
+import typer
+
+from policybench import __version__
+from policybench.cli import machine, show, sweep
+from policybench.errors import PolicybenchError
+
+app = typer.Typer(
+    add_completion=False,
+    no_args_is_help=True,
+    pretty_exceptions_enable=False,
+    rich_markup_mode=None,
+    context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
+)
+for command in (sweep.sweep, show.show, machine.kernels, machine.doctor):
+    app.command()(command)
+
+
+def _print_version(asked: bool) -> None:
+    if asked:
+        print(f"policybench {__version__}")
+        raise typer.Exit
+
+
+@app.callback()
+def _root(
+    version: Annotated[
+        bool, typer.Option("--version", callback=_print_version, help="Print the version.")
+    ] = False,
+) -> None:
+    """Which cluster scheduling policy to use, by how much, and how sure that is.
+
+    Exit status: 0 fine, 1 a cell failed, 2 bad usage or input, 3 no usable GPU or CUDA install.
+    """
+
+
+def _terminate(number: int, frame: FrameType | None) -> None:
+    """Unwind as Ctrl-C does, so that workers are stopped and the way to resume is printed."""
+    raise SystemExit(128 + number)
+
+
+def main() -> None:
+    logging.basicConfig(format="%(message)s")
+    logging.getLogger("policybench").setLevel(logging.INFO)
+    signal.signal(signal.SIGTERM, _terminate)
+    try:
+        app(prog_name="policybench")
+    except PolicybenchError as error:
+        print(f"Error: {error}", file=sys.stderr)
+        sys.exit(error.exit_status)

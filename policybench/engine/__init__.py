@@ -1,0 +1,1 @@
+"""Turn cells into measurements, in worker processes that are allowed to fail."""

@@ -1,0 +1,29 @@
+"""What the engine yields: the outcome of one cell in one replicate."""
+
+from dataclasses import dataclass, field
+from typing import Any
+
+
+@dataclass(frozen=True)
+class Measurement:
+    """Plain data, so that it can be stored as a line of JSON."""
+
+    cell: int
+    replicate: int
+    status: str
+    """ok, throttled, skipped or failed."""
+    cause: str = ""
+    reason: str = ""
+    diagnosis: str = ""
+    """For a failure: the worker's stack and its last output."""
+    facts: dict[str, Any] = field(default_factory=dict)
+    conditions: dict[str, Any] = field(default_factory=dict)
+    orders: list[list[int]] = field(default_factory=list)
+    """For each round, the indexes of the spec's arms in the order they were launched."""
+    times_us: list[list[float]] = field(default_factory=list)
+    """Laid out like `orders`."""
+
+    @property
+    def ends_cell(self) -> bool:
+        """Whether later replicates leave the cell out."""
+        return self.status in ("skipped", "failed")

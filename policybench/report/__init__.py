@@ -1,0 +1,1 @@
+"""Runs as people see them: the terminal, exported tables and plots."""

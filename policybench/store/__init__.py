@@ -1,0 +1,1 @@
+"""The run format. docs/runs.md describes it."""

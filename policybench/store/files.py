@@ -1,0 +1,102 @@
+"""The files of a run: their names, and how one is written whole and read with suspicion."""
+
+import json
+import os
+from pathlib import Path
+from typing import Any
+
+import pandas as pd
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from policybench.errors import UsageError
+
+FORMAT = "policybench-run"
+FORMAT_VERSION = 1
+
+META = "run.json"
+JOURNAL = "journal.jsonl"
+SUMMARY = "summary.csv"
+PLOTS = "plots"
+DIAGNOSTICS = "diagnostics"
+PARTIAL_SUFFIX = ".partial"
+
+_META_FIELDS = {
+    "id": str,
+    "complete": bool,
+    "spec": dict,
+    "arms": list,
+    "gpu": dict,
+    "kernels": dict,
+}
+_OWNER = b"policybench"
+
+
+def damaged(path: Path, what: str) -> UsageError:
+    return UsageError(f"{path} {what}. Restore it from a copy, or measure again.")
+
+
+def write_atomically(path: Path, content: bytes) -> None:
+    """After a crash or a full disk, `path` holds the old content or all of the new."""
+    path.parent.mkdir(parents=True, exist_ok=True)
+    partial = path.with_name(f"{path.name}.{os.getpid()}{PARTIAL_SUFFIX}")
+    try:
+        with partial.open("wb") as file:
+            file.write(content)
+            file.flush()
+            os.fsync(file.fileno())
+        partial.replace(path)
+    finally:
+        partial.unlink(missing_ok=True)
+
+
+def write_meta(folder: Path, meta: dict[str, Any]) -> None:
+    write_atomically(folder / META, (json.dumps(meta, indent=2) + "\n").encode())
+
+
+def read_meta(folder: Path) -> dict[str, Any]:
+    path = folder / META
+    try:
+        meta = json.loads(path.read_bytes())
+    except OSError as error:
+        raise UsageError(f"Cannot read {path}: {error.strerror}. Give a run's folder.") from None
+    except (ValueError, RecursionError):
+        raise damaged(path, "is cut short or is not JSON") from None
+    if not isinstance(meta, dict) or meta.get("format") != FORMAT:
+        raise UsageError(f"{path} was not written by policybench. Give a run's folder.")
+    version = meta.get("format_version")
+    if isinstance(version, int) and version > FORMAT_VERSION:
+        raise UsageError(
+            f"{path} has format version {version}, and this release reads up to {FORMAT_VERSION}. "
+            "Upgrade policybench."
+        )
+    for name, kind in {"format_version": int, **_META_FIELDS}.items():
+        if not isinstance(meta.get(name), kind):
+            raise damaged(path, f"has no valid {name!r}")
+    return meta
+
+
+def write_table(folder: Path, name: str, frame: pd.DataFrame, run_id: str) -> None:
+    table = pa.Table.from_pandas(frame, preserve_index=False)
+    stamped = table.replace_schema_metadata({**table.schema.metadata, _OWNER: _stamp(name, run_id)})
+    sink = pa.BufferOutputStream()
+    pq.write_table(stamped, sink, compression="zstd", write_page_checksum=True)
+    write_atomically(folder / f"{name}.parquet", sink.getvalue().to_pybytes())
+
+
+def read_table(folder: Path, name: str, run_id: str) -> pd.DataFrame:
+    path = folder / f"{name}.parquet"
+    if not path.is_file():
+        raise damaged(path, "is missing")
+    try:
+        with pq.ParquetFile(path, page_checksum_verification=True) as file:
+            table = file.read()
+    except (OSError, ValueError, pa.ArrowException):
+        raise damaged(path, "is cut short, damaged or not Parquet") from None
+    if (table.schema.metadata or {}).get(_OWNER) != _stamp(name, run_id):
+        raise damaged(path, "does not belong to this run")
+    return table.to_pandas()
+
+
+def _stamp(name: str, run_id: str) -> bytes:
+    return f"{run_id}/{name}".encode()

@@ -1,0 +1,80 @@
+"""The journal of an unfinished run: a line with the planned cells, then a line a measurement.
+
+A line counts once its newline is on disk, so a kill or a full disk can only cost the line that
+was being written.
+"""
+
+import json
+import os
+import time
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from policybench.engine.measurement import Measurement
+from policybench.errors import UsageError
+from policybench.store.files import damaged
+
+_SYNC_EVERY_S = 1.0  # the system keeps what a killed process wrote; this is against power cuts
+
+
+@dataclass(frozen=True)
+class Entries:
+    cells: list[dict[str, Any]]
+    measurements: list[Measurement]
+    whole_bytes: int
+
+
+def read_journal(path: Path, run_id: str) -> Entries:
+    try:
+        content = path.read_bytes()
+    except OSError as error:
+        raise damaged(path, f"cannot be read ({error.strerror})") from None
+    whole = content[: content.rfind(b"\n") + 1]
+    lines, measurements = whole.splitlines(), []
+    try:
+        header = json.loads(lines[0])
+        owner, cells = header["id"], header["cells"]
+    except (IndexError, KeyError, TypeError, ValueError):
+        raise damaged(path, "is cut short or is not a journal") from None
+    if owner != run_id:
+        raise damaged(path, "does not belong to this run")
+    for number, line in enumerate(lines[1:], start=2):
+        try:
+            measurements.append(Measurement(**json.loads(line)))
+        except (TypeError, ValueError):
+            raise UsageError(
+                f"{path} is damaged at line {number}. Delete that line, and resume the run."
+            ) from None
+    return Entries(cells, measurements, len(whole))
+
+
+class Journal:
+    """The journal, open for appending. Its lock is what keeps two sweeps out of one folder."""
+
+    def __init__(self, path: Path, create: bool) -> None:
+        import fcntl  # not on Windows, where runs are only read
+
+        self._fd = os.open(path, os.O_WRONLY | os.O_APPEND | (os.O_CREAT if create else 0), 0o666)
+        self._synced_at = -_SYNC_EVERY_S
+        try:
+            fcntl.flock(self._fd, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        except BlockingIOError:
+            os.close(self._fd)
+            raise UsageError(
+                f"Another sweep is writing to {path.parent}. Wait for it, or choose another --out."
+            ) from None
+
+    def cut(self, size: int) -> None:
+        os.ftruncate(self._fd, size)
+
+    def append(self, entry: dict[str, Any]) -> None:
+        line = json.dumps(entry, separators=(",", ":")).encode() + b"\n"
+        while line:
+            line = line[os.write(self._fd, line) :]
+        if time.monotonic() - self._synced_at >= _SYNC_EVERY_S:
+            os.fsync(self._fd)
+            self._synced_at = time.monotonic()
+
+    def close(self) -> None:
+        os.close(self._fd)

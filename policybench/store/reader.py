@@ -1,0 +1,36 @@
+"""Find stored runs and read them, finished or not."""
+
+from dataclasses import fields
+from pathlib import Path
+from typing import Any
+
+from policybench.errors import UsageError
+from policybench.store.files import JOURNAL, META, read_meta, read_table
+from policybench.store.journal import read_journal
+from policybench.store.tables import Tables, build_tables
+
+
+def find_runs(path: Path) -> list[Path]:
+    """The run at `path`, or the runs directly inside it."""
+    if path.name == META:
+        return [path.parent]
+    if (path / META).exists():
+        return [path]
+    if inside := sorted(meta.parent for meta in path.glob(f"*/{META}")):
+        return inside
+    if not path.exists():
+        raise UsageError(f"{path} does not exist. Give a run's folder, or a folder of runs.")
+    raise UsageError(f"{path} is not a run: there is no {path / META}, nor a run inside it.")
+
+
+def read_run(folder: Path) -> tuple[dict[str, Any], Tables]:
+    meta = read_meta(folder)
+    if not meta["complete"]:
+        try:
+            entries = read_journal(folder / JOURNAL, meta["id"])
+            return meta, build_tables(meta, entries.cells, entries.measurements)
+        except UsageError:
+            meta = read_meta(folder)  # its sweep may have finished just now
+            if not meta["complete"]:
+                raise
+    return meta, Tables(*(read_table(folder, table.name, meta["id"]) for table in fields(Tables)))

@@ -1,0 +1,110 @@
+"""Write a run as it is measured."""
+
+import time
+import uuid
+from collections.abc import Sequence
+from contextlib import ExitStack
+from pathlib import Path
+from typing import Any, Self
+
+from policybench.engine.measurement import Measurement
+from policybench.errors import UsageError
+from policybench.plan.cells import Cell
+from policybench.store import files
+from policybench.store.journal import Entries, Journal, read_journal
+from policybench.store.tables import build_tables
+
+
+class RunWriter:
+    """The one writer of a run folder, from `create` or `reopen` until `close`."""
+
+    def __init__(self, folder: Path, meta: dict[str, Any], journal: Journal, entries: Entries):
+        self.folder, self.meta = folder, meta
+        self.planned, self.measurements = entries.cells, entries.measurements
+        self._journal = journal
+        self._opened_at = time.monotonic()
+
+    @classmethod
+    def create(cls, folder: Path, description: dict[str, Any], cells: Sequence[Cell]) -> Self:
+        require_vacant(folder)
+        meta = {
+            "format": files.FORMAT,
+            "format_version": files.FORMAT_VERSION,
+            "id": uuid.uuid4().hex,
+            "complete": False,
+            **description,
+        }
+        planned = [cell.row() for cell in cells]
+        folder.mkdir(parents=True, exist_ok=True)
+        journal = Journal(folder / files.JOURNAL, create=True)
+        with ExitStack() as on_error:
+            on_error.callback(journal.close)
+            require_vacant(folder)  # again, now that no other sweep can get in
+            journal.cut(0)
+            journal.append({"id": meta["id"], "cells": planned})
+            files.write_meta(folder, meta)
+            on_error.pop_all()
+        return cls(folder, meta, journal, Entries(planned, [], 0))
+
+    @classmethod
+    def reopen(cls, folder: Path, resumed_with: dict[str, Any]) -> Self:
+        """Go on with an unfinished run. `resumed_with` is added to its record."""
+        journal = Journal(folder / files.JOURNAL, create=False)
+        with ExitStack() as on_error:
+            on_error.callback(journal.close)
+            meta = files.read_meta(folder)
+            entries = read_journal(folder / files.JOURNAL, meta["id"])
+            journal.cut(entries.whole_bytes)
+            meta["resumed"] = [*meta.get("resumed", []), resumed_with]
+            files.write_meta(folder, meta)
+            on_error.pop_all()
+        return cls(folder, meta, journal, entries)
+
+    def append(self, measurement: Measurement) -> None:
+        if measurement.diagnosis:
+            self._save_diagnosis(measurement)
+        self._journal.append(vars(measurement))
+        self.measurements.append(measurement)
+
+    def finish(self) -> None:
+        """Turn the journal into tables. It stays until they are all safely there."""
+        tables = build_tables(self.meta, self.planned, self.measurements)
+        for name, frame in vars(tables).items():
+            files.write_table(self.folder, name, frame, self.meta["id"])
+        elapsed_s = round(time.monotonic() - self._opened_at, 1)
+        files.write_meta(self.folder, {**self.meta, "complete": True, "measuring_s": elapsed_s})
+        for leftover in (
+            self.folder / files.JOURNAL,
+            *self.folder.glob(f"*{files.PARTIAL_SUFFIX}"),
+        ):
+            leftover.unlink()
+
+    def close(self) -> None:
+        self._journal.close()
+
+    def _save_diagnosis(self, failure: Measurement) -> None:
+        about = {
+            **self.planned[failure.cell],
+            "replicate": failure.replicate,
+            "cause": failure.cause,
+            "reason": failure.reason,
+        }
+        text = "".join(f"{key}: {value}\n" for key, value in about.items())
+        path = self.folder / files.DIAGNOSTICS / f"cell-{failure.cell}.txt"
+        files.write_atomically(path, f"{text}\n{failure.diagnosis}".encode(errors="replace"))
+
+
+def require_vacant(folder: Path) -> None:
+    """Refuse a folder that holds anything but the debris of a run that never began."""
+    if (folder / files.META).exists():
+        raise UsageError(
+            f"{folder} already holds a run. Choose another --out, or go on with it using --resume."
+        )
+    if folder.exists() and not (folder.is_dir() and all(map(_is_debris, folder.iterdir()))):
+        raise UsageError(f"{folder} is not an empty folder. Choose another --out.")
+
+
+def _is_debris(path: Path) -> bool:
+    if path.name == files.JOURNAL:
+        return path.read_bytes().count(b"\n") <= 1
+    return path.name.startswith(files.META) and path.suffix == files.PARTIAL_SUFFIX

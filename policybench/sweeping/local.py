@@ -1,0 +1,125 @@
+"""Start a sweep on this machine's GPUs, or go on with one."""
+
+import logging
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, closing, contextmanager
+from pathlib import Path
+from shlex import quote
+from typing import Any
+
+from policybench.engine.devices import select_gpus
+from policybench.engine.job import Job, compile_all
+from policybench.engine.provenance import describe
+from policybench.errors import UsageError
+from policybench.gpu.interface import Backend, GpuInfo
+from policybench.plan.cells import expand
+from policybench.run import Run, combined, read
+from policybench.store.files import PLOTS, read_meta
+from policybench.store.reader import find_runs
+from policybench.store.writer import RunWriter, require_vacant
+from policybench.sweeping.folders import card_name, new_folder, slug
+from policybench.sweeping.publish import publish, write_plots
+from policybench.sweeping.recording import Recording, record_all
+from policybench.sweeping.request import Request, make_request
+
+log = logging.getLogger("policybench")
+
+
+def start(request: Request, device: object, out: Path | None, progress: bool) -> Run:
+    """One card's run is `out` itself. Several cards each get a folder inside it."""
+    with _writing_to(out or "results"):
+        if out:
+            require_vacant(out)
+        gpus = select_gpus(request.backend.gpus(), device)
+        jobs = [_job(request, gpu) for gpu in gpus]
+        out = out or new_folder(slug(gpus[0].name) if len(gpus) == 1 else f"{len(gpus)}-gpus")
+    folders = [out] if len(gpus) == 1 else [out / card_name(gpu) for gpu in gpus]
+    with ExitStack() as stack:
+        recordings = []
+        for job, folder in zip(jobs, folders, strict=True):
+            with _writing_to(folder):
+                writer = RunWriter.create(folder, describe(request.backend, job), expand(job.spec))
+            recordings.append(Recording(job, stack.enter_context(closing(writer))))
+        _record(request.backend, recordings, out, progress)
+    return _published(folders, out)
+
+
+def resume(path: Path, progress: bool, request: Request | None = None) -> Run:
+    """Finish the run at `path`, or the runs inside it. Their stored spec is the default request."""
+    folders = find_runs(path)
+    unfinished = {f: meta for f in folders if not (meta := read_meta(f))["complete"]}
+    if len({meta["gpu"]["uuid"] for meta in unfinished.values()}) < len(unfinished):
+        raise UsageError(
+            f"{path} holds several unfinished runs of one GPU. Resume them one by one."
+        )
+    with ExitStack() as stack:
+        recordings = []
+        for folder, meta in unfinished.items():
+            asked = request or make_request(meta["spec"], {})
+            job = _job(asked, _same_gpu(asked.backend, folder, meta))
+            now = describe(asked.backend, job)
+            _require_same_kernels(folder, meta, now)
+            with _writing_to(folder):
+                note = {key: now[key] for key in ("created", "gpu", "packages", "git")}
+                writer = stack.enter_context(closing(RunWriter.reopen(folder, note)))
+            if writer.planned != [cell.row() for cell in expand(job.spec)]:
+                raise UsageError(
+                    f"The spec in {folder} no longer gives its cells. Start a new run."
+                )
+            recordings.append(Recording(job, writer))
+        if recordings:
+            _record(asked.backend, recordings, path, progress)
+    return _published(folders, path)
+
+
+def _job(request: Request, gpu: GpuInfo) -> Job:
+    compiled = compile_all(request.backend, request.workloads, gpu.compute_capability)
+    return Job(request.spec, gpu, request.workloads, compiled)
+
+
+def _record(backend: Backend, recordings: Sequence[Recording], out: Path, progress: bool) -> None:
+    try:
+        record_all(backend, recordings, progress)
+    except BaseException:
+        hint = "The run is incomplete. Finish it with: python -m policybench sweep --resume %s"
+        log.warning(hint, quote(str(out)))
+        raise
+
+
+def _published(folders: Sequence[Path], out: Path) -> Run:
+    runs = [read(folder) for folder in folders]
+    for run, folder in zip(runs, folders, strict=True):
+        publish(run, folder)
+    together = combined(runs)
+    if len(runs) > 1:
+        write_plots(together, out / PLOTS)
+    return together
+
+
+def _same_gpu(backend: Backend, folder: Path, meta: dict[str, Any]) -> GpuInfo:
+    then = meta["gpu"]
+    for gpu in backend.gpus():
+        if gpu.uuid == then["uuid"]:
+            return gpu
+    raise UsageError(
+        f"{folder} was measured on another GPU ({then['name']}, GPU-{then['uuid']}), and even "
+        "cards of one model place clusters differently. Resume it there, or start a new run."
+    )
+
+
+def _require_same_kernels(folder: Path, then: dict[str, Any], now: dict[str, Any]) -> None:
+    if changed := [k for k in now["kernels"] if now["kernels"][k] != then["kernels"].get(k)]:
+        raise UsageError(
+            f"The source of {', '.join(changed)} has changed since {folder} was started. "
+            "Restore it, or start a new run."
+        )
+
+
+@contextmanager
+def _writing_to(folder: Path | str) -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        raise UsageError(
+            f"Cannot write to {folder}: {error.strerror}. Put that right, or choose another --out."
+        ) from None

@@ -1,0 +1,39 @@
+"""The readable files of a run, which follow from its tables: the summary and the plots."""
+
+import io
+from pathlib import Path
+
+from policybench.errors import PolicybenchError
+from policybench.report.export import to_csv
+from policybench.run import Run
+from policybench.store.files import PLOTS, SUMMARY, write_atomically
+
+
+def write_summary(run: Run, folder: Path) -> None:
+    _write(folder / SUMMARY, to_csv(run.summary).encode())
+
+
+def write_plots(run: Run, folder: Path) -> list[Path]:
+    from policybench.report.heatmap import heatmaps  # matplotlib is slow to import
+
+    written = []
+    for name, figure in heatmaps(run.summary):
+        image = io.BytesIO()
+        figure.savefig(image, format="png")
+        written.append(_write(folder / f"{name}.png", image.getvalue()))
+    return written
+
+
+def publish(run: Run, folder: Path) -> None:
+    write_summary(run, folder)
+    write_plots(run, folder / PLOTS)
+
+
+def _write(path: Path, content: bytes) -> Path:
+    try:
+        write_atomically(path, content)
+    except OSError as error:
+        raise PolicybenchError(
+            f"Cannot write {path}: {error.strerror}. The measurements are safe."
+        ) from None
+    return path

@@ -1,0 +1,63 @@
+"""Measure on each card at once, each into its own run folder."""
+
+from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor, wait
+from contextlib import closing
+from dataclasses import dataclass
+from threading import Event
+
+from rich.progress import Progress
+
+from policybench.engine.job import Job
+from policybench.engine.supervisor import measure_job
+from policybench.errors import PolicybenchError
+from policybench.gpu.interface import Backend
+from policybench.plan.cells import expand
+from policybench.report.progress import progress_bars
+from policybench.store.writer import RunWriter
+
+
+@dataclass(frozen=True)
+class Recording:
+    job: Job
+    writer: RunWriter
+
+
+def record_all(backend: Backend, recordings: Sequence[Recording], progress: bool) -> None:
+    """Trouble on one card is raised once the others are done.
+
+    The work is in threads even for one card, so Ctrl-C never lands in the middle of a write.
+    """
+    stop = Event()
+    with progress_bars(progress) as bars, ThreadPoolExecutor(len(recordings)) as pool:
+        try:
+            futures = [pool.submit(_record, backend, each, bars, stop) for each in recordings]
+            # With a timeout, as a signal that another thread received would not end the wait.
+            while wait(futures, timeout=0.1).not_done:
+                pass
+        finally:
+            stop.set()
+    for future in futures:
+        future.result()
+
+
+def _record(backend: Backend, recording: Recording, bars: Progress, stop: Event) -> None:
+    job, writer = recording.job, recording.writer
+    cells, replicates = expand(job.spec), job.spec.replicates
+    bar = bars.add_task(job.gpu.name, total=len(cells) * replicates, doing="starting")
+    steps = [replicates - m.replicate if m.ends_cell else 1 for m in writer.measurements]
+    bars.update(bar, completed=sum(steps))
+    try:
+        with closing(measure_job(backend, job, cells, writer.measurements, stop)) as measurements:
+            for m in measurements:
+                writer.append(m)
+                doing = f"replicate {m.replicate + 1}/{replicates}, {cells[m.cell].kernel}"
+                bars.update(
+                    bar, advance=replicates - m.replicate if m.ends_cell else 1, doing=doing
+                )
+        writer.finish()
+    except OSError as error:
+        raise PolicybenchError(
+            f"Cannot go on writing {writer.folder}: {error.strerror}. "
+            "What was measured is kept. Put that right, then resume."
+        ) from None

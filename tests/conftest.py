@@ -1,0 +1,78 @@
+import functools
+import shlex
+import signal
+import sys
+from subprocess import CompletedProcess
+
+import pytest
+from hypothesis import settings
+
+import policybench
+from policybench.cli import main
+from policybench.gpu.environment import examine
+from policybench.sweeping import local, request
+from tests.scripted import Scripted
+
+settings.register_profile("seeded", derandomize=True, database=None, deadline=None, max_examples=60)
+settings.load_profile("seeded")
+
+SMALL = {
+    "kernel": ["fma"],
+    "cluster_size": [2, 4, 16],
+    "blocks_per_sm": [2],
+    "waves": [1],
+    "replicates": 2,
+    "rounds": 8,
+    "seed": 1,
+}
+
+
+@functools.cache
+def problems():
+    return {finding.subject: finding.detail for finding in examine()[0] if not finding.ok}
+
+
+def pytest_runtest_setup(item):
+    if item.get_closest_marker("gpu") and problems():
+        pytest.skip(f"needs a GPU: {next(iter(problems().values()))}")
+
+
+@pytest.fixture
+def compiler():
+    if "compiler" in problems():
+        pytest.skip(problems()["compiler"])
+
+
+@pytest.fixture
+def script(monkeypatch, tmp_path):
+    """Call it to put a scripted backend in place. Plots are slow, so they are off unless asked."""
+    monkeypatch.chdir(tmp_path)
+
+    def install(plots=False, **lines):
+        monkeypatch.setattr(request, "BACKEND", Scripted(**lines))
+        if not plots:
+            monkeypatch.setattr(local, "publish", lambda run, folder: None)
+
+    return install
+
+
+@pytest.fixture
+def sweep():
+    return lambda **settings: policybench.sweep(SMALL, progress=False, **settings)
+
+
+@pytest.fixture
+def cli(monkeypatch, capsys, caplog):
+    """Run a command line in this process."""
+
+    def run(line):
+        monkeypatch.setattr(sys, "argv", ["policybench", *shlex.split(line)])
+        handler = signal.getsignal(signal.SIGTERM)
+        caplog.clear()
+        with pytest.raises(SystemExit) as stopped:
+            main()
+        signal.signal(signal.SIGTERM, handler)
+        stdout, stderr = capsys.readouterr()
+        return CompletedProcess(line, stopped.value.code or 0, stdout, caplog.text + stderr)
+
+    return run

@@ -1,0 +1,3 @@
+extern "C" __global__ void broken(unsigned* out) {
+  out[0] = undeclared;
+}

@@ -1,0 +1,32 @@
+"""Workloads that go wrong on a real GPU."""
+
+from pathlib import Path
+
+import numpy as np
+
+from policybench.kernels.source import Source
+from policybench.kernels.workload import Binding, Workload
+
+HERE = Path(__file__).parent
+
+
+def block_numbers(params, geometry, inputs):
+    out = inputs.output(np.arange(geometry.blocks, dtype=np.uint32))
+    return Binding((out.buffer,), (out,))
+
+
+def a_petabyte(params, geometry, inputs):
+    return Binding((inputs.xp.empty(2**50, np.uint8),), ())
+
+
+BUGGY = {
+    name: Workload(name, "", Source(HERE / file, entry), bind)
+    for name, file, entry, bind in [
+        ("faults", "buggy.cu", "faults", block_numbers),
+        ("lies", "buggy.cu", "lies", block_numbers),
+        ("overruns", "buggy.cu", "overruns", block_numbers),
+        ("pairs", "buggy.cu", "pairs", block_numbers),
+        ("greedy", "buggy.cu", "lies", a_petabyte),
+        ("broken", "broken.cu", "broken", block_numbers),
+    ]
+}

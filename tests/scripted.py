@@ -1,0 +1,126 @@
+"""A backend whose GPUs follow a script, so that the real engine can be tested without one."""
+
+import os
+import signal
+import time
+from dataclasses import dataclass, field
+from pathlib import Path
+
+import numpy as np
+
+from policybench.gpu.interface import Binary, CellFailure, Conditions, Facts, GpuInfo
+from policybench.kernels.workload import Unlaunchable
+
+
+def card(index, name, capability):
+    uuid = f"{index + 10:x}" * 8 + "-0000-0000-0000-000000000000"
+    return GpuInfo(index, name, uuid, capability, 132, 50 << 20, 233_472, "13.0", "580.1", 1, 2000)
+
+
+CARDS = (card(0, "Scripted A", (9, 0)), card(1, "Scripted B", (10, 0)), card(2, "Old", (8, 0)))
+
+
+@dataclass(frozen=True)
+class Scripted:
+    """LOAD_BALANCING takes 0.7 of the time at cluster size 4 and 1.2 at 16, at 2 blocks per SM."""
+
+    cards: tuple = (0,)
+    policies: tuple = ("DEFAULT", "SPREAD", "LOAD_BALANCING")
+    troubles: dict = field(default_factory=dict)
+    """By kernel: what goes wrong with it, at every cluster size or "TROUBLE@SIZE"."""
+    trouble_from_replicate: int = 0
+    slow_launches: int = 0
+    """The first launches of each process take 30% longer."""
+    conditions: dict = field(default_factory=dict)
+    cell_s: float = 0.0
+    log: str | None = None
+    """A file that gets "pid gpu cell replicate" for each cell staged."""
+    cannot_open: bool = False
+
+    def gpus(self):
+        return [CARDS[index] for index in self.cards]
+
+    def packages(self):
+        return {"scripted": "1"}
+
+    def compile(self, source, compute_capability):
+        if self.troubles.get(source.path.stem) == "compile":
+            raise CellFailure("compile", f"{source.path.name}(3): error: expected a ';'")
+        return Binary(b"", source.entry)
+
+    def preload(self):
+        pass
+
+    def open(self, gpu, seed):
+        if self.cannot_open:
+            raise RuntimeError("CUDA_ERROR_DEVICE_UNAVAILABLE")
+        return ScriptedDevice(self, gpu, seed)
+
+
+class ScriptedDevice:
+    def __init__(self, script, gpu, seed):
+        self.script, self.gpu, self.replicate = script, gpu, seed[-1]
+        self.rng = np.random.default_rng(seed)
+        self.offset_us = self.rng.normal(0, 0.05)
+        self.launches = 0
+        self.poisoned = False
+
+    def stage(self, cell, workload, binary, policies):
+        if self.poisoned:
+            raise CellFailure("fault", "the context is poisoned")
+        if self.script.log:
+            with Path(self.script.log).open("a") as log:
+                print(os.getpid(), self.gpu.index, cell.index, self.replicate, file=log)
+        trouble, _, size = self.script.troubles.get(cell.kernel, "").partition("@")
+        if size not in ("", str(cell.cluster_size)):
+            trouble = ""
+        if self.replicate < self.script.trouble_from_replicate:
+            trouble = ""
+        if cell.block_size * (cell.blocks_per_sm or 1) > 2048:
+            raise Unlaunchable("too many threads for one SM")
+        if trouble == "out_of_memory":
+            raise MemoryError("tried to allocate 1 TiB")
+        return ScriptedTrial(self, cell, trouble)
+
+    def conditions(self):
+        return Conditions(**{"sm_clock_mhz": 2000, "throttle_reasons": ""} | self.script.conditions)
+
+
+class ScriptedTrial:
+    def __init__(self, device, cell, trouble):
+        self.device, self.cell, self.trouble = device, cell, trouble
+        occupancy = cell.blocks_per_sm or 8
+        blocks = cell.clusters(132 * occupancy) * cell.cluster_size
+        self.facts = Facts(blocks, occupancy, 1024, 32, 1e6)
+        self.attempts = 0
+
+    def check(self, policy):
+        if self.trouble == "fault":
+            self.device.poisoned = True
+            raise CellFailure("fault", "the kernel faulted with CUDA_ERROR_ILLEGAL_ADDRESS")
+        if self.trouble == "wrong_result" and policy == "LOAD_BALANCING":
+            raise CellFailure("wrong_result", f"under {policy}, 1 of 2 values are wrong")
+        if self.trouble == "crash":
+            os.kill(os.getpid(), signal.SIGSEGV)
+        if self.trouble == "timeout":
+            time.sleep(30)
+
+    def time(self, rounds):
+        time.sleep(self.device.script.cell_s)
+        self.attempts += 1
+        timed = [[self.launch(policy) for policy in order] for order in rounds]
+        if self.trouble == "lost":
+            return [None] * len(rounds)
+        if self.trouble == "stall" and self.attempts == 1:
+            timed[0] = None
+        return timed
+
+    def launch(self, policy):
+        device, cell = self.device, self.cell
+        time_us = 20.0
+        if policy == "LOAD_BALANCING" and cell.blocks_per_sm == 2:
+            time_us *= {4: 0.7, 16: 1.2}.get(cell.cluster_size, 1)
+        device.launches += 1
+        if device.launches <= device.script.slow_launches:
+            time_us *= 1.3
+        return round(time_us + device.offset_us + device.rng.normal(0, 0.05), 3)
