@@ -51,6 +51,15 @@ def sweep(
     device: Annotated[Axis, option("--device", "LIST", "GPU indexes or UUIDs, or all.")] = None,
     out: Annotated[Path | None, option("--out", "DIR", "[default: new, under results/]")] = None,
     resume: Annotated[Path | None, option("--resume", "RUN", "Finish an interrupted run.")] = None,
+    slurm: Annotated[bool, switch("--slurm", "Measure in Slurm jobs, and wait for them.")] = False,
+    partition: Annotated[Value, option("--partition", "NAME", "With --slurm.")] = None,
+    constraint: Annotated[Value, option("--constraint", "TEXT", "With --slurm.")] = None,
+    gpu_type: Annotated[
+        Axis, option("--gpu-type", "LIST", "With --slurm: a job for each, such as h100,h200.")
+    ] = None,
+    minutes: Annotated[
+        Value, option("--time", "MINUTES", "With --slurm: a job's time limit. [default: 30]")
+    ] = None,
     dry_run: Annotated[
         bool, switch("--dry-run", "List the cells and compile the kernels. Needs no GPU.")
     ] = False,
@@ -61,9 +70,18 @@ def sweep(
     """
     from policybench.plan.spec import KEYS
 
-    settings = {key: value for key, value in context.params.items() if key in KEYS and value}
+    settings = {key: value for key, value in context.params.items() if key in KEYS and value != ()}
     if param:
         settings["params"] = _params(param)
+    job = {
+        "partition": partition,
+        "constraint": constraint,
+        "gpu_type": gpu_type,
+        "minutes": minutes,
+    }
+    job = {key: value for key, value in job.items() if value}
+    if job and not slurm:
+        raise UsageError("--partition, --constraint, --gpu-type and --time need --slurm.")
     if dry_run:
         if resume:
             raise UsageError(
@@ -75,7 +93,9 @@ def sweep(
     from policybench.report.console import make_console
     from policybench.report.terminal import print_run
 
-    run = policybench.sweep(spec, out=out, device=device or None, resume=resume, **settings)
+    run = policybench.sweep(
+        spec, out=out, device=device or None, resume=resume, slurm=slurm and job, **settings
+    )
     print_run(make_console(), run)
     for part in run.runs:
         typer.echo(f"Stored in {part.path}", err=True)

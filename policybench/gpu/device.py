@@ -10,7 +10,7 @@ from cuda.core import Device, Kernel, LaunchConfig, launch
 
 from policybench.gpu.calls import faults_named
 from policybench.gpu.check import wrong_values
-from policybench.gpu.function import Function, launch_config
+from policybench.gpu.function import Function, launch_config, most_blocks_per_sm
 from policybench.gpu.interface import Binary, Conditions, Facts, GpuInfo
 from policybench.gpu.l2_flush import L2Flush
 from policybench.gpu.monitor import Monitor
@@ -31,6 +31,7 @@ class CudaDevice:
         self._cupy_stream = cupy.cuda.Stream.from_external(self._stream)
         self._cupy_stream.use()
         self._timer = Timer(self._card, self._stream)
+        self._most_blocks = most_blocks_per_sm(self._card, self._stream)
         self._monitor = Monitor(gpu.uuid)
         self._rng = np.random.default_rng(seed)
         self._functions: dict[Binary, Function] = {}
@@ -43,7 +44,7 @@ class CudaDevice:
         with faults_named():
             function, params = self._function(binary), dict(cell.params)
             needed_bytes = workload.shared_bytes(params, cell.cluster_size, cell.block_size)
-            dynamic_bytes, occupancy = function.fit(cell, needed_bytes)
+            dynamic_bytes, occupancy = function.fit(cell, needed_bytes, self._most_blocks)
             clusters = cell.clusters(self._gpu.sm_count * occupancy)
             configs = {p: launch_config(cell, clusters, dynamic_bytes, p) for p in policies}
             for policy, config in configs.items():

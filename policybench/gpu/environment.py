@@ -50,7 +50,7 @@ def examine() -> tuple[list[Finding], list[GpuInfo]]:
     packages = cuda_packages()
     driver_version = _driver_cuda_version()
     findings = [_driver(driver_version, packages), _compiler(packages), _cupy(packages)]
-    if not (findings[0].ok and findings[1].ok):
+    if not all(finding.ok for finding in findings):
         return findings, []
     from policybench.gpu.cards import list_gpus
 

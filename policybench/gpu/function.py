@@ -1,12 +1,15 @@
 """A loaded kernel: its attributes, its occupancy, and how to launch a cell of it."""
 
+from pathlib import Path
 from typing import Any
 
 from cuda.bindings import driver
 from cuda.core import Device, LaunchConfig, ObjectCode, Stream
 
 from policybench.gpu.calls import checked
+from policybench.gpu.compiler import compile_source
 from policybench.gpu.interface import Binary
+from policybench.kernels.source import Source
 from policybench.kernels.workload import Unlaunchable
 from policybench.plan.cells import Cell
 from policybench.plan.spec import UNSET
@@ -30,13 +33,15 @@ class Function:
             _Attribute.CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES, self._max_dynamic_bytes
         )
 
-    def fit(self, cell: Cell, needed_bytes: int) -> tuple[int, int]:
+    def fit(self, cell: Cell, needed_bytes: int, most_blocks: int) -> tuple[int, int]:
         """Ready the kernel for a cell. Returns its dynamic shared bytes and its blocks per SM."""
         self._check_shape(cell)
         allow = int(cell.cluster_size > _PORTABLE_CLUSTER_SIZE)
         self._set(_Attribute.CU_FUNC_ATTRIBUTE_NON_PORTABLE_CLUSTER_SIZE_ALLOWED, allow)
 
         wanted = cell.blocks_per_sm
+        if wanted and wanted > most_blocks:
+            raise Unlaunchable(f"an SM holds at most {most_blocks} blocks of a cluster launch")
         available = self._share_of_sm(wanted) if wanted else self._max_dynamic_bytes
         if needed_bytes > available:
             sharing = f" at {wanted} blocks per SM" if wanted else ""
@@ -45,7 +50,7 @@ class Function:
                 f"and can have {available + self.static_shared_bytes:,}{sharing}"
             )
         dynamic_bytes = available if wanted else needed_bytes
-        occupancy = self.occupancy(cell.block_size, dynamic_bytes)
+        occupancy = min(self.occupancy(cell.block_size, dynamic_bytes), most_blocks)
         if occupancy != (wanted or max(occupancy, 1)):
             raise Unlaunchable(
                 f"an SM holds {occupancy} blocks of {cell.block_size} threads with "
@@ -96,3 +101,11 @@ def launch_config(cell: Cell, clusters: int, dynamic_bytes: int, policy: str) ->
         shmem_size=dynamic_bytes,
         cluster_scheduling_policy_preference=None if policy == UNSET else policy,
     )
+
+
+def most_blocks_per_sm(card: Device, stream: Stream) -> int:
+    """The limit for cluster launches: 8 on Hopper, where the per-SM occupancy query says 32."""
+    source = Source(Path(__file__).with_name("gate.cu"), "gate")  # any small kernel will do
+    function = Function(compile_source(source, card.compute_capability), card)
+    config = LaunchConfig(grid=1, cluster=1, block=32)
+    return function.resident_clusters(config, stream) // card.properties.multiprocessor_count

@@ -15,8 +15,6 @@ from cuda.core import LaunchConfig, ObjectCode, Stream, launch
 from policybench.gpu.compiler import compile_source
 from policybench.kernels.source import Source
 
-SLOTS = 2
-"""How many rounds may be in flight."""
 _LIMIT_NS = np.uint64(100_000_000)
 
 
@@ -28,26 +26,23 @@ class Gate:
         self._kernel = ObjectCode.from_cubin(binary.cubin).get_kernel(binary.symbol)
         self._config = LaunchConfig(grid=1, block=1)
         self._stream = stream
-        # In pinned memory, which both sides see: the newest open ticket, then the expired ones.
-        self._pinned = cupy.cuda.alloc_pinned_memory(8 * (1 + SLOTS))
-        self._mailbox = np.frombuffer(self._pinned, np.uint64, 1 + SLOTS)
+        # In pinned memory, which both sides see: the last ticket let through, and the last expired.
+        self._pinned = cupy.cuda.alloc_pinned_memory(16)
+        self._mailbox = np.frombuffer(self._pinned, np.uint64, 2)
         self._mailbox[:] = 0
         self._ticket = 0
 
     @contextmanager
-    def closed(self) -> Iterator[int]:
-        """Hold back what the block queues until it ends. Yields a ticket for `held`."""
+    def closed(self) -> Iterator[None]:
+        """Hold back what the block queues until it ends."""
         self._ticket += 1
-        ticket, opened = self._ticket, self._pinned.ptr
-        expired = opened + 8 * (1 + ticket % SLOTS)
-        launch(
-            self._stream, self._config, self._kernel, opened, expired, np.uint64(ticket), _LIMIT_NS
-        )
+        opened, ticket = self._pinned.ptr, np.uint64(self._ticket)
+        launch(self._stream, self._config, self._kernel, opened, opened + 8, ticket, _LIMIT_NS)
         try:
-            yield ticket
+            yield
         finally:
             self._mailbox[0] = ticket
 
-    def held(self, ticket: int) -> bool:
+    def held(self) -> bool:
         """Whether the gate stayed closed until the host was done. Ask once the round has run."""
-        return int(self._mailbox[1 + ticket % SLOTS]) != ticket
+        return int(self._mailbox[1]) != self._ticket

@@ -11,7 +11,7 @@ from policybench.gpu.interface import Conditions
 T = TypeVar("T")
 
 _HARMLESS_REASONS = {"none", "gpu_idle", "applications_clocks_setting", "display_clock_setting"}
-_MAX_AGE_S = 0.05  # a reading takes about as long as a small cell, so neighbours share one
+_MAX_AGE_S = 0.1  # a reading takes half as long as a small cell, so neighbours share one
 
 
 class Monitor:

@@ -11,34 +11,31 @@ ParamValues = dict[str, dict[str, tuple[int, ...]]]
 
 
 def resolve_params(
-    layers: Sequence[object], swept: Sequence[str], kernels: KernelParameters
+    layers: Sequence[object], swept: Sequence[str], kernels: KernelParameters, swept_from: int
 ) -> ParamValues:
     """The values of every parameter of every swept kernel, defaults included.
 
-    A setting is `kernel.name`, or a bare `name` for each swept kernel that has it.
+    A setting is `kernel.name`, or a bare `name` for each swept kernel that has it. The layer at
+    `swept_from` chose the kernels, so the layers before it may speak of others.
     """
     resolved: ParamValues = {
-        kernel: {name: (parameter.default,) for name, parameter in kernels[kernel].items()}
-        for kernel in swept
+        kernel: {name: (parameter.default,) for name, parameter in own.items()}
+        for kernel, own in kernels.items()
     }
-    for depth, layer in enumerate(layers, start=1):
+    for depth, layer in enumerate(layers):
+        meant = swept if depth >= swept_from else list(kernels)
         # Bare names go first, so that a setting for one kernel overrides them.
         for path, value in sorted(_flattened(layer), key=lambda setting: "." in setting[0]):
             prefix, _, spelling = path.rpartition(".")
-            owners = [values.choice("params", prefix, kernels)] if prefix else swept
+            owners = [values.choice("params", prefix, kernels)] if prefix else meant
+            if owners[0] not in meant:
+                raise UsageError(f"params.{path}: {owners[0]} is not swept. Add it to kernel.")
             names = sorted({name for kernel in owners for name in kernels[kernel]})
             name = values.choice(f"params.{prefix}" if prefix else "params", spelling, names)
             for kernel in (owner for owner in owners if name in kernels[owner]):
                 parse = kernels[kernel][name].parse
-                chosen = values.axis(f"params.{kernel}.{name}", value, parse)
-                if kernel in resolved:
-                    resolved[kernel][name] = chosen
-                elif depth == len(layers):  # an earlier layer's kernels may have been overridden
-                    raise UsageError(
-                        f"params.{path}: {kernel} is not swept. Add it to kernel, "
-                        f"or set a parameter of: {', '.join(swept)}."
-                    )
-    return resolved
+                resolved[kernel][name] = values.axis(f"params.{kernel}.{name}", value, parse)
+    return {kernel: resolved[kernel] for kernel in swept}
 
 
 def _flattened(layer: object) -> Iterator[tuple[str, object]]:

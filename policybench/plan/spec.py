@@ -90,10 +90,11 @@ def build_spec(
     baseline = values.choice("baseline", settings["baseline"], allowed)
     policy = listed("policy", values.choice, allowed=allowed)
     kernel = listed("kernel", values.choice, allowed=kernels)
-    given_params = [layer["params"] for layer in layers if "params" in layer]
+    given_params = [layer.get("params", {}) for layer in layers]
+    narrowed_by = max((i for i, layer in enumerate(layers) if "kernel" in layer), default=0)
     spec = Spec(
         kernel=kernel,
-        params=resolve_params(given_params, kernel, kernels),
+        params=resolve_params(given_params, kernel, kernels, narrowed_by),
         policy=policy if baseline in policy else (baseline, *policy),
         baseline=baseline,
         cluster_size=listed("cluster_size", values.cluster_shape),

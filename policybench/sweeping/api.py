@@ -1,5 +1,6 @@
 """`policybench.sweep`."""
 
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
@@ -7,6 +8,7 @@ from policybench.errors import UsageError
 from policybench.run import Run, StrPath
 from policybench.sweeping import local
 from policybench.sweeping.request import SpecSource, make_request
+from policybench.sweeping.slurm import submit
 
 
 def sweep(
@@ -15,6 +17,7 @@ def sweep(
     out: StrPath | None = None,
     device: object = None,
     resume: StrPath | None = None,
+    slurm: bool | Mapping[str, Any] = False,
     progress: bool = True,
     **settings: Any,
 ) -> Run:
@@ -27,16 +30,23 @@ def sweep(
     - `preset`, `baseline`, `replicates`, `rounds`, `seed`, `threshold` and `timeout`.
 
     `out` is the run's folder, by default a new one under results/. `device` is "all", or GPU
-    indexes or UUIDs. `resume` finishes an interrupted run instead of starting one.
+    indexes or UUIDs. `resume` finishes an interrupted run instead of starting one. `slurm` is True,
+    or a dict of `partition`, `constraint`, `gpu_type` and `minutes`, to measure in Slurm jobs.
 
     A cell that fails is recorded in `Run.cells`, and raises nothing.
     """
-    if resume is None:
-        folder = None if out is None else Path(out).expanduser()
-        return local.start(make_request(spec, settings), device, folder, progress)
-    others = {"spec": spec, "out": out, "device": device, **settings}
+    in_slurm = slurm not in (False, None)
+    if resume is not None:
+        _refuse("resume", spec=spec, out=out, device=device, slurm=in_slurm or None, **settings)
+        return local.resume(Path(resume).expanduser(), progress)
+    request = make_request(spec, settings)
+    folder = None if out is None else Path(out).expanduser()
+    if in_slurm:
+        _refuse("slurm", device=device)
+        return submit(request, slurm if isinstance(slurm, Mapping) else {}, folder)
+    return local.start(request, device, folder, progress)
+
+
+def _refuse(mode: str, **others: Any) -> None:
     if given := [key for key, value in others.items() if value is not None]:
-        raise UsageError(
-            f"resume goes on with the run's own settings. Leave out: {', '.join(given)}."
-        )
-    return local.resume(Path(resume).expanduser(), progress)
+        raise UsageError(f"{mode} does not go with {', '.join(given)}. Leave one of them out.")

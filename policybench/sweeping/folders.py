@@ -2,9 +2,12 @@
 
 import itertools
 import re
+from collections.abc import Iterator
+from contextlib import contextmanager
 from datetime import UTC, datetime
 from pathlib import Path
 
+from policybench.errors import UsageError
 from policybench.gpu.interface import GpuInfo
 
 RESULTS = Path("results")
@@ -22,11 +25,20 @@ def new_folder(label: str) -> Path:
     """A folder under results/ that is this sweep's alone, even if others start this second."""
     stem = f"{datetime.now(UTC):%Y%m%d-%H%M%S}-{label}"
     RESULTS.mkdir(exist_ok=True)
-    for attempt in itertools.count(1):
-        folder = RESULTS / (stem if attempt == 1 else f"{stem}-{attempt}")
+    folder, attempts = RESULTS / stem, itertools.count(2)
+    while True:
         try:
             folder.mkdir()
+            return folder
         except FileExistsError:
-            continue
-        return folder
-    raise AssertionError
+            folder = RESULTS / f"{stem}-{next(attempts)}"
+
+
+@contextmanager
+def writing_to(folder: Path | str) -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        raise UsageError(
+            f"Cannot write to {folder}: {error.strerror}. Put that right, or choose another --out."
+        ) from None

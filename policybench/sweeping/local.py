@@ -1,8 +1,8 @@
 """Start a sweep on this machine's GPUs, or go on with one."""
 
 import logging
-from collections.abc import Iterator, Sequence
-from contextlib import ExitStack, closing, contextmanager
+from collections.abc import Sequence
+from contextlib import ExitStack, closing
 from pathlib import Path
 from shlex import quote
 from typing import Any
@@ -17,7 +17,7 @@ from policybench.run import Run, combined, read
 from policybench.store.files import PLOTS, read_meta
 from policybench.store.reader import find_runs
 from policybench.store.writer import RunWriter, require_vacant
-from policybench.sweeping.folders import card_name, new_folder, slug
+from policybench.sweeping.folders import card_name, new_folder, slug, writing_to
 from policybench.sweeping.publish import publish, write_plots
 from policybench.sweeping.recording import Recording, record_all
 from policybench.sweeping.request import Request, make_request
@@ -27,7 +27,7 @@ log = logging.getLogger("policybench")
 
 def start(request: Request, device: object, out: Path | None, progress: bool) -> Run:
     """One card's run is `out` itself. Several cards each get a folder inside it."""
-    with _writing_to(out or "results"):
+    with writing_to(out or "results"):
         if out:
             require_vacant(out)
         gpus = select_gpus(request.backend.gpus(), device)
@@ -37,11 +37,11 @@ def start(request: Request, device: object, out: Path | None, progress: bool) ->
     with ExitStack() as stack:
         recordings = []
         for job, folder in zip(jobs, folders, strict=True):
-            with _writing_to(folder):
+            with writing_to(folder):
                 writer = RunWriter.create(folder, describe(request.backend, job), expand(job.spec))
             recordings.append(Recording(job, stack.enter_context(closing(writer))))
         _record(request.backend, recordings, out, progress)
-    return _published(folders, out)
+    return published(folders, out)
 
 
 def resume(path: Path, progress: bool, request: Request | None = None) -> Run:
@@ -59,7 +59,7 @@ def resume(path: Path, progress: bool, request: Request | None = None) -> Run:
             job = _job(asked, _same_gpu(asked.backend, folder, meta))
             now = describe(asked.backend, job)
             _require_same_kernels(folder, meta, now)
-            with _writing_to(folder):
+            with writing_to(folder):
                 note = {key: now[key] for key in ("created", "gpu", "packages", "git")}
                 writer = stack.enter_context(closing(RunWriter.reopen(folder, note)))
             if writer.planned != [cell.row() for cell in expand(job.spec)]:
@@ -69,7 +69,7 @@ def resume(path: Path, progress: bool, request: Request | None = None) -> Run:
             recordings.append(Recording(job, writer))
         if recordings:
             _record(asked.backend, recordings, path, progress)
-    return _published(folders, path)
+    return published(folders, path)
 
 
 def _job(request: Request, gpu: GpuInfo) -> Job:
@@ -86,7 +86,7 @@ def _record(backend: Backend, recordings: Sequence[Recording], out: Path, progre
         raise
 
 
-def _published(folders: Sequence[Path], out: Path) -> Run:
+def published(folders: Sequence[Path], out: Path) -> Run:
     runs = [read(folder) for folder in folders]
     for run, folder in zip(runs, folders, strict=True):
         publish(run, folder)
@@ -113,13 +113,3 @@ def _require_same_kernels(folder: Path, then: dict[str, Any], now: dict[str, Any
             f"The source of {', '.join(changed)} has changed since {folder} was started. "
             "Restore it, or start a new run."
         )
-
-
-@contextmanager
-def _writing_to(folder: Path | str) -> Iterator[None]:
-    try:
-        yield
-    except OSError as error:
-        raise UsageError(
-            f"Cannot write to {folder}: {error.strerror}. Put that right, or choose another --out."
-        ) from None

@@ -47,7 +47,7 @@ def test_grid_counts_clusters(stage):
     assert trial.facts.blocks == trial.binding.outputs[0].buffer.size == 8
 
 
-@pytest.mark.parametrize("blocks_per_sm", [1, 2, 3, 5, 7, 8, 13])
+@pytest.mark.parametrize("blocks_per_sm", [1, 2, 3, 5, 7, 8])
 def test_padding_gives_the_occupancy_asked_for(stage, gpu, blocks_per_sm):
     facts = stage("read", blocks_per_sm=blocks_per_sm, block_size=64, cluster_size=1).facts
     assert (facts.occupancy, facts.blocks) == (blocks_per_sm, gpu.sm_count * blocks_per_sm)
@@ -59,6 +59,7 @@ def test_padding_gives_the_occupancy_asked_for(stage, gpu, blocks_per_sm):
         ("pairs", {"cluster_size": 4}, "__cluster_dims__ of 2"),
         ("fma", {"block_size": 1024, "blocks_per_sm": 4}, "holds [12] blocks of 1024 threads"),
         ("dsmem_bandwidth", {"params": {"kib": 200}}, "shared memory"),
+        ("fma", {"block_size": 32, "blocks_per_sm": 32}, "blocks of a cluster launch"),
         ("read", {"block_size": 100}, "multiple of 32"),
     ],
 )
