@@ -2,6 +2,7 @@
 
 import os
 import signal
+import time
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
@@ -54,7 +55,9 @@ def test_a_preempted_job_resumes(script, sweep, submitted):
         waiting = pool.submit(sweep, slurm=True, out="runs", replicates=3)
         wait_for(lambda: journal_lines(folder))
         (task,) = children(submitted[0][0].job_id)
-        os.kill(task, signal.SIGUSR2)  # how Slurm announces pre-emption
+        for pid in (*children(task), task):  # how Slurm announces pre-emption
+            os.kill(pid, signal.SIGUSR2)
+            time.sleep(0.05)
         run = waiting.result(120)
     assert run.complete and len(run.meta["resumed"]) == 1
     assert len(run.samples) == 3 * 4 * 3 * 8

@@ -3,7 +3,6 @@
 Commands import what they use when they run, so that `--help` is quick.
 """
 
-import logging
 import signal
 import sys
 from types import FrameType
@@ -50,8 +49,6 @@ def _terminate(number: int, frame: FrameType | None) -> None:
 
 
 def main() -> None:
-    logging.basicConfig(format="%(message)s")
-    logging.getLogger("policybench").setLevel(logging.INFO)
     signal.signal(signal.SIGTERM, _terminate)
     try:
         app(prog_name="policybench")

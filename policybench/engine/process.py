@@ -6,7 +6,8 @@ import subprocess
 import sys
 import tempfile
 import time
-from contextlib import suppress
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from multiprocessing import Pipe
 from threading import Event
 from typing import Any
@@ -40,7 +41,7 @@ class Worker:
         self._log = tempfile.TemporaryFile()  # noqa: SIM115 - lives until close()
         self._pipe, theirs = Pipe()
         module, arguments = "policybench.engine.worker", (theirs.fileno(), os.getpid())
-        with theirs:
+        with theirs, _deaf_to_requests():
             self._process = subprocess.Popen(
                 [sys.executable, "-P", "-u", "-m", module, *map(str, arguments)],
                 env={**os.environ, "PYTHONPATH": os.pathsep.join(map(os.path.abspath, sys.path))},
@@ -48,7 +49,7 @@ class Worker:
                 stdin=subprocess.DEVNULL,
                 stdout=self._log,
                 stderr=self._log,
-                start_new_session=True,  # Ctrl-C is for the parent alone
+                start_new_session=True,  # so that its own children can be ended with it
             )
         self.send(backend)
 
@@ -87,9 +88,10 @@ class Worker:
             self._process.wait()
 
     def _death(self) -> Exception:
-        if self._stop.is_set():
-            return Stopped()
         self._kill(grace_s=2)
+        # A SIGKILL may be meant for the whole job, and reach this process next: not the cell's fault.
+        if self._stop.wait(0.5 if self._process.returncode == -signal.SIGKILL else 0):
+            return Stopped()
         status, log = self._process.returncode, self._output()
         if status < 0:
             return WorkerLost("crash", f"the worker died: {signal.strsignal(-status)}", log)
@@ -99,3 +101,18 @@ class Worker:
     def _output(self) -> str:
         self._log.seek(max(0, self._log.seek(0, os.SEEK_END) - _LOG_TAIL_BYTES))
         return self._log.read().decode(errors="replace")
+
+
+@contextmanager
+def _deaf_to_requests() -> Iterator[None]:
+    """A process started here inherits a mask on the signals that ask a sweep to stop.
+
+    Slurm and systemd send them to every process of a job. Only the parent may answer, or the
+    worker's death would be blamed on its cell.
+    """
+    requests = {signal.SIGINT, signal.SIGTERM, signal.SIGHUP, signal.SIGUSR2}
+    before = signal.pthread_sigmask(signal.SIG_BLOCK, requests)
+    try:
+        yield
+    finally:
+        signal.pthread_sigmask(signal.SIG_SETMASK, before)

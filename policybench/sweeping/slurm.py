@@ -67,14 +67,14 @@ def submit(request: Request, options: Mapping[str, Any], out: Path | None) -> Ru
         executor.update_parameters(slurm_gres=gres, **parameters)
         try:
             jobs.append(executor.submit(Task(request, out, gpu_type)))
-            log.info("Submitted job %s for %s.", jobs[-1].job_id, gres)
+            log.warning("Submitted job %s for %s.", jobs[-1].job_id, gres)
         except submitit.core.utils.FailedJobError as error:
             problems.append(f"Slurm refused the job for {gres}: {_last_line(error)}")
     if not jobs:
         shutil.rmtree(out / LOGS)
         raise UsageError("\n".join(problems))
 
-    log.info("Waiting. After Ctrl-C the jobs go on, and their runs land in %s.", out)
+    log.warning("Waiting. After Ctrl-C the jobs go on, and their runs land in %s.", out)
     folders = []
     for job in jobs:
         outcome = job.exception() or job.result()
