@@ -7,16 +7,27 @@ from policybench.errors import NoGpuError, PolicybenchError, UsageError
 
 if TYPE_CHECKING:
     from policybench.analysis.verdicts import verdicts
+    from policybench.prediction import predict
     from policybench.run import Run, load
     from policybench.sweeping.api import sweep
 
 __version__ = "0.1.0"
-__all__ = ["NoGpuError", "PolicybenchError", "Run", "UsageError", "load", "sweep", "verdicts"]
+__all__ = [
+    "NoGpuError",
+    "PolicybenchError",
+    "Run",
+    "UsageError",
+    "load",
+    "predict",
+    "sweep",
+    "verdicts",
+]
 
 # Imported on first use: `--help` and the workers should not wait for pandas.
 _HOMES = {
     "Run": "run",
     "load": "run",
+    "predict": "prediction",
     "sweep": "sweeping.api",
     "verdicts": "analysis.verdicts",
 }

@@ -57,6 +57,16 @@ class Run:
         return self._tables.conditions
 
     @property
+    def placement(self) -> pd.DataFrame:
+        """For each cell and policy: what fits on the GPU at once, and where the blocks went."""
+        return self._tables.placement
+
+    @property
+    def traces(self) -> pd.DataFrame:
+        """Each block's SM, start and end, for the cells where the policies differ most."""
+        return self._tables.traces
+
+    @property
     def complete(self) -> bool:
         return all(run.meta["complete"] for run in self.runs)
 

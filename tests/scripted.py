@@ -8,7 +8,9 @@ from pathlib import Path
 
 import numpy as np
 
+from policybench.analysis.capacity import resident_clusters
 from policybench.gpu.interface import Binary, CellFailure, Conditions, Facts, GpuInfo
+from policybench.gpu.policies import SHARES_SMS
 from policybench.kernels.workload import Unlaunchable
 
 
@@ -17,6 +19,7 @@ def card(index, name, capability):
     return GpuInfo(index, name, uuid, capability, 132, 50 << 20, 233_472, "13.0", "580.1", 1, 2000)
 
 
+GROUPS = [18, 18, 16, 16, 16, 16, 16, 8, 2, 2, 2, 2]
 CARDS = (card(0, "Scripted A", (9, 0)), card(1, "Scripted B", (10, 0)), card(2, "Old", (8, 0)))
 
 
@@ -65,7 +68,7 @@ class ScriptedDevice:
         self.launches = 0
         self.poisoned = False
 
-    def stage(self, cell, workload, binary, policies):
+    def stage(self, cell, workload, binaries, policies):
         if self.poisoned:
             raise CellFailure("fault", "the context is poisoned")
         if self.script.log:
@@ -80,19 +83,38 @@ class ScriptedDevice:
             raise Unlaunchable("too many threads for one SM")
         if trouble == "out_of_memory":
             raise MemoryError("tried to allocate 1 TiB")
-        return ScriptedTrial(self, cell, trouble)
+        return ScriptedTrial(self, cell, trouble, policies)
+
+    def sm_groups(self):
+        return [group.tolist() for group in np.split(np.arange(132), np.cumsum(GROUPS)[:-1])]
 
     def conditions(self):
         return Conditions(**{"sm_clock_mhz": 2000, "throttle_reasons": ""} | self.script.conditions)
 
 
 class ScriptedTrial:
-    def __init__(self, device, cell, trouble):
+    def __init__(self, device, cell, trouble, policies):
         self.device, self.cell, self.trouble = device, cell, trouble
         occupancy = cell.blocks_per_sm or 8
         blocks = cell.clusters(132 * occupancy) * cell.cluster_size
         self.facts = Facts(blocks, occupancy, 1024, 32, 1e6)
         self.attempts = 0
+        self.resident_clusters = {
+            policy: resident_clusters(
+                GROUPS, cell.cluster_size, occupancy, policy if policy in SHARES_SMS else "SPREAD"
+            )
+            for policy in policies
+        }
+
+    def trace(self, rounds):
+        return np.array([[self.blocks(policy) for policy in order] for order in rounds])
+
+    def blocks(self, policy):
+        """Whole waves of 10 us, dealt to the SMs in turn."""
+        resident = self.resident_clusters[policy] * self.cell.cluster_size
+        wave, slot = np.divmod(np.arange(self.facts.blocks), resident)
+        sm = slot % -(-resident // self.facts.occupancy)
+        return np.stack([sm, 10_000 * wave, 10_000 * wave + 9_900], axis=1)
 
     def check(self, policy):
         if self.trouble == "fault":

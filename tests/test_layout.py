@@ -6,7 +6,7 @@ from pathlib import Path
 import policybench
 
 LAYERS = ("errors", "plan", "kernels", "gpu", "engine", "store", "analysis")
-LAYERS += ("run", "report", "sweeping", "cli")
+LAYERS += ("run", "report", "sweeping", "prediction", "cli")
 PACKAGE = Path(policybench.__file__).parent
 
 

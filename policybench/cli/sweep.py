@@ -131,8 +131,10 @@ def _dry_run(spec: Path | None, settings: dict[str, Any]) -> int:
         f"\n{len(cells):,} cells, each under {', '.join(plan.policy)} and a control, "
         f"{plan.replicates} x {plan.rounds} rounds."
     )
-    compiled = compile_all(request.backend, request.workloads, MIN_COMPUTE_CAPABILITY)
-    print(f"Compiled {len(compiled.binaries)} of {len(plan.kernel)} kernels for sm_90a.")
-    for error in compiled.errors.values():
+    compiled = compile_all(request.backend, request.workloads, expand(plan), MIN_COMPUTE_CAPABILITY)
+    errors = dict.fromkeys(outcome for outcome in compiled.values() if isinstance(outcome, str))
+    built = sum(not isinstance(outcome, str) for outcome in compiled.values())
+    print(f"Compiled {built} of {len(compiled)} builds of {len(plan.kernel)} kernels for sm_90a.")
+    for error in errors:
         typer.echo(error, err=True)
-    return int(bool(compiled.errors))
+    return int(bool(errors))

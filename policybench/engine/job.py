@@ -1,42 +1,49 @@
 """A sweep on one GPU, with its kernels compiled once for all workers."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 
 from policybench.gpu.interface import Backend, Binary, CellFailure, GpuInfo
+from policybench.kernels.source import Source
 from policybench.kernels.workload import Workload
+from policybench.plan.cells import Cell
 from policybench.plan.spec import Spec
 
-
-@dataclass(frozen=True)
-class Compiled:
-    """By kernel name, its binary or else the compiler's complaint."""
-
-    binaries: Mapping[str, Binary]
-    errors: Mapping[str, str]
+Compiled = Mapping[Source, Binary | str]
+"""For each source its binary, or else the compiler's complaint."""
 
 
 @dataclass(frozen=True)
 class Job:
     spec: Spec
+    cells: Sequence[Cell]
     gpu: GpuInfo
     workloads: Mapping[str, Workload]
     compiled: Compiled
 
+    def binaries(self, cell: Cell) -> list[Binary]:
+        """Raises `CellFailure` if the cell's kernel did not compile."""
+        binaries = []
+        for source in self.workloads[cell.kernel].sources(cell):
+            if isinstance(outcome := self.compiled[source], str):
+                raise CellFailure("compile", outcome)
+            binaries.append(outcome)
+        return binaries
+
 
 def compile_all(
-    backend: Backend, workloads: Mapping[str, Workload], compute_capability: tuple[int, int]
+    backend: Backend,
+    workloads: Mapping[str, Workload],
+    cells: Sequence[Cell],
+    compute_capability: tuple[int, int],
 ) -> Compiled:
-    binaries, errors = {}, {}
-    with ThreadPoolExecutor() as pool:
-        futures = {
-            name: pool.submit(backend.compile, workload.source, compute_capability)
-            for name, workload in workloads.items()
-        }
-    for name, future in futures.items():
+    def outcome(source: Source) -> Binary | str:
         try:
-            binaries[name] = future.result()
+            return backend.compile(source, compute_capability)
         except CellFailure as failure:
-            errors[name] = str(failure)
-    return Compiled(binaries, errors)
+            return str(failure)
+
+    sources = list(dict.fromkeys(s for cell in cells for s in workloads[cell.kernel].sources(cell)))
+    with ThreadPoolExecutor() as pool:
+        return dict(zip(sources, pool.map(outcome, sources), strict=True))

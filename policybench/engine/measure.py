@@ -1,21 +1,45 @@
-"""Measure one cell once: stage it, check each policy, time the rounds."""
+"""Measure cells once each: stage one, check each policy, time the rounds, trace it."""
 
 import traceback
 from collections.abc import Callable
 from dataclasses import asdict
 from functools import partial
+from typing import Any
+
+import numpy as np
 
 from policybench.engine.job import Job
 from policybench.engine.measurement import Measurement
+from policybench.engine.placement import KEPT_TRACES, placement
 from policybench.engine.schedule import round_orders
-from policybench.gpu.interface import CellFailure, Conditions, Device, GpuInfo, Trial
+from policybench.gpu.interface import Backend, CellFailure, Conditions, Device, GpuInfo, Trial
 from policybench.kernels.workload import Unlaunchable
 from policybench.plan.cells import Cell
 
+LAUNCHING = "launching"
 _ATTEMPTS = 3
 _THROTTLED_BELOW = (
     0.75  # of the top clock; a busy card often sits a little under it at its power cap
 )
+
+
+def measure_cells(
+    job: Job, replicate: int, indexes: list[int], backend: Backend, send: Callable[[Any], None]
+) -> None:
+    """A worker's task. It sends the card's SM groups once it has the GPU.
+
+    For each cell it then sends LAUNCHING, if it gets that far, and a measurement. It ends after
+    its first failed cell, whose kernel may have damaged the context.
+    """
+    device = backend.open(job.gpu, (job.spec.seed, replicate))
+    send(device.sm_groups())
+    for index in indexes:
+        measurement = measure_cell(
+            device, job, job.cells[index], replicate, lambda: send(LAUNCHING)
+        )
+        send(measurement)
+        if measurement.status == "failed":
+            return
 
 
 def measure_cell(
@@ -24,25 +48,28 @@ def measure_cell(
     """`on_launch` is called between setting the cell up and its first launch."""
     spec, outcome = job.spec, partial(Measurement, cell.index, replicate)
     try:
-        workload, binary = job.workloads[cell.kernel], job.compiled.binaries[cell.kernel]
-        trial = device.stage(cell, workload, binary, spec.policy)
+        trial = device.stage(cell, job.workloads[cell.kernel], job.binaries(cell), spec.policy)
         on_launch()
         for policy in spec.policy:
             trial.check(policy)
         policies = list(spec.arms.values())
         planned = round_orders(len(policies), spec.rounds, (spec.seed, replicate, cell.index))
         orders, times_us = _time(trial, policies, planned)
+        conditions, evidence = device.conditions(), []
+        if replicate == 0:
+            keep = len(job.cells) <= KEPT_TRACES or _differ(orders, times_us)
+            evidence = placement(trial, spec.policy, cell.cluster_size, job.gpu.sm_count, keep)
     except Unlaunchable as reason:
         return outcome("skipped", "unlaunchable", str(reason))
     except Exception as error:
         return outcome("failed", *_cause_and_reason(error), traceback.format_exc())
-    conditions = device.conditions()
     return outcome(
         "throttled" if _is_throttled(conditions, job.gpu) else "ok",
         facts=asdict(trial.facts),
         conditions={**asdict(conditions), "lost_rounds": spec.rounds - len(orders)},
         orders=orders,
         times_us=times_us,
+        placement=evidence,
     )
 
 
@@ -61,6 +88,12 @@ def _time(
     if not orders:
         raise CellFailure("lost", "the host stalled in every round, so no sample could be trusted")
     return orders, times_us
+
+
+def _differ(orders: list[list[int]], times_us: list[list[float]]) -> bool:
+    """Whether the arms are far enough apart for a full trace to be worth its space."""
+    totals = np.bincount(np.ravel(orders), np.ravel(times_us))
+    return bool(totals.max() > 1.05 * totals.min())
 
 
 def _cause_and_reason(error: Exception) -> tuple[str, str]:

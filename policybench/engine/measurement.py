@@ -22,6 +22,8 @@ class Measurement:
     """For each round, the indexes of the spec's arms in the order they were launched."""
     times_us: list[list[float]] = field(default_factory=list)
     """Laid out like `orders`."""
+    placement: list[dict[str, Any]] = field(default_factory=list)
+    """In the first replicate, a record for each policy."""
 
     @property
     def ends_cell(self) -> bool:

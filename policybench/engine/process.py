@@ -6,7 +6,7 @@ import subprocess
 import sys
 import tempfile
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from multiprocessing import Pipe
 from threading import Event
@@ -14,6 +14,8 @@ from typing import Any
 
 from policybench.gpu.interface import Backend
 
+SETUP_LIMIT_S = 300
+"""For a worker's start, and for a cell's input and reference unless its timeout is longer."""
 _POLL_S = 0.05
 _LOG_TAIL_BYTES = 16_384
 
@@ -51,9 +53,13 @@ class Worker:
                 stderr=self._log,
                 start_new_session=True,  # so that its own children can be ended with it
             )
-        self.send(backend)
+        self._send(backend)
 
-    def send(self, message: object) -> None:
+    def assign(self, task: Callable[[Backend, Callable[[Any], None]], None]) -> None:
+        self.receive(SETUP_LIMIT_S)  # until it reads, a large task would block the sender
+        self._send(task)
+
+    def _send(self, message: object) -> None:
         with suppress(ConnectionError):  # the next `receive` reports the death
             self._pipe.send(message)
 
@@ -89,7 +95,7 @@ class Worker:
 
     def _death(self) -> Exception:
         self._kill(grace_s=2)
-        # A SIGKILL may be meant for the whole job, and reach this process next: not the cell's fault.
+        # A SIGKILL may be for the whole job, and reach this process next. No cell is to blame.
         if self._stop.wait(0.5 if self._process.returncode == -signal.SIGKILL else 0):
             return Stopped()
         status, log = self._process.returncode, self._output()

@@ -1,8 +1,7 @@
 """A worker process: `python -m policybench.engine.worker SOCKET_FD PARENT_PID`.
 
-It receives the backend and answers READY. It then receives a job, a replicate and cells, and
-answers READY once it has the GPU. For each cell it sends LAUNCHING, if it gets that far, and a
-measurement. It ends after its first failed cell, whose kernel may have damaged the context.
+It receives the backend, does its imports and says so. It then receives one task, and calls it
+with the backend and a function that sends to the parent.
 """
 
 import ctypes
@@ -12,25 +11,14 @@ import signal
 import sys
 from multiprocessing.connection import Connection
 
-from policybench.engine.measure import measure_cell
-
-READY = "ready"
-LAUNCHING = "launching"
 _PR_SET_PDEATHSIG = 1
 
 
 def serve(parent: Connection) -> None:
     backend = parent.recv()
     backend.preload()
-    parent.send(READY)
-    job, replicate, cells = parent.recv()
-    device = backend.open(job.gpu, (job.spec.seed, replicate))
-    parent.send(READY)
-    for cell in cells:
-        measurement = measure_cell(device, job, cell, replicate, lambda: parent.send(LAUNCHING))
-        parent.send(measurement)
-        if measurement.status == "failed":
-            return
+    parent.send("ready")
+    parent.recv()(backend, parent.send)
 
 
 def _die_with(parent_pid: int) -> None:

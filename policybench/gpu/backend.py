@@ -7,11 +7,12 @@ from pathlib import Path
 
 from policybench.gpu import environment
 from policybench.gpu.interface import Binary, Device, GpuInfo
+from policybench.gpu.policies import SHARES_SMS
 from policybench.kernels.source import Source
 
 
 class CudaBackend:
-    policies = ("DEFAULT", "SPREAD", "LOAD_BALANCING")
+    policies = tuple(SHARES_SMS)
 
     def gpus(self) -> list[GpuInfo]:
         return environment.require_gpus()

@@ -22,10 +22,13 @@ _count_wrong = cupy.ElementwiseKernel(
 )
 
 
-def poison(outputs: Sequence[Output]) -> None:
-    """Set every bit (NaN, for floats), so that an earlier launch's result cannot pass."""
+def reset(outputs: Sequence[Output]) -> None:
+    """Give each its start, or else set every bit (NaN), so that an earlier result cannot pass."""
     for output in outputs:
-        output.buffer.data.memset_async(0xFF, output.buffer.nbytes)
+        if output.start is None:
+            output.buffer.data.memset_async(0xFF, output.buffer.nbytes)
+        else:
+            cupy.copyto(output.buffer, output.start)
 
 
 def wrong_values(output: Output) -> tuple[int, int]:

@@ -10,10 +10,11 @@ from cuda.core import Device, Kernel, LaunchConfig, launch
 
 from policybench.gpu.calls import faults_named
 from policybench.gpu.check import wrong_values
-from policybench.gpu.function import Function, launch_config, most_blocks_per_sm
+from policybench.gpu.function import Function, launch_config
 from policybench.gpu.interface import Binary, Conditions, Facts, GpuInfo
 from policybench.gpu.l2_flush import L2Flush
 from policybench.gpu.monitor import Monitor
+from policybench.gpu.survey import Survey
 from policybench.gpu.timer import Enqueue, Timer
 from policybench.gpu.trial import CudaTrial
 from policybench.kernels.workload import Geometry, Inputs, Unlaunchable, Workload
@@ -31,7 +32,8 @@ class CudaDevice:
         self._cupy_stream = cupy.cuda.Stream.from_external(self._stream)
         self._cupy_stream.use()
         self._timer = Timer(self._card, self._stream)
-        self._most_blocks = most_blocks_per_sm(self._card, self._stream)
+        self._survey = Survey(self._card, self._stream, self._timer)
+        self._most_blocks = self._survey.most_blocks_per_sm()
         self._monitor = Monitor(gpu.uuid)
         self._rng = np.random.default_rng(seed)
         self._functions: dict[Binary, Function] = {}
@@ -39,17 +41,17 @@ class CudaDevice:
         self._inputs = Inputs(cupy, self._rng)
 
     def stage(
-        self, cell: Cell, workload: Workload, binary: Binary, policies: Sequence[str]
+        self, cell: Cell, workload: Workload, binaries: Sequence[Binary], policies: Sequence[str]
     ) -> CudaTrial:
         with faults_named():
-            function, params = self._function(binary), dict(cell.params)
+            function, params = self._function(binaries[0]), dict(cell.params)
             needed_bytes = workload.shared_bytes(params, cell.cluster_size, cell.block_size)
             dynamic_bytes, occupancy = function.fit(cell, needed_bytes, self._most_blocks)
             clusters = cell.clusters(self._gpu.sm_count * occupancy)
             configs = {p: launch_config(cell, clusters, dynamic_bytes, p) for p in policies}
-            for policy, config in configs.items():
-                if not function.resident_clusters(config, self._stream):
-                    raise Unlaunchable(f"no such cluster fits on this GPU under {policy}")
+            resident = self._resident(function, configs)
+            if unfit := [policy for policy in policies if not resident[policy]]:
+                raise Unlaunchable(f"no such cluster fits on this GPU under {unfit[0]}")
 
             geometry = Geometry(clusters, cell.cluster_size, cell.block_size)
             binding = workload.bind(params, geometry, self._inputs_for(cell))
@@ -68,7 +70,18 @@ class CudaDevice:
                 work=binding.work,
             )
             before_each = [self._flush] if cell.l2 == "flushed" else []
-            return CudaTrial(facts, binding, launches, before_each, self._timer)
+            traced = {}
+            for twin in map(self._function, binaries[1:]):
+                twin.fit(cell, needed_bytes, self._most_blocks)
+                if self._resident(twin, configs) == resident:  # or its traces would mislead
+                    traced = {
+                        policy: partial(launch, self._stream, config, twin.kernel, *args)
+                        for policy, config in configs.items()
+                    }
+            return CudaTrial(facts, resident, binding, launches, before_each, self._timer, traced)
+
+    def sm_groups(self) -> list[list[int]]:
+        return self._survey.sm_groups()
 
     def conditions(self) -> Conditions:
         return self._monitor.conditions()
@@ -76,6 +89,11 @@ class CudaDevice:
     @cached_property
     def _flush(self) -> L2Flush:
         return L2Flush(self._stream, self._gpu.l2_bytes)
+
+    def _resident(self, function: Function, configs: dict[str, LaunchConfig]) -> dict[str, int]:
+        return {
+            p: function.resident_clusters(config, self._stream) for p, config in configs.items()
+        }
 
     def _function(self, binary: Binary) -> Function:
         if binary not in self._functions:

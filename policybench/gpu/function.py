@@ -1,15 +1,12 @@
 """A loaded kernel: its attributes, its occupancy, and how to launch a cell of it."""
 
-from pathlib import Path
 from typing import Any
 
 from cuda.bindings import driver
 from cuda.core import Device, LaunchConfig, ObjectCode, Stream
 
 from policybench.gpu.calls import checked
-from policybench.gpu.compiler import compile_source
 from policybench.gpu.interface import Binary
-from policybench.kernels.source import Source
 from policybench.kernels.workload import Unlaunchable
 from policybench.plan.cells import Cell
 from policybench.plan.spec import UNSET
@@ -101,11 +98,3 @@ def launch_config(cell: Cell, clusters: int, dynamic_bytes: int, policy: str) ->
         shmem_size=dynamic_bytes,
         cluster_scheduling_policy_preference=None if policy == UNSET else policy,
     )
-
-
-def most_blocks_per_sm(card: Device, stream: Stream) -> int:
-    """The limit for cluster launches: 8 on Hopper, where the per-SM occupancy query says 32."""
-    source = Source(Path(__file__).with_name("gate.cu"), "gate")  # any small kernel will do
-    function = Function(compile_source(source, card.compute_capability), card)
-    config = LaunchConfig(grid=1, cluster=1, block=32)
-    return function.resident_clusters(config, stream) // card.properties.multiprocessor_count

@@ -4,11 +4,17 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Protocol
 
+import numpy as np
+from numpy.typing import NDArray
+
 from policybench.kernels.source import Source
 from policybench.kernels.workload import Workload
 from policybench.plan.cells import Cell
 
 MIN_COMPUTE_CAPABILITY = (9, 0)
+
+Traces = NDArray[np.int64]
+"""The last axis is a block's SM, start and end, in nanoseconds from the launch's first start."""
 
 
 class CellFailure(Exception):
@@ -74,20 +80,30 @@ class Trial(Protocol):
     @property
     def facts(self) -> Facts: ...
 
+    @property
+    def resident_clusters(self) -> Mapping[str, int]:
+        """By policy, how many clusters the driver says fit on the GPU at once."""
+
     def check(self, policy: str) -> None:
         """Launch once, and raise `CellFailure` unless the result is right."""
 
     def time(self, rounds: Sequence[Sequence[str]]) -> list[list[float] | None]:
         """The microseconds that each launch took. None for a round that host time got into."""
 
+    def trace(self, rounds: Sequence[Sequence[str]]) -> Traces | None:
+        """Rounds x launches x blocks, from the traced build. None if there is no faithful one."""
+
 
 class Device(Protocol):
     def stage(
-        self, cell: Cell, workload: Workload, binary: Binary, policies: Sequence[str]
+        self, cell: Cell, workload: Workload, binaries: Sequence[Binary], policies: Sequence[str]
     ) -> Trial:
         """Allocate and bind a cell, or raise `Unlaunchable`."""
 
     def conditions(self) -> Conditions: ...
+
+    def sm_groups(self) -> list[list[int]]:
+        """The sets of SMs that ever share a cluster, largest first."""
 
 
 class Backend(Protocol):

@@ -1,9 +1,28 @@
 """The built-in workloads: each is one .cu file and one small module."""
 
-from policybench.kernels import barrier, dsmem_bandwidth, dsmem_latency, empty, fma, read, skew
+from policybench.kernels import (
+    barrier,
+    bulk_copy,
+    dsmem_bandwidth,
+    dsmem_latency,
+    empty,
+    fma,
+    gemv,
+    histogram,
+    read,
+    rmsnorm,
+    skew,
+)
 from policybench.kernels.workload import Workload
 
+_PROBES = (empty, fma, read, skew, barrier, dsmem_bandwidth, dsmem_latency)
+_REALISTIC = (rmsnorm, histogram, gemv)
+
 BUILT_IN: dict[str, Workload] = {
-    module.WORKLOAD.name: module.WORKLOAD
-    for module in (empty, fma, read, skew, barrier, dsmem_bandwidth, dsmem_latency)
+    workload.name: workload
+    for workload in (
+        *(module.WORKLOAD for module in (*_PROBES, *_REALISTIC)),
+        bulk_copy.MULTICAST,
+        bulk_copy.UNICAST,
+    )
 }

@@ -1,9 +1,9 @@
-#include "cluster.cuh"
+#include "trace.cuh"
 
 // Each block hands a value to the next one across every barrier, so a barrier that did not hold
 // would change the result.
-extern "C" __global__ void FULL_OCCUPANCY
-barrier(const unsigned* seeds, unsigned* out, unsigned barriers) {
+KERNEL(barrier, const unsigned* seeds, unsigned* out, unsigned barriers) {
+  TRACE_BLOCK();
   __shared__ unsigned inbox[2];  // two, so that a write cannot overtake the last step's read
   unsigned* neighbour = in_block(inbox, next_rank());
   const unsigned seed = seeds[block_index()];

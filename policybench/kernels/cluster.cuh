@@ -2,9 +2,6 @@
 // longer to compile than the kernels do.
 #pragma once
 
-// At most 32 registers a thread, so that only shared memory and threads limit occupancy.
-#define FULL_OCCUPANCY __launch_bounds__(1024, 2)
-
 __device__ inline unsigned cluster_size() {
   unsigned size;
   asm("mov.u32 %0, %%cluster_nctarank;" : "=r"(size));
@@ -34,10 +31,14 @@ __device__ inline unsigned block_index() { return cluster_index() * cluster_size
 __device__ inline unsigned block_count() { return cluster_count() * cluster_size(); }
 __device__ inline unsigned next_rank() { return (cluster_rank() + 1) % cluster_size(); }
 
+__device__ inline void cluster_arrive() { asm volatile("barrier.cluster.arrive;" ::: "memory"); }
+__device__ inline void cluster_wait() { asm volatile("barrier.cluster.wait;" ::: "memory"); }
+
 // A block's shared memory exists only while it runs. So a kernel that uses another block's
 // needs one of these before the first access, and one after the last.
 __device__ inline void cluster_sync() {
-  asm volatile("barrier.cluster.arrive;\n\tbarrier.cluster.wait;" ::: "memory");
+  cluster_arrive();
+  cluster_wait();
 }
 
 // The address of `local` in the shared memory of the block with that rank.
@@ -57,6 +58,18 @@ __device__ inline unsigned address_in_block(const void* local, unsigned rank) {
   unsigned remote;
   asm("mapa.shared::cluster.u32 %0, %1, %2;" : "=r"(remote) : "r"(shared_address(local)), "r"(rank));
   return remote;
+}
+
+// The sum of `value` over the warp, in every lane.
+__device__ inline float warp_sum(float value) {
+#pragma unroll
+  for (unsigned lanes = 16; lanes > 0; lanes /= 2) value += __shfl_xor_sync(~0u, value, lanes);
+  return value;
+}
+
+// Where a rank's share of `count` items starts. The next rank's start is its end.
+__device__ inline unsigned share_start(unsigned count, unsigned rank) {
+  return count * rank / cluster_size();
 }
 
 // The sum of `value` over the block, in thread 0. For one use in a kernel, by whole warps.

@@ -1,8 +1,8 @@
-#include "cluster.cuh"
+#include "trace.cuh"
 
 // Each block fills a tile of shared memory, then sums the next block's tile `passes` times.
-extern "C" __global__ void FULL_OCCUPANCY
-dsmem_bandwidth(const unsigned* seeds, unsigned* out, unsigned vectors, unsigned passes) {
+KERNEL(dsmem_bandwidth, const unsigned* seeds, unsigned* out, unsigned vectors, unsigned passes) {
+  TRACE_BLOCK();
   extern __shared__ uint4 tile[];
   const unsigned seed = seeds[block_index()];
   for (unsigned i = threadIdx.x; i < vectors; i += blockDim.x) {

@@ -1,11 +1,11 @@
-#include "cluster.cuh"
+#include "trace.cuh"
 
 constexpr unsigned SLOTS = 1024;
 
 // One thread follows a chain of indexes through the next block's shared memory. Each load needs
 // the one before it, so the time grows by one round trip a hop.
-extern "C" __global__ void FULL_OCCUPANCY
-dsmem_latency(const unsigned* strides, unsigned* out, unsigned hops) {
+KERNEL(dsmem_latency, const unsigned* strides, unsigned* out, unsigned hops) {
+  TRACE_BLOCK();
   __shared__ unsigned chain[SLOTS];
   const unsigned stride = strides[block_index()];
   for (unsigned i = threadIdx.x; i < SLOTS; i += blockDim.x) chain[i] = (i + stride) % SLOTS;

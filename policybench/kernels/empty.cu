@@ -1,6 +1,7 @@
-#include "cluster.cuh"
+#include "trace.cuh"
 
 // One store a block: the least that shows that it ran, in a cluster of the right size.
-extern "C" __global__ void FULL_OCCUPANCY empty(unsigned* out, unsigned salt) {
+KERNEL(empty, unsigned* out, unsigned salt) {
+  TRACE_BLOCK();
   if (threadIdx.x == 0) out[block_index()] = salt + block_index() * cluster_size();
 }

@@ -1,10 +1,10 @@
-#include "cluster.cuh"
+#include "trace.cuh"
 
 constexpr unsigned LOADS = 4;  // 16-byte loads in flight in each thread
 
 // Blocks take tiles of LOADS vectors a thread in turn, and add up what they read.
-extern "C" __global__ void FULL_OCCUPANCY
-read_sum(const uint4* __restrict__ data, unsigned tiles, unsigned* out) {
+KERNEL(read_sum, const uint4* __restrict__ data, unsigned tiles, unsigned* out) {
+  TRACE_BLOCK();
   unsigned sum = 0;
   for (unsigned tile = block_index(); tile < tiles; tile += block_count()) {
     const uint4* first = data + size_t(tile) * LOADS * blockDim.x + threadIdx.x;

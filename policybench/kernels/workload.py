@@ -1,13 +1,14 @@
 """What the engine needs to know about a kernel. Importing a workload needs no CUDA."""
 
 from collections.abc import Callable, Hashable, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from policybench.kernels.source import Source
+from policybench.plan.cells import Cell
 from policybench.plan.values import Parameter
 
 Array = Any
@@ -37,12 +38,14 @@ class Geometry:
 
 @dataclass(frozen=True)
 class Output:
-    """A buffer that the kernel writes in full, and what it must then hold."""
+    """A buffer that the kernel writes, and what it must then hold."""
 
     buffer: Array
     expected: Array
     rtol: float = 0.0
     atol: float = 0.0
+    start: Array | None = None
+    """What it holds before a check, if the kernel reads it too. Otherwise it is poisoned."""
 
 
 @dataclass(frozen=True)
@@ -78,6 +81,9 @@ class Inputs:
         """Random float32 in [0, 1), on the GPU."""
         return self.xp.asarray(self.rng.random(shape, dtype=np.float32))
 
+    def on_host(self, array: Array) -> Array:
+        return array if self.xp is np else array.get()
+
     def output(self, expected: Array, rtol: float = 0.0, atol: float = 0.0) -> Output:
         """A new buffer that must come to equal `expected`."""
         on_gpu = self.xp.ascontiguousarray(self.xp.asarray(expected))
@@ -104,6 +110,13 @@ class Workload:
     """The unit of 1e9 of `Binding.work` a second."""
     shared_bytes: Callable[[Params, int, int], int] = _no_shared_memory
     """The dynamic shared memory that a block needs, from the cluster size and the block size."""
+    traceable: bool = True
+    """Whether the source follows trace.cuh."""
+
+    def sources(self, cell: Cell) -> tuple[Source, ...]:
+        """What a cell is timed with, and then what it is traced with, if it can be."""
+        traced = replace(self.source, defines=(("POLICYBENCH_TRACE", "1"),))
+        return (self.source, traced) if self.traceable else (self.source,)
 
 
 def beside(module_file: str, entry: str) -> Source:

@@ -89,7 +89,11 @@ def shape_name(shape: Shape) -> str:
 
 
 def axis(key: str, value: object, parse: Callable[[str, object], T]) -> tuple[T, ...]:
-    """The distinct values of a list, of one value, or of text such as `1,2,4-8`."""
+    return tuple(dict.fromkeys(listed(key, value, parse)))
+
+
+def listed(key: str, value: object, parse: Callable[[str, object], T]) -> list[T]:
+    """The values of a list, of one value, or of text such as `1,2,4-8`."""
     parsed = []
     for item in _items(value):
         parsed.append(parse(key, item))
@@ -97,7 +101,7 @@ def axis(key: str, value: object, parse: Callable[[str, object], T]) -> tuple[T,
             raise UsageError(f"{key}: more than {MAX_VALUES:,} values. List fewer.")
     if not parsed:
         raise UsageError(f"{key}: the list is empty. Give at least one value.")
-    return tuple(dict.fromkeys(parsed))
+    return parsed
 
 
 def _items(value: object) -> Iterator[object]:

@@ -10,6 +10,7 @@ import pandas as pd
 
 from policybench.engine.measurement import Measurement
 from policybench.plan.cells import AXES
+from policybench.store.evidence import placement_table, traces_table
 
 _AXIS_TYPES = {"blocks_per_sm": "Int64", "waves": "float64", "grid": "Int64"}
 _FACT_TYPES = {
@@ -39,6 +40,8 @@ class Tables:
     cells: pd.DataFrame
     samples: pd.DataFrame
     conditions: pd.DataFrame
+    placement: pd.DataFrame
+    traces: pd.DataFrame
 
 
 def build_tables(
@@ -52,7 +55,13 @@ def build_tables(
         | m.conditions
         for m in timed
     ]
-    return Tables(cells, _samples(cells, meta["arms"], timed), _typed(conditions, _CONDITION_TYPES))
+    return Tables(
+        cells,
+        _samples(cells, meta["arms"], timed),
+        _typed(conditions, _CONDITION_TYPES),
+        placement_table(cells, timed),
+        traces_table(cells, timed),
+    )
 
 
 def _typed(rows: Sequence[Mapping[str, Any]], types: Mapping[str, str]) -> pd.DataFrame:

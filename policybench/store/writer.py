@@ -66,6 +66,11 @@ class RunWriter:
         self._journal.append(vars(measurement))
         self.measurements.append(measurement)
 
+    def note_sm_groups(self, groups: list[list[int]]) -> None:
+        if "sm_groups" not in self.meta:
+            self.meta.update(sm_groups=[len(group) for group in groups], sm_ids=groups)
+            files.write_meta(self.folder, self.meta)
+
     def finish(self) -> None:
         """Turn the journal into tables. It stays until they are all safely there."""
         tables = build_tables(self.meta, self.planned, self.measurements)

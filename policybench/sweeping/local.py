@@ -8,11 +8,9 @@ from shlex import quote
 from typing import Any
 
 from policybench.engine.devices import select_gpus
-from policybench.engine.job import Job, compile_all
 from policybench.engine.provenance import describe
 from policybench.errors import UsageError
 from policybench.gpu.interface import Backend, GpuInfo
-from policybench.plan.cells import expand
 from policybench.run import Run, combined, read
 from policybench.store.files import PLOTS, read_meta
 from policybench.store.reader import find_runs
@@ -20,7 +18,7 @@ from policybench.store.writer import RunWriter, require_vacant
 from policybench.sweeping.folders import card_name, new_folder, slug, writing_to
 from policybench.sweeping.publish import publish, write_plots
 from policybench.sweeping.recording import Recording, record_all
-from policybench.sweeping.request import Request, make_request
+from policybench.sweeping.request import Request, make_job, make_request
 
 log = logging.getLogger("policybench")
 
@@ -31,14 +29,14 @@ def start(request: Request, device: object, out: Path | None, progress: bool) ->
         if out:
             require_vacant(out)
         gpus = select_gpus(request.backend.gpus(), device)
-        jobs = [_job(request, gpu) for gpu in gpus]
+        jobs = [make_job(request, gpu) for gpu in gpus]
         out = out or new_folder(slug(gpus[0].name) if len(gpus) == 1 else f"{len(gpus)}-gpus")
     folders = [out] if len(gpus) == 1 else [out / card_name(gpu) for gpu in gpus]
     with ExitStack() as stack:
         recordings = []
         for job, folder in zip(jobs, folders, strict=True):
             with writing_to(folder):
-                writer = RunWriter.create(folder, describe(request.backend, job), expand(job.spec))
+                writer = RunWriter.create(folder, describe(request.backend, job), job.cells)
             recordings.append(Recording(job, stack.enter_context(closing(writer))))
         _record(request.backend, recordings, out, progress)
     return published(folders, out)
@@ -56,13 +54,13 @@ def resume(path: Path, progress: bool, request: Request | None = None) -> Run:
         recordings = []
         for folder, meta in unfinished.items():
             asked = request or make_request(meta["spec"], {})
-            job = _job(asked, _same_gpu(asked.backend, folder, meta))
+            job = make_job(asked, _same_gpu(asked.backend, folder, meta))
             now = describe(asked.backend, job)
             _require_same_kernels(folder, meta, now)
             with writing_to(folder):
                 note = {key: now[key] for key in ("created", "gpu", "packages", "git")}
                 writer = stack.enter_context(closing(RunWriter.reopen(folder, note)))
-            if writer.planned != [cell.row() for cell in expand(job.spec)]:
+            if writer.planned != [cell.row() for cell in job.cells]:
                 raise UsageError(
                     f"The spec in {folder} no longer gives its cells. Start a new run."
                 )
@@ -70,11 +68,6 @@ def resume(path: Path, progress: bool, request: Request | None = None) -> Run:
         if recordings:
             _record(asked.backend, recordings, path, progress)
     return published(folders, path)
-
-
-def _job(request: Request, gpu: GpuInfo) -> Job:
-    compiled = compile_all(request.backend, request.workloads, gpu.compute_capability)
-    return Job(request.spec, gpu, request.workloads, compiled)
 
 
 def _record(backend: Backend, recordings: Sequence[Recording], out: Path, progress: bool) -> None:

@@ -12,7 +12,6 @@ from policybench.engine.job import Job
 from policybench.engine.supervisor import measure_job
 from policybench.errors import PolicybenchError
 from policybench.gpu.interface import Backend
-from policybench.plan.cells import expand
 from policybench.report.progress import progress_bars
 from policybench.store.writer import RunWriter
 
@@ -43,12 +42,13 @@ def record_all(backend: Backend, recordings: Sequence[Recording], progress: bool
 
 def _record(backend: Backend, recording: Recording, bars: Progress, stop: Event) -> None:
     job, writer = recording.job, recording.writer
-    cells, replicates = expand(job.spec), job.spec.replicates
+    cells, replicates = job.cells, job.spec.replicates
     bar = bars.add_task(job.gpu.name, total=len(cells) * replicates, doing="starting")
     steps = [replicates - m.replicate if m.ends_cell else 1 for m in writer.measurements]
     bars.update(bar, completed=sum(steps))
+    measurements = measure_job(backend, job, writer.measurements, stop, writer.note_sm_groups)
     try:
-        with closing(measure_job(backend, job, cells, writer.measurements, stop)) as measurements:
+        with closing(measurements):
             for m in measurements:
                 writer.append(m)
                 doing = f"replicate {m.replicate + 1}/{replicates}, {cells[m.cell].kernel}"

@@ -2,23 +2,19 @@
 
 from threading import Event
 
-from policybench.engine.job import Job, compile_all
 from policybench.engine.supervisor import measure_job
 from policybench.errors import NoGpuError
 from policybench.gpu.environment import Finding
 from policybench.gpu.interface import GpuInfo
-from policybench.plan.cells import expand
-from policybench.sweeping.request import make_request
+from policybench.sweeping.request import make_job, make_request
 
 _ONE_CELL = {"kernel": "fma", "cluster_size": 2, "blocks_per_sm": 2, "waves": 1, "replicates": 1}
 
 
 def try_gpu(gpu: GpuInfo) -> Finding:
     request, subject = make_request(_ONE_CELL, {}), f"GPU {gpu.index}"
-    compiled = compile_all(request.backend, request.workloads, gpu.compute_capability)
-    job = Job(request.spec, gpu, request.workloads, compiled)
     try:
-        (result,) = measure_job(request.backend, job, expand(job.spec), [], Event())
+        (result,) = measure_job(request.backend, make_job(request, gpu), [], Event())
     except NoGpuError as error:
         return Finding(subject, False, str(error).partition("\n")[0])
     if result.ends_cell:

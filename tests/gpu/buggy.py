@@ -20,7 +20,7 @@ def a_petabyte(params, geometry, inputs):
 
 
 BUGGY = {
-    name: Workload(name, "", Source(HERE / file, entry), bind)
+    name: Workload(name, "", Source(HERE / file, entry), bind, traceable=False)
     for name, file, entry, bind in [
         ("faults", "buggy.cu", "faults", block_numbers),
         ("lies", "buggy.cu", "lies", block_numbers),

@@ -29,7 +29,8 @@ def stage(gpu, device):
     def stage(kernel, **settings):
         one = {"kernel": kernel, "cluster_size": 4, "blocks_per_sm": 2, "waves": 1}
         (cell,) = expand(build_spec([one, settings], parameters, BACKEND.policies))
-        binary = BACKEND.compile(workloads[kernel].source, gpu.compute_capability)
-        return device.stage(cell, workloads[kernel], binary, POLICIES)
+        sources = workloads[kernel].sources(cell)
+        binaries = [BACKEND.compile(source, gpu.compute_capability) for source in sources]
+        return device.stage(cell, workloads[kernel], binaries, POLICIES)
 
     return stage

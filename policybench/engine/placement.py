@@ -1,0 +1,70 @@
+"""Where the blocks of a cell went under each policy: the evidence behind `explain`."""
+
+import base64
+import zlib
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from policybench.engine.schedule import round_orders
+from policybench.gpu.interface import Traces, Trial
+
+KEPT_TRACES = 64
+"""How many cells of a run have their traces stored in full."""
+_ROUNDS = 12  # placement varies from launch to launch, so one trace may mislead
+_MOST_BLOCKS = 50_000
+
+
+def placement(
+    trial: Trial, policies: Sequence[str], cluster_size: int, sm_count: int, keep_traces: bool
+) -> list[dict[str, Any]]:
+    """A record for each policy. With `keep_traces`, it holds its most typical launch in full."""
+    records: list[dict[str, Any]] = [
+        {"policy": policy, "resident_clusters": trial.resident_clusters.get(policy)}
+        for policy in policies
+    ]
+    orders = np.array(round_orders(len(policies), _ROUNDS, (0,)))
+    rounds = [[policies[arm] for arm in order] for order in orders]
+    traces = trial.trace(rounds) if trial.facts.blocks <= _MOST_BLOCKS else None
+    if traces is None:
+        return records
+    for arm, record in enumerate(records):
+        own = traces[orders == arm]
+        figures = summarize(own, cluster_size, sm_count)
+        record.update({name: round(float(each.mean()), 4) for name, each in figures.items()})
+        if keep_traces:
+            typical = np.abs(figures["span_us"] - figures["span_us"].mean()).argmin()
+            record["trace"] = pack(own[typical])
+    return records
+
+
+def summarize(traces: Traces, cluster_size: int, sm_count: int) -> dict[str, Any]:
+    """Figures for each launch of `traces`, which is launches x blocks x (SM, start, end)."""
+    sm, start, end = np.moveaxis(traces, -1, 0)
+    launches, ids = len(traces), sm.max() + 1
+    slot = (sm + ids * np.arange(launches)[:, None]).ravel()
+    blocks_on = np.bincount(slot, minlength=launches * ids).reshape(launches, ids)
+    last_end = np.zeros(launches * ids, np.int64)
+    np.maximum.at(last_end, slot, end.ravel())
+    span = np.maximum(end.max(axis=1), 1)
+    by_cluster = np.sort(sm.reshape(launches, -1, cluster_size))
+    return {
+        "sms_used": (blocks_on > 0).sum(axis=1),
+        "most_blocks_on_one_sm": blocks_on.max(axis=1),
+        "doubled_up": (np.diff(by_cluster) == 0).any(axis=2).mean(axis=1),
+        "idle_tail": 1 - last_end.reshape(launches, ids).sum(axis=1) / (sm_count * span),
+        "first_wave_blocks": (start <= end.min(axis=1, keepdims=True)).sum(axis=1),
+        "last_start_us": start.max(axis=1) / 1000,
+        "mean_block_us": (end - start).mean(axis=1) / 1000,
+        "longest_block_us": (end - start).max(axis=1) / 1000,
+        "span_us": span / 1000,
+    }
+
+
+def pack(trace: Traces) -> str:
+    return base64.b64encode(zlib.compress(trace.T.astype("<i8").tobytes(), 1)).decode()
+
+
+def unpack(text: str) -> Traces:
+    return np.frombuffer(zlib.decompress(base64.b64decode(text)), "<i8").reshape(3, -1).T

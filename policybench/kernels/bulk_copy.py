@@ -1,0 +1,54 @@
+"""Bulk asynchronous copies of tiles that a whole cluster needs, with multicast and without."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from policybench.kernels.workload import (
+    Binding,
+    Geometry,
+    Inputs,
+    Params,
+    Workload,
+    beside,
+    require_whole_warps,
+)
+from policybench.plan.values import Parameter
+
+_STAGES, _TILE_BYTES = 3, 8192
+
+
+def shared_bytes(params: Params, cluster_size: int, block_size: int) -> int:
+    return _STAGES * _TILE_BYTES
+
+
+def bind(params: Params, geometry: Geometry, inputs: Inputs) -> Binding:
+    require_whole_warps(geometry)
+    available, tiles = params["mib"] * 2**20 // _TILE_BYTES, params["tiles"]
+    words = inputs.once("host", lambda: inputs.words(available, _TILE_BYTES // 4))
+    data = inputs.once("gpu", lambda: inputs.xp.asarray(words))
+    tile_sums = inputs.once("sums", lambda: words.sum(1, dtype=np.uint32))
+    cluster_sums = np.resize(tile_sums, (geometry.clusters, tiles)).sum(1, dtype=np.uint32)
+    out = inputs.output(cluster_sums.repeat(geometry.cluster_size))
+    args = (data, np.uint32(available), np.uint32(tiles), out.buffer)
+    return Binding(args, (out,), geometry.blocks * tiles * _TILE_BYTES)
+
+
+MULTICAST = Workload(
+    "multicast",
+    "Bulk asynchronous copies, multicast to the cluster",
+    beside(__file__, "multicast"),
+    bind,
+    {
+        "tiles": Parameter("tiles of 8 KiB that each block receives", 24, 1, 4096),
+        "mib": Parameter("size of the buffer that they come from, in MiB", 16, 1, 4096),
+    },
+    unit="GB/s",
+    shared_bytes=shared_bytes,
+)
+UNICAST = replace(
+    MULTICAST,
+    name="unicast",
+    summary="The same copies as multicast, with each block fetching its own",
+    source=beside(__file__, "unicast"),
+)

@@ -1,0 +1,65 @@
+"""The tables that say where the blocks went."""
+
+from collections import defaultdict
+from collections.abc import Sequence
+
+import numpy as np
+import pandas as pd
+
+from policybench.engine.measurement import Measurement
+from policybench.engine.placement import KEPT_TRACES, unpack
+
+_TRACED = (
+    *("sms_used", "most_blocks_on_one_sm", "doubled_up", "idle_tail", "first_wave_blocks"),
+    *("last_start_us", "mean_block_us", "longest_block_us", "span_us"),
+)
+_PLACEMENT_TYPES = {
+    "cell": "int64",
+    "policy": str,
+    "resident_clusters": "Int64",
+    **dict.fromkeys(_TRACED, "float64"),
+}
+_TRACE_TYPES = {
+    "cell": "int32",
+    "policy": str,
+    "block": "int32",
+    "sm": "int16",
+    "start_us": "float64",
+    "end_us": "float64",
+}
+
+
+def placement_table(cells: pd.DataFrame, timed: Sequence[Measurement]) -> pd.DataFrame:
+    rows = [{"cell": m.cell, **record} for m in timed for record in m.placement]
+    table = pd.DataFrame(rows, columns=list(_PLACEMENT_TYPES)).astype(_PLACEMENT_TYPES)
+    own = cells.take(table["cell"]).reset_index(drop=True)
+    table.insert(3, "resident_blocks", table["resident_clusters"] * own["cluster_size"])
+    table.insert(4, "waves_needed", -(-own["blocks"] // table["resident_blocks"]))
+    return table
+
+
+def traces_table(cells: pd.DataFrame, timed: Sequence[Measurement]) -> pd.DataFrame:
+    kept = _most_telling(cells, timed)
+    frames = [pd.DataFrame(columns=list(_TRACE_TYPES)).astype(_TRACE_TYPES)]
+    for cell, record in ((m.cell, r) for m in timed if m.cell in kept for r in m.placement):
+        sm, start_ns, end_ns = unpack(record["trace"]).T
+        columns = (cell, record["policy"], np.arange(len(sm)), sm, start_ns / 1000, end_ns / 1000)
+        frames.append(pd.DataFrame(dict(zip(_TRACE_TYPES, columns, strict=True))))
+    return pd.concat(frames, ignore_index=True).astype(_TRACE_TYPES)
+
+
+def _most_telling(cells: pd.DataFrame, timed: Sequence[Measurement]) -> set[int]:
+    """The cells whose arms differ most, taken in turn from the wins and losses of each kernel."""
+    traced = {m.cell for m in timed if m.placement and "trace" in m.placement[0]}
+    totals: dict[int, np.ndarray] = defaultdict(lambda: np.zeros(1))
+    for m in (m for m in timed if m.cell in traced):
+        totals[m.cell] = totals[m.cell] + np.bincount(np.ravel(m.orders), np.ravel(m.times_us))
+    spread = {cell: total.max() / total.min() for cell, total in totals.items()}
+    taken: dict[tuple[str, bool], int] = defaultdict(int)
+    turn = {}
+    for cell in sorted(spread, key=spread.__getitem__, reverse=True):
+        # The last arm is the control, which stands for the baseline.
+        is_loss = bool(totals[cell][-1] < totals[cell].mean())
+        kind = (cells["kernel"].iloc[cell], is_loss)
+        turn[cell] = taken[kind] = taken[kind] + 1
+    return set(sorted(turn, key=turn.__getitem__)[:KEPT_TRACES])
