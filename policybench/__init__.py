@@ -10,6 +10,7 @@ if TYPE_CHECKING:
     from policybench.prediction import predict
     from policybench.run import Run, load
     from policybench.sweeping.api import sweep
+    from policybench.sweeping.here import measure
 
 __version__ = "0.1.0"
 __all__ = [
@@ -18,6 +19,7 @@ __all__ = [
     "Run",
     "UsageError",
     "load",
+    "measure",
     "predict",
     "sweep",
     "verdicts",
@@ -27,6 +29,7 @@ __all__ = [
 _HOMES = {
     "Run": "run",
     "load": "run",
+    "measure": "sweeping.here",
     "predict": "prediction",
     "sweep": "sweeping.api",
     "verdicts": "analysis.verdicts",

@@ -2,7 +2,7 @@
 
 import logging
 from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from os import PathLike
@@ -18,7 +18,7 @@ from policybench.analysis.verdicts import VERDICTS
 from policybench.errors import UsageError
 from policybench.plan.spec import CONTROL
 from policybench.store.reader import find_runs, read_run
-from policybench.store.tables import Tables
+from policybench.store.tables import Tables, launch_table
 
 StrPath = str | PathLike[str]
 log = logging.getLogger("policybench")
@@ -35,6 +35,7 @@ class Run:
     meta: dict[str, Any]
     _tables: Tables
     _parts: tuple["Run", ...] = ()
+    _graph: Callable[[], Any] | None = None
 
     @property
     def runs(self) -> tuple["Run", ...]:
@@ -65,6 +66,17 @@ class Run:
     def traces(self) -> pd.DataFrame:
         """Each block's SM, start and end, for the cells where the policies differ most."""
         return self._tables.traces
+
+    @cached_property
+    def kernels(self) -> pd.DataFrame:
+        """The kernels that a captured function was found to launch."""
+        return _stacked(launch_table(run.meta, _gpu(run)) for run in self.runs)
+
+    def graph(self) -> Any:
+        """The graph with the winning policies. Call its `launch()` in place of the function."""
+        if self._graph is None:
+            raise UsageError("Only the run that policybench.measure returns holds a graph.")
+        return self._graph()
 
     @property
     def complete(self) -> bool:
@@ -114,6 +126,11 @@ class Run:
         return summarize(
             self.cells, self.trusted_samples, arms, spec["baseline"], spec["threshold"]
         )
+
+    def __str__(self) -> str:
+        from policybench.report.terminal import as_text
+
+        return as_text(self)
 
     def __repr__(self) -> str:
         counts = self.verdicts["verdict"].value_counts()

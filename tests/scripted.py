@@ -3,7 +3,7 @@
 import os
 import signal
 import time
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 import numpy as np
@@ -11,6 +11,7 @@ import numpy as np
 from policybench.analysis.capacity import resident_clusters
 from policybench.gpu.interface import Binary, CellFailure, Conditions, Facts, GpuInfo
 from policybench.gpu.policies import SHARES_SMS
+from policybench.kernels.own.target import Launch, Target
 from policybench.kernels.workload import Unlaunchable
 
 
@@ -51,6 +52,9 @@ class Scripted:
             raise CellFailure("compile", f"{source.path.name}(3): error: expected a ';'")
         return Binary(b"", source.entry)
 
+    def current_gpu(self):
+        return None
+
     def preload(self):
         pass
 
@@ -79,11 +83,30 @@ class ScriptedDevice:
             trouble = ""
         if self.replicate < self.script.trouble_from_replicate:
             trouble = ""
+        if isinstance(workload, Target):
+            if not any(launch.cluster for launch in self.launches(workload, cell.params[:-1])):
+                raise Unlaunchable("the function launches no cluster kernel")
+            cell = replace(
+                cell, blocks_per_sm=2, cluster=cell.cluster if cell.grid else (4, 1, 1), grid=66
+            )
         if cell.block_size * (cell.blocks_per_sm or 1) > 2048:
             raise Unlaunchable("too many threads for one SM")
         if trouble == "out_of_memory":
             raise MemoryError("tried to allocate 1 TiB")
         return ScriptedTrial(self, cell, trouble, policies)
+
+    def launches(self, target, params):
+        """The scripted function says what it launches: pairs of a name and a cluster size."""
+        return [
+            Launch(name, name, 1, (size, 1, 1) if size else None, 264, 256, 0, 32, 2, "SPREAD")
+            for name, size in target.callee(params).fn()
+        ]
+
+    def replay(self, target, params, policies):
+        return policies
+
+    def close(self):
+        pass
 
     def sm_groups(self):
         return [group.tolist() for group in np.split(np.arange(132), np.cumsum(GROUPS)[:-1])]
@@ -97,7 +120,7 @@ class ScriptedTrial:
         self.device, self.cell, self.trouble = device, cell, trouble
         occupancy = cell.blocks_per_sm or 8
         blocks = cell.clusters(132 * occupancy) * cell.cluster_size
-        self.facts = Facts(blocks, occupancy, 1024, 32, 1e6)
+        self.facts = Facts(blocks, occupancy, 1024, 0, 32, 1e6)
         self.attempts = 0
         self.resident_clusters = {
             policy: resident_clusters(
@@ -107,6 +130,8 @@ class ScriptedTrial:
         }
 
     def trace(self, rounds):
+        if self.cell.launch == "graph":
+            return None
         return np.array([[self.blocks(policy) for policy in order] for order in rounds])
 
     def blocks(self, policy):
@@ -115,6 +140,9 @@ class ScriptedTrial:
         wave, slot = np.divmod(np.arange(self.facts.blocks), resident)
         sm = slot % -(-resident // self.facts.occupancy)
         return np.stack([sm, 10_000 * wave, 10_000 * wave + 9_900], axis=1)
+
+    def profile(self, policy):
+        print("profiled", policy)
 
     def check(self, policy):
         if self.trouble == "fault":

@@ -56,9 +56,9 @@ def test_the_expected_result_varies_with_the_seed(name):
     workload = BUILT_IN[name]
     params = {key: parameter.default for key, parameter in workload.parameters.items()}
     first, second = (
-        workload.bind(params, Geometry(3, 2, 64), Inputs(np, np.random.default_rng(seed))).outputs[
-            0
-        ]
+        workload.binder(
+            params, Geometry(3, 2, 64, 132, 1), Inputs(np, np.random.default_rng(seed))
+        ).outputs[0]
         for seed in (1, 2)
     )
     assert not np.allclose(first.expected, second.expected, first.rtol, first.atol)

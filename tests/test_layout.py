@@ -6,12 +6,17 @@ from pathlib import Path
 import policybench
 
 LAYERS = ("errors", "plan", "kernels", "gpu", "engine", "store", "analysis")
-LAYERS += ("run", "report", "sweeping", "prediction", "cli")
+LAYERS += ("report", "run", "sweeping", "prediction", "cli", "pytest_plugin")
 PACKAGE = Path(policybench.__file__).parent
 
 
 def imports(path):
-    for node in ast.walk(ast.parse(path.read_text())):
+    """Those made at run time. Importing a later layer for a type hint alone is harmless."""
+    body = ast.parse(path.read_text()).body
+    run_time = [
+        node for node in body if "TYPE_CHECKING" not in ast.dump(getattr(node, "test", ast.Pass()))
+    ]
+    for node in (inner for outer in run_time for inner in ast.walk(outer)):
         if isinstance(node, ast.ImportFrom):
             yield node.module.split(".")
         elif isinstance(node, ast.Import):

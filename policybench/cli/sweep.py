@@ -1,10 +1,11 @@
 """`policybench sweep`."""
 
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated
 
 import typer
 
+from policybench.cli import rehearsal
 from policybench.cli.options import option, switch
 from policybench.errors import UsageError
 
@@ -19,6 +20,9 @@ def sweep(
     ] = None,
     preset: Annotated[Value, option("--preset", "NAME", "quick, default or full.")] = None,
     kernel: Annotated[Axis, option("--kernel", "LIST", "See `policybench kernels`.")] = None,
+    target: Annotated[
+        Value, option("--target", "FILE.py:FN", "Measure the function that FN returns.")
+    ] = None,
     param: Annotated[
         Axis, option("--param", "[KERNEL.]NAME=LIST", "A kernel's own parameter. Repeatable.")
     ] = None,
@@ -63,6 +67,12 @@ def sweep(
     dry_run: Annotated[
         bool, switch("--dry-run", "List the cells and compile the kernels. Needs no GPU.")
     ] = False,
+    profile: Annotated[
+        bool, switch("--profile", "Launch one cell once per policy, for Nsight Compute.")
+    ] = False,
+    cell: Annotated[
+        Value, option("--cell", "N", "With --profile: its number in --dry-run. [default: 0]")
+    ] = None,
 ) -> None:
     """Measure and store a run, plot it, and print the verdicts.
 
@@ -70,7 +80,11 @@ def sweep(
     """
     from policybench.plan.spec import KEYS
 
-    settings = {key: value for key, value in context.params.items() if key in KEYS and value != ()}
+    settings = {
+        key: value
+        for key, value in context.params.items()
+        if key in (*KEYS, "target") and value != ()
+    }
     if param:
         settings["params"] = _params(param)
     job = {
@@ -82,12 +96,16 @@ def sweep(
     job = {key: value for key, value in job.items() if value}
     if job and not slurm:
         raise UsageError("--partition, --constraint, --gpu-type and --time need --slurm.")
+    if cell and not profile:
+        raise UsageError("--cell needs --profile.")
+    if dry_run + profile + bool(resume) > 1 or (profile and (slurm or out)):
+        raise UsageError(
+            "--dry-run, --profile and --resume each go alone; --profile stores nothing."
+        )
     if dry_run:
-        if resume:
-            raise UsageError(
-                "--dry-run does not go with --resume. `show RUN` says what is missing."
-            )
-        raise typer.Exit(_dry_run(spec, settings))
+        raise typer.Exit(rehearsal.dry_run(spec, settings))
+    if profile:
+        return rehearsal.profile(spec, settings, device or None, cell or 0)
 
     import policybench
     from policybench.report.console import make_console
@@ -110,31 +128,3 @@ def _params(flags: list[str]) -> dict[str, list[str]]:
             raise UsageError(f"--param: {flag!r} has no '='. Write, say, fma.iterations=256,1024.")
         params.setdefault(name, []).append(values)
     return params
-
-
-def _dry_run(spec: Path | None, settings: dict[str, Any]) -> int:
-    import pandas as pd
-
-    from policybench.engine.job import compile_all
-    from policybench.gpu.interface import MIN_COMPUTE_CAPABILITY
-    from policybench.plan.cells import expand
-    from policybench.report.labels import SHOWN_AXES
-    from policybench.report.views import cell_view
-    from policybench.sweeping.request import make_request
-
-    request = make_request(spec, settings)
-    plan = request.spec
-    cells = pd.DataFrame([cell.row() for cell in expand(plan)])
-    view = cell_view(cells, SHOWN_AXES)
-    print(view.loc[:, (view != "").any()].to_string(index=False))
-    print(
-        f"\n{len(cells):,} cells, each under {', '.join(plan.policy)} and a control, "
-        f"{plan.replicates} x {plan.rounds} rounds."
-    )
-    compiled = compile_all(request.backend, request.workloads, expand(plan), MIN_COMPUTE_CAPABILITY)
-    errors = dict.fromkeys(outcome for outcome in compiled.values() if isinstance(outcome, str))
-    built = sum(not isinstance(outcome, str) for outcome in compiled.values())
-    print(f"Compiled {built} of {len(compiled)} builds of {len(plan.kernel)} kernels for sm_90a.")
-    for error in errors:
-        typer.echo(error, err=True)
-    return int(bool(errors))

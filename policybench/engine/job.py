@@ -4,11 +4,14 @@ from collections.abc import Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 
+from policybench.errors import UsageError
 from policybench.gpu.interface import Backend, Binary, CellFailure, GpuInfo
 from policybench.kernels.source import Source
 from policybench.kernels.workload import Workload
 from policybench.plan.cells import Cell
 from policybench.plan.spec import Spec
+
+MAX_BUILDS = 2000
 
 Compiled = Mapping[Source, Binary | str]
 """For each source its binary, or else the compiler's complaint."""
@@ -45,5 +48,10 @@ def compile_all(
             return str(failure)
 
     sources = list(dict.fromkeys(s for cell in cells for s in workloads[cell.kernel].sources(cell)))
+    if len(sources) > MAX_BUILDS:
+        raise UsageError(
+            f"The spec needs {len(sources):,} builds; the limit is {MAX_BUILDS:,}. "
+            "List fewer values."
+        )
     with ThreadPoolExecutor() as pool:
         return dict(zip(sources, pool.map(outcome, sources), strict=True))

@@ -50,7 +50,8 @@ def measure_cell(
     try:
         trial = device.stage(cell, job.workloads[cell.kernel], job.binaries(cell), spec.policy)
         on_launch()
-        for policy in spec.policy:
+        # The baseline goes first: with no reference, its result is what the others must match.
+        for policy in dict.fromkeys([spec.baseline, *spec.policy]):
             trial.check(policy)
         policies = list(spec.arms.values())
         planned = round_orders(len(policies), spec.rounds, (spec.seed, replicate, cell.index))

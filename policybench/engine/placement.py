@@ -26,7 +26,7 @@ def placement(
     ]
     orders = np.array(round_orders(len(policies), _ROUNDS, (0,)))
     rounds = [[policies[arm] for arm in order] for order in orders]
-    traces = trial.trace(rounds) if trial.facts.blocks <= _MOST_BLOCKS else None
+    traces = trial.trace(rounds) if (trial.facts.blocks or 0) <= _MOST_BLOCKS else None
     if traces is None:
         return records
     for arm, record in enumerate(records):

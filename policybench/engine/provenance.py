@@ -25,10 +25,7 @@ def describe(backend: Backend, job: Job) -> dict[str, Any]:
             **backend.packages(),
             **installed("numpy", "pandas", "pyarrow", "scipy"),
         },
-        "kernels": {
-            name: {"sha256": workload.source.sha256(), "unit": workload.unit}
-            for name, workload in job.workloads.items()
-        },
+        "kernels": {name: workload.describe() for name, workload in job.workloads.items()},
         "git": _git_state(),
     }
 

@@ -17,6 +17,11 @@ class CudaBackend:
     def gpus(self) -> list[GpuInfo]:
         return environment.require_gpus()
 
+    def current_gpu(self) -> int | None:
+        from policybench.gpu.cards import current_index
+
+        return current_index()
+
     def packages(self) -> Mapping[str, str]:
         from policybench.gpu.compiler import nvrtc_version
 

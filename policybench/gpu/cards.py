@@ -32,3 +32,8 @@ def list_gpus() -> list[GpuInfo]:
         )
         for card in Device.get_all_devices()
     ]
+
+
+def current_index() -> int | None:
+    status, card = driver.cuCtxGetDevice()
+    return None if status else int(card)

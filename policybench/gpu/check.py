@@ -1,19 +1,25 @@
 """Compare what a kernel wrote with what it should have."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 
 import cupy
 
 from policybench.gpu.interface import CellFailure
-from policybench.kernels.workload import Output
+from policybench.kernels.own.arrays import from_bfloat16
+from policybench.kernels.workload import Array, Output
 
-# Written so that NaN is never close. It makes no temporaries, as outputs can be large.
+# Room for sums taken in another order, by the bytes of a float. bfloat16 has fewer digits.
+_RTOL = {2: 4e-3, 4: 1e-4, 8: 1e-9}
+_BFLOAT16_RTOL = 2e-2
+
+# It makes no temporaries, as outputs can be large. NaN matches only NaN.
 _count_wrong = cupy.ElementwiseKernel(
     "T actual, T expected, float64 rtol, float64 atol",
     "raw uint64 tally",
     """
     const double a = actual, e = expected;
-    if (!(actual == expected || fabs(a - e) < atol + rtol * fabs(e))) {
+    if (!(actual == expected || fabs(a - e) < atol + rtol * fabs(e) || (a != a && e != e))) {
         atomicAdd(&tally[0], 1ULL);
         atomicMax(&tally[1], (unsigned long long)i);
     }
@@ -22,30 +28,92 @@ _count_wrong = cupy.ElementwiseKernel(
 )
 
 
-def reset(outputs: Sequence[Output]) -> None:
-    """Give each its start, or else set every bit (NaN), so that an earlier result cannot pass."""
-    for output in outputs:
-        if output.start is None:
-            output.buffer.data.memset_async(0xFF, output.buffer.nbytes)
-        else:
-            cupy.copyto(output.buffer, output.start)
+class Checker:
+    """An output with nothing expected of it takes its first launch's result as right."""
 
+    def __init__(self, outputs: Sequence[Output]) -> None:
+        self.outputs = [o if o.expected is None else expecting(o, o.expected) for o in outputs]
+        self._in_place: list[Output] | None = None
+        for output in self.outputs:  # CuPy compiles on first use: not on the cell's time limit
+            mismatch(output, None)
 
-def wrong_values(output: Output) -> tuple[int, int]:
-    """How many values are wrong, and the flat index of the last."""
-    tally = cupy.zeros(2, cupy.uint64)
-    _count_wrong(output.buffer, output.expected, output.rtol, output.atol, tally)
-    count, last = tally.get().tolist()
-    return count, last
+    def reset(self) -> None:
+        for output in self.outputs:
+            reset(output)
 
+    def reset_in_place(self) -> None:
+        """Restore only what a launch both reads and changes. The first call must follow one."""
+        if self._in_place is None:
+            self._in_place = [o for o in self.outputs if o.start is not None and _changed(o)]
+        for output in self._in_place:
+            reset(output)
 
-def verify(outputs: Sequence[Output], policy: str) -> None:
-    for output in outputs:
-        count, last = wrong_values(output)
-        if count:
-            actual, expected = (a.ravel()[last].item() for a in (output.buffer, output.expected))
+    def verify(self, policy: str) -> None:
+        checked = [output for output in self.outputs if output.checked]
+        if any(o.expected is None for o in checked) and not any(map(_changed, checked)):
             raise CellFailure(
                 "wrong_result",
-                f"under {policy}, {count:,} of {output.buffer.size:,} values are wrong "
-                f"(index {last} is {actual}, not {expected})",
+                f"under {policy}, the kernel changed none of its arrays "
+                "(if one held the answer already, list it in outputs)",
             )
+        self.outputs = [
+            expecting(o, numbers(o).copy()) if o.checked and o.expected is None else o
+            for o in self.outputs
+        ]
+        for output in self.outputs:
+            if output.checked and (problem := mismatch(output, output.expected)):
+                raise CellFailure("wrong_result", f"under {policy}, {problem}")
+
+
+def reset(output: Output) -> None:
+    """Give it its start, or else set every bit (NaN), so that an earlier result cannot pass."""
+    buffer = output.buffer
+    if output.start is not None:
+        cupy.copyto(buffer, output.start)
+    elif buffer.flags.c_contiguous:
+        buffer.data.memset_async(0xFF, buffer.nbytes)
+    else:
+        _bits(buffer).fill(-1)
+
+
+def numbers(output: Output) -> Array:
+    return from_bfloat16(output.buffer) if output.bfloat16 else output.buffer
+
+
+def expecting(output: Output, expected: Array) -> Output:
+    """The output with `expected` in its own type, and with its tolerances settled."""
+    dtype = cupy.dtype("float32") if output.bfloat16 else output.buffer.dtype
+    expected, rtol, atol = expected.astype(dtype, copy=False), output.rtol, output.atol
+    if rtol is None:
+        by_size = _RTOL[expected.real.itemsize] if dtype.kind in "fc" else 0.0
+        rtol = _BFLOAT16_RTOL if output.bfloat16 else by_size
+    if atol is None:  # near zero, an error is judged against the array's usual size
+        sizes = cupy.abs(expected).astype("float64") if rtol and expected.size else None
+        atol = 0.0 if sizes is None else rtol * float(cupy.where(sizes < cupy.inf, sizes, 0).mean())
+    return replace(output, expected=expected, rtol=rtol, atol=atol)
+
+
+def mismatch(output: Output, expected: Array | None) -> str | None:
+    """What is wrong with the output, if anything. With None, it is compared with itself."""
+    actual, tally = numbers(output), cupy.zeros(2, cupy.uint64)
+    expected = actual if expected is None else expected
+    for part in ("real", "imag") if actual.dtype.kind == "c" else ("real",):
+        sides = getattr(actual, part), getattr(expected, part)
+        _count_wrong(*sides, output.rtol or 0.0, output.atol or 0.0, tally)
+    count, last = tally.get().tolist()
+    if not count:
+        return None
+    got, wanted = (array.ravel()[last].item() for array in (actual, expected))
+    return (
+        f"{count:,} of {actual.size:,} values of {output.name} are wrong "
+        f"(index {last} is {got}, not {wanted})"
+    )
+
+
+def _changed(output: Output) -> bool:
+    start = -1 if output.start is None else _bits(output.start)
+    return bool((_bits(output.buffer) != start).any())
+
+
+def _bits(array: Array) -> Array:
+    return array.real.view(f"i{array.real.itemsize}")

@@ -1,6 +1,7 @@
 """CUDA source to cubin, with NVRTC. Not PTX: a driver older than NVRTC refuses that."""
 
 import functools
+from dataclasses import replace
 from pathlib import Path
 
 from cuda import pathfinder
@@ -10,6 +11,7 @@ from cuda.core.utils import make_program_cache_key
 
 from policybench.gpu import cubin_cache
 from policybench.gpu.calls import checked
+from policybench.gpu.cubin import kernels_in
 from policybench.gpu.interface import Binary, CellFailure
 from policybench.kernels.source import Source
 
@@ -19,6 +21,25 @@ def nvrtc_version() -> str:
 
 
 def compile_source(source: Source, compute_capability: tuple[int, int]) -> Binary:
+    binary = _from_file(source) if source.is_cubin else _compiled(source, compute_capability)
+    return replace(binary, parameter_bytes=kernels_in(binary.cubin).get(binary.symbol))
+
+
+def _from_file(source: Source) -> Binary:
+    cubin = source.path.read_bytes()
+    try:
+        symbols = kernels_in(cubin)
+    except ValueError:
+        raise CellFailure(
+            "compile", f"{source.path} is not a cubin. Build it with nvcc -cubin."
+        ) from None
+    if source.entry not in symbols:
+        found = ", ".join(symbols) or "none"
+        raise CellFailure("compile", f"{source.path} has no kernel {source.entry}. It has: {found}")
+    return Binary(cubin, source.entry)
+
+
+def _compiled(source: Source, compute_capability: tuple[int, int]) -> Binary:
     options = ProgramOptions(
         name=str(source.path),
         # The cubin is for this very chip, so it may use the instructions of the "a" target.

@@ -1,4 +1,4 @@
-"""A loaded kernel: its attributes, its occupancy, and how to launch a cell of it."""
+"""A loaded kernel: its attributes, and how a cell of it fits on an SM."""
 
 from typing import Any
 
@@ -9,7 +9,6 @@ from policybench.gpu.calls import checked
 from policybench.gpu.interface import Binary
 from policybench.kernels.workload import Unlaunchable
 from policybench.plan.cells import Cell
-from policybench.plan.spec import UNSET
 from policybench.plan.values import shape_name
 
 _PORTABLE_CLUSTER_SIZE = 8
@@ -88,13 +87,3 @@ class Function:
     def _set(self, attribute: Any, value: int) -> None:
         device = driver.CUdevice(self._card.device_id)
         checked(driver.cuKernelSetAttribute(attribute, value, self.kernel.handle, device))
-
-
-def launch_config(cell: Cell, clusters: int, dynamic_bytes: int, policy: str) -> LaunchConfig:
-    return LaunchConfig(
-        grid=clusters,  # with `cluster` set, cuda.core counts the grid in clusters
-        cluster=cell.cluster,
-        block=cell.block_size,
-        shmem_size=dynamic_bytes,
-        cluster_scheduling_policy_preference=None if policy == UNSET else policy,
-    )

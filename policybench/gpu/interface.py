@@ -2,14 +2,15 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from typing import Protocol
+from typing import Any, Protocol
 
 import numpy as np
 from numpy.typing import NDArray
 
+from policybench.kernels.own.target import Launch, Target
 from policybench.kernels.source import Source
 from policybench.kernels.workload import Workload
-from policybench.plan.cells import Cell
+from policybench.plan.cells import Cell, Params
 
 MIN_COMPUTE_CAPABILITY = (9, 0)
 
@@ -50,17 +51,19 @@ class GpuInfo:
 class Binary:
     cubin: bytes
     symbol: str
+    parameter_bytes: tuple[int, ...] | None = None
 
 
 @dataclass(frozen=True)
 class Facts:
     """How a cell was launched. `occupancy` is the driver's count of blocks on one SM."""
 
-    blocks: int
-    occupancy: int
-    shared_bytes: int
-    registers: int
-    work: float | None
+    blocks: int | None = None
+    occupancy: int | None = None
+    shared_bytes: int | None = None
+    dynamic_shared_bytes: int | None = None
+    registers: int | None = None
+    work: float | None = None
 
 
 @dataclass(frozen=True)
@@ -93,6 +96,9 @@ class Trial(Protocol):
     def trace(self, rounds: Sequence[Sequence[str]]) -> Traces | None:
         """Rounds x launches x blocks, from the traced build. None if there is no faithful one."""
 
+    def profile(self, policy: str) -> None:
+        """Launch once, between the marks that tell a profiler to start and stop."""
+
 
 class Device(Protocol):
     def stage(
@@ -105,6 +111,15 @@ class Device(Protocol):
     def sm_groups(self) -> list[list[int]]:
         """The sets of SMs that ever share a cluster, largest first."""
 
+    def launches(self, target: Target, params: Params) -> list[Launch]:
+        """Capture a function and list its kernels, or raise `CellFailure`."""
+
+    def replay(self, target: Target, params: Params, policies: Mapping[str, str]) -> Any:
+        """The function's graph, ready to launch, with those kernels under those policies."""
+
+    def close(self) -> None:
+        """Leave the process's current device and stream, and the user's arrays, as they were."""
+
 
 class Backend(Protocol):
     """The way to the GPUs. It is pickled for the workers."""
@@ -114,6 +129,9 @@ class Backend(Protocol):
 
     def gpus(self) -> list[GpuInfo]:
         """Every visible card, or raise `NoGpuError`. Creates no context."""
+
+    def current_gpu(self) -> int | None:
+        """The index of the card that this thread is using already, if any."""
 
     def packages(self) -> Mapping[str, str]:
         """The versions of the software between policybench and the driver."""

@@ -1,31 +1,36 @@
 """One cell on the GPU, ready to be checked, timed and traced under each policy."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 
-from policybench.gpu.calls import faults_named
-from policybench.gpu.check import reset, verify
+from cuda.bindings import driver
+
+from policybench.gpu.calls import checked, faults_named
+from policybench.gpu.check import Checker
 from policybench.gpu.interface import Facts, Traces
 from policybench.gpu.timer import Enqueue, Timer
 from policybench.gpu.tracing import TracedLaunch, run_traced
-from policybench.kernels.workload import Binding
 
 
 @dataclass(frozen=True)
 class CudaTrial:
     facts: Facts
     resident_clusters: Mapping[str, int]
-    binding: Binding  # owns the buffers that the launches point into
     launches: Mapping[str, Enqueue]
+    checker: Checker
     before_each: Sequence[Enqueue]
     timer: Timer
+    owned: object
+    """Keeps alive the memory that the launches point into."""
     traced: Mapping[str, TracedLaunch] = field(default_factory=dict)
 
     def check(self, policy: str) -> None:
         with faults_named():
-            reset(self.binding.outputs)
+            self.checker.reset()
             self.launches[policy]()
-            verify(self.binding.outputs, policy)
+            checked(driver.cuCtxSynchronize())
+            self.checker.verify(policy)
 
     def time(self, rounds: Sequence[Sequence[str]]) -> list[list[float] | None]:
         launches = [[self.launches[policy] for policy in order] for order in rounds]
@@ -37,4 +42,21 @@ class CudaTrial:
             return None
         launches = [[self.traced[policy] for policy in order] for order in rounds]
         with faults_named():
-            return run_traced(self.timer, launches, self.facts.blocks, self.before_each)
+            return run_traced(self.timer, launches, self.facts.blocks or 0, self.before_each)
+
+    def profile(self, policy: str) -> None:
+        with faults_named():
+            self.checker.reset()
+            for prepare in self.before_each:
+                prepare()
+            with _profiled():
+                self.launches[policy]()
+
+
+@contextmanager
+def _profiled() -> Iterator[None]:
+    checked(driver.cuCtxSynchronize())
+    checked(driver.cuProfilerStart())
+    yield
+    checked(driver.cuCtxSynchronize())
+    checked(driver.cuProfilerStop())

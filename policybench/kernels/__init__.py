@@ -13,12 +13,12 @@ from policybench.kernels import (
     rmsnorm,
     skew,
 )
-from policybench.kernels.workload import Workload
+from policybench.kernels.builtin import BuiltIn
 
 _PROBES = (empty, fma, read, skew, barrier, dsmem_bandwidth, dsmem_latency)
 _REALISTIC = (rmsnorm, histogram, gemv)
 
-BUILT_IN: dict[str, Workload] = {
+BUILT_IN: dict[str, BuiltIn] = {
     workload.name: workload
     for workload in (
         *(module.WORKLOAD for module in (*_PROBES, *_REALISTIC)),

@@ -2,7 +2,8 @@
 
 import numpy as np
 
-from policybench.kernels.workload import Binding, Geometry, Inputs, Params, Workload, beside
+from policybench.kernels.builtin import BuiltIn, Params, beside
+from policybench.kernels.workload import Binding, Geometry, Inputs
 from policybench.plan.values import Parameter
 
 
@@ -15,7 +16,7 @@ def bind(params: Params, geometry: Geometry, inputs: Inputs) -> Binding:
     return Binding((inputs.xp.asarray(seeds), out.buffer, np.uint32(params["barriers"])), (out,))
 
 
-WORKLOAD = Workload(
+WORKLOAD = BuiltIn(
     "barrier",
     "Cluster barriers, with one word passed across each",
     beside(__file__, "barrier"),

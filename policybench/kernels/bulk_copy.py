@@ -4,15 +4,8 @@ from dataclasses import replace
 
 import numpy as np
 
-from policybench.kernels.workload import (
-    Binding,
-    Geometry,
-    Inputs,
-    Params,
-    Workload,
-    beside,
-    require_whole_warps,
-)
+from policybench.kernels.builtin import BuiltIn, Params, beside, require_whole_warps
+from policybench.kernels.workload import Binding, Geometry, Inputs
 from policybench.plan.values import Parameter
 
 _STAGES, _TILE_BYTES = 3, 8192
@@ -34,7 +27,7 @@ def bind(params: Params, geometry: Geometry, inputs: Inputs) -> Binding:
     return Binding(args, (out,), geometry.blocks * tiles * _TILE_BYTES)
 
 
-MULTICAST = Workload(
+MULTICAST = BuiltIn(
     "multicast",
     "Bulk asynchronous copies, multicast to the cluster",
     beside(__file__, "multicast"),

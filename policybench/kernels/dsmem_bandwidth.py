@@ -2,15 +2,8 @@
 
 import numpy as np
 
-from policybench.kernels.workload import (
-    Binding,
-    Geometry,
-    Inputs,
-    Params,
-    Workload,
-    beside,
-    require_whole_warps,
-)
+from policybench.kernels.builtin import BuiltIn, Params, beside, require_whole_warps
+from policybench.kernels.workload import Binding, Geometry, Inputs
 from policybench.plan.values import Parameter
 
 
@@ -30,7 +23,7 @@ def bind(params: Params, geometry: Geometry, inputs: Inputs) -> Binding:
     return Binding(args, (out,), geometry.blocks * vectors * 16 * passes)
 
 
-WORKLOAD = Workload(
+WORKLOAD = BuiltIn(
     "dsmem_bandwidth",
     "Distributed shared memory: read the next block's tile",
     beside(__file__, "dsmem_bandwidth"),

@@ -2,7 +2,8 @@
 
 import numpy as np
 
-from policybench.kernels.workload import Binding, Geometry, Inputs, Params, Workload, beside
+from policybench.kernels.builtin import BuiltIn, Params, beside
+from policybench.kernels.workload import Binding, Geometry, Inputs
 from policybench.plan.values import Parameter
 
 _SLOTS = 1024
@@ -18,7 +19,7 @@ def bind(params: Params, geometry: Geometry, inputs: Inputs) -> Binding:
     return Binding((inputs.xp.asarray(strides), out.buffer, np.uint32(hops.size)), (out,))
 
 
-WORKLOAD = Workload(
+WORKLOAD = BuiltIn(
     "dsmem_latency",
     "Distributed shared memory: chase pointers in the next block",
     beside(__file__, "dsmem_latency"),

@@ -2,7 +2,8 @@
 
 import numpy as np
 
-from policybench.kernels.workload import Binding, Geometry, Inputs, Params, Workload, beside
+from policybench.kernels.builtin import BuiltIn, Params, beside
+from policybench.kernels.workload import Binding, Geometry, Inputs
 
 
 def bind(params: Params, geometry: Geometry, inputs: Inputs) -> Binding:
@@ -11,4 +12,4 @@ def bind(params: Params, geometry: Geometry, inputs: Inputs) -> Binding:
     return Binding((out.buffer, salt), (out,))
 
 
-WORKLOAD = Workload("empty", "Launch overhead: one store a block", beside(__file__, "empty"), bind)
+WORKLOAD = BuiltIn("empty", "Launch overhead: one store a block", beside(__file__, "empty"), bind)

@@ -2,8 +2,9 @@
 
 import numpy as np
 
+from policybench.kernels.builtin import BuiltIn, Params, beside
 from policybench.kernels.fma_chains import FLOP_PER_ITERATION, chains
-from policybench.kernels.workload import Binding, Geometry, Inputs, Params, Workload, beside
+from policybench.kernels.workload import Binding, Geometry, Inputs
 from policybench.plan.values import Parameter
 
 
@@ -14,7 +15,7 @@ def bind(params: Params, geometry: Geometry, inputs: Inputs) -> Binding:
     return Binding((start, out.buffer, *factors, np.uint32(iterations)), (out,), work)
 
 
-WORKLOAD = Workload(
+WORKLOAD = BuiltIn(
     "fma",
     "Compute-bound: chains of fused multiply-adds",
     beside(__file__, "fma_loop"),

@@ -2,15 +2,8 @@
 
 import numpy as np
 
-from policybench.kernels.workload import (
-    Binding,
-    Geometry,
-    Inputs,
-    Params,
-    Workload,
-    beside,
-    require_whole_warps,
-)
+from policybench.kernels.builtin import BuiltIn, Params, beside, require_whole_warps
+from policybench.kernels.workload import Binding, Geometry, Inputs
 from policybench.plan.values import Parameter
 
 
@@ -29,7 +22,7 @@ def bind(params: Params, geometry: Geometry, inputs: Inputs) -> Binding:
     return Binding((a, x, out.buffer, np.uint32(rows), np.uint32(vectors)), (out,), a.nbytes)
 
 
-WORKLOAD = Workload(
+WORKLOAD = BuiltIn(
     "gemv",
     "Split-K float32 matrix-vector product, reduced through distributed shared memory",
     beside(__file__, "gemv"),

@@ -5,7 +5,8 @@ from dataclasses import replace
 
 import numpy as np
 
-from policybench.kernels.workload import Binding, Geometry, Inputs, Params, Workload, beside
+from policybench.kernels.builtin import BuiltIn, Params, beside
+from policybench.kernels.workload import Binding, Geometry, Inputs
 from policybench.plan.values import Parameter
 
 
@@ -24,7 +25,7 @@ def bind(params: Params, geometry: Geometry, inputs: Inputs) -> Binding:
     return Binding(args, (out,), host.nbytes)
 
 
-WORKLOAD = Workload(
+WORKLOAD = BuiltIn(
     "histogram",
     "A histogram with its bins spread over the cluster's shared memory",
     beside(__file__, "histogram"),

@@ -2,15 +2,8 @@
 
 import numpy as np
 
-from policybench.kernels.workload import (
-    Binding,
-    Geometry,
-    Inputs,
-    Params,
-    Workload,
-    beside,
-    require_whole_warps,
-)
+from policybench.kernels.builtin import BuiltIn, Params, beside, require_whole_warps
+from policybench.kernels.workload import Binding, Geometry, Inputs
 from policybench.plan.values import Parameter
 
 _WORDS_PER_THREAD = 16
@@ -30,7 +23,7 @@ def bind(params: Params, geometry: Geometry, inputs: Inputs) -> Binding:
     return Binding((data, np.uint32(tiles), out.buffer), (out,), tiles * tile_words * 4)
 
 
-WORKLOAD = Workload(
+WORKLOAD = BuiltIn(
     "read",
     "Memory streaming: the grid sums one large buffer",
     beside(__file__, "read_sum"),

@@ -4,16 +4,8 @@ import math
 
 import numpy as np
 
-from policybench.kernels.workload import (
-    Binding,
-    Geometry,
-    Inputs,
-    Output,
-    Params,
-    Workload,
-    beside,
-    require_whole_warps,
-)
+from policybench.kernels.builtin import BuiltIn, Params, beside, require_whole_warps
+from policybench.kernels.workload import Binding, Geometry, Inputs, Output
 from policybench.plan.values import Parameter
 
 _MOST_KEPT = 1536  # vectors of 16 bytes: what still lets eight blocks share an SM
@@ -41,7 +33,7 @@ def bind(params: Params, geometry: Geometry, inputs: Inputs) -> Binding:
     return Binding((x, weight, out.buffer, *sizes), (out,), 2 * x.nbytes)
 
 
-WORKLOAD = Workload(
+WORKLOAD = BuiltIn(
     "rmsnorm",
     "RMSNorm of long float32 rows, reduced across the cluster",
     beside(__file__, "rmsnorm"),

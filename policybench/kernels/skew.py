@@ -2,8 +2,9 @@
 
 import numpy as np
 
+from policybench.kernels.builtin import BuiltIn, Params, beside
 from policybench.kernels.fma_chains import FLOP_PER_ITERATION, chains
-from policybench.kernels.workload import Binding, Geometry, Inputs, Params, Workload, beside
+from policybench.kernels.workload import Binding, Geometry, Inputs
 from policybench.plan.values import Parameter
 
 _GOLDEN = (5**0.5 - 1) / 2
@@ -19,7 +20,7 @@ def bind(params: Params, geometry: Geometry, inputs: Inputs) -> Binding:
     return Binding((start, out.buffer, *factors, inputs.xp.asarray(iterations)), (out,), work)
 
 
-WORKLOAD = Workload(
+WORKLOAD = BuiltIn(
     "skew",
     "Uneven work: a few blocks compute for longer",
     beside(__file__, "skew"),

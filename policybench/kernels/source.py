@@ -16,16 +16,24 @@ class Source:
     entry: str
     defines: tuple[tuple[str, str], ...] = ()
     include_dirs: tuple[Path, ...] = ()
+    code: str | None = None
+    """The source itself, if it is not in the file at `path`."""
+
+    @property
+    def is_cubin(self) -> bool:
+        return self.path.suffix.lower() == ".cubin"
 
     def text(self) -> str:
-        return decoded(self.path.read_bytes())
+        return decoded(self.path.read_bytes()) if self.code is None else self.code
 
     def sha256(self) -> str:
         """A hash of the file and of every header that it reaches outside the CUDA toolkit."""
+        if self.is_cubin:
+            return hashlib.sha256(self.path.read_bytes()).hexdigest()
         digest = hashlib.sha256()
         files = [self.path.resolve()]
         for file in files:  # grows as headers are found
-            text = decoded(file.read_bytes())
+            text = self.text() if file is files[0] else decoded(file.read_bytes())
             digest.update(text.encode() + b"\0")
             for name in _INCLUDE.findall(text):
                 places = ((folder / name).resolve() for folder in (file.parent, *self.include_dirs))

@@ -1,15 +1,14 @@
 """What the engine needs to know about a kernel. Importing a workload needs no CUDA."""
 
 from collections.abc import Callable, Hashable, Mapping
-from dataclasses import dataclass, field, replace
-from pathlib import Path
-from typing import Any
+from dataclasses import dataclass, field
+from typing import Any, Protocol
 
 import numpy as np
 
 from policybench.kernels.source import Source
 from policybench.plan.cells import Cell
-from policybench.plan.values import Parameter
+from policybench.plan.values import AnyParameter, Shape
 
 Array = Any
 """A CuPy array, or a NumPy one where the host computes a reference."""
@@ -26,6 +25,8 @@ class Geometry:
     clusters: int
     cluster_size: int
     block_size: int
+    sm_count: int
+    blocks_per_sm: int
 
     @property
     def blocks(self) -> int:
@@ -41,11 +42,17 @@ class Output:
     """A buffer that the kernel writes, and what it must then hold."""
 
     buffer: Array
-    expected: Array
-    rtol: float = 0.0
-    atol: float = 0.0
+    expected: Array | None
+    """None takes the baseline policy's result as right."""
+    rtol: float | None = 0.0
+    atol: float | None = 0.0
+    """A tolerance of None suits the dtype."""
     start: Array | None = None
     """What it holds before a check, if the kernel reads it too. Otherwise it is poisoned."""
+    name: str = "the output"
+    bfloat16: bool = False
+    """Whether the buffer is the bits of bfloat16, in which case `expected` is float32."""
+    checked: bool = True
 
 
 @dataclass(frozen=True)
@@ -55,6 +62,8 @@ class Binding:
     args: tuple[Any, ...]
     outputs: tuple[Output, ...]
     work: float | None = None
+    reset: bool = False
+    """Whether each timed launch, too, starts from the same input."""
 
 
 @dataclass
@@ -73,6 +82,12 @@ class Inputs:
             self._kept[key] = make()
         return self._kept[key]
 
+    def latest(self, slot: str, recipe: Hashable, make: Callable[[], Array]) -> Array:
+        """Like `once`, but a slot keeps one array, for arrays whose size changes with the cell."""
+        if self._kept.get(slot, (None,))[0] != recipe:
+            self._kept[slot] = recipe, make()
+        return self._kept[slot][1]
+
     def words(self, *shape: int) -> Array:
         """Random 32-bit words, on the host."""
         return self.rng.integers(0, 2**32, shape, dtype=np.uint32)
@@ -90,40 +105,39 @@ class Inputs:
         return Output(self.xp.empty_like(on_gpu), on_gpu, rtol, atol)
 
 
-Params = Mapping[str, int]
-
-
-def _no_shared_memory(params: Params, cluster_size: int, block_size: int) -> int:
-    return 0
-
-
 @dataclass(frozen=True)
-class Workload:
-    """One kernel. It is pickled for the workers, so its functions must be importable."""
+class Layout:
+    """A block's three dimensions, and the dynamic shared memory that it needs."""
 
-    name: str
-    summary: str
-    source: Source
-    bind: Callable[[Params, Geometry, Inputs], Binding]
-    parameters: Mapping[str, Parameter] = field(default_factory=dict)
-    unit: str | None = None
-    """The unit of 1e9 of `Binding.work` a second."""
-    shared_bytes: Callable[[Params, int, int], int] = _no_shared_memory
-    """The dynamic shared memory that a block needs, from the cluster size and the block size."""
-    traceable: bool = True
-    """Whether the source follows trace.cuh."""
+    block: Shape
+    shared_bytes: int
+
+
+class Workload(Protocol):
+    """A built-in kernel, a user's kernel or a user's function. It is pickled for the workers."""
+
+    @property
+    def name(self) -> str: ...
+
+    @property
+    def parameters(self) -> Mapping[str, AnyParameter]: ...
+
+    def describe(self) -> dict[str, Any]:
+        """For the run's record: at least `sha256`, and the `unit` of 1e9 of work a second."""
+
+    def adapt(self, cell: Cell) -> list[Cell]:
+        """The cells that stand for one point on the spec's axes."""
 
     def sources(self, cell: Cell) -> tuple[Source, ...]:
         """What a cell is timed with, and then what it is traced with, if it can be."""
-        traced = replace(self.source, defines=(("POLICYBENCH_TRACE", "1"),))
-        return (self.source, traced) if self.traceable else (self.source,)
 
 
-def beside(module_file: str, entry: str) -> Source:
-    """The .cu file that has the same name as a workload's module."""
-    return Source(Path(module_file).with_suffix(".cu"), entry)
+class KernelWorkload(Workload, Protocol):
+    """A workload that policybench launches itself."""
 
+    def layout(self, cell: Cell) -> Layout: ...
 
-def require_whole_warps(geometry: Geometry) -> None:
-    if geometry.block_size % 32:
-        raise Unlaunchable("the kernel needs a block size that is a multiple of 32")
+    def grid(self, cell: Cell, sm_count: int, occupancy: int) -> Shape:
+        """In clusters."""
+
+    def bind(self, cell: Cell, geometry: Geometry, inputs: Inputs) -> Binding: ...

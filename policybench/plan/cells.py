@@ -2,13 +2,14 @@
 
 import itertools
 import math
-from dataclasses import dataclass
+from collections.abc import Callable
+from dataclasses import dataclass, replace
 from typing import Any
 
 from policybench.plan.spec import Spec
-from policybench.plan.values import Shape, shape_name
+from policybench.plan.values import Shape, Value, shape_name
 
-Params = tuple[tuple[str, int], ...]
+Params = tuple[tuple[str, Value], ...]
 
 AXES = (
     "kernel",
@@ -44,7 +45,7 @@ class Cell:
 
     @property
     def cluster_shape(self) -> str:
-        return shape_name(self.cluster)
+        return shape_name(self.cluster) if self.cluster_size else ""
 
     @property
     def variant(self) -> tuple[str, Params]:
@@ -60,29 +61,31 @@ class Cell:
 
     def row(self) -> dict[str, Any]:
         row = {"cell": self.index, **{name: getattr(self, name) for name in AXES}}
-        return {**row, "params": " ".join(f"{name}={value}" for name, value in self.params)}
+        return {**row, "params": params_text(self.params)}
 
 
-def expand(spec: Spec) -> list[Cell]:
-    variants = [
+def params_text(params: Params) -> str:
+    return " ".join(f"{name}={value}" for name, value in params)
+
+
+def variants(spec: Spec) -> list[tuple[str, Params]]:
+    return [
         (kernel, tuple(zip(own, chosen, strict=True)))
         for kernel, own in spec.params.items()
         for chosen in itertools.product(*own.values())
     ]
+
+
+def expand(spec: Spec, adapt: Callable[[Cell], list[Cell]] = lambda cell: [cell]) -> list[Cell]:
+    """Every combination of the axes. `adapt` lets a workload decide some axes for itself."""
     grids: list[tuple[float | None, int | None]] = [(waves, None) for waves in spec.waves]
     grids += [(None, count) for count in spec.grid]
-    combinations = itertools.product(
-        variants,
-        spec.cluster_size,
-        spec.blocks_per_sm,
-        spec.block_size,
-        grids,
-        spec.launch,
-        spec.l2,
-    )
-    return [
-        Cell(index, *variant, cluster, occupancy, block_size, *grid, launch, l2)
-        for index, (variant, cluster, occupancy, block_size, grid, launch, l2) in enumerate(
-            combinations
+    axes = (spec.cluster_size, spec.blocks_per_sm, spec.block_size, grids, spec.launch, spec.l2)
+    points = (
+        Cell(0, *variant, cluster, occupancy, threads, *grid, launch, l2)
+        for variant, cluster, occupancy, threads, grid, launch, l2 in itertools.product(
+            variants(spec), *axes
         )
-    ]
+    )
+    distinct = dict.fromkeys(cell for point in points for cell in adapt(point))
+    return [replace(cell, index=index) for index, cell in enumerate(distinct)]

@@ -4,10 +4,10 @@ from collections.abc import Iterator, Mapping, Sequence
 
 from policybench.errors import UsageError
 from policybench.plan import values
-from policybench.plan.values import Parameter
+from policybench.plan.values import AnyParameter, Value
 
-KernelParameters = Mapping[str, Mapping[str, Parameter]]
-ParamValues = dict[str, dict[str, tuple[int, ...]]]
+KernelParameters = Mapping[str, Mapping[str, AnyParameter]]
+ParamValues = dict[str, dict[str, tuple[Value, ...]]]
 
 
 def resolve_params(
@@ -19,7 +19,7 @@ def resolve_params(
     `swept_from` chose the kernels, so the layers before it may speak of others.
     """
     resolved: ParamValues = {
-        kernel: {name: (parameter.default,) for name, parameter in own.items()}
+        kernel: {name: parameter.defaults for name, parameter in own.items()}
         for kernel, own in kernels.items()
     }
     for depth, layer in enumerate(layers):
@@ -35,7 +35,13 @@ def resolve_params(
             for kernel in (owner for owner in owners if name in kernels[owner]):
                 parse = kernels[kernel][name].parse
                 resolved[kernel][name] = values.axis(f"params.{kernel}.{name}", value, parse)
-    return {kernel: resolved[kernel] for kernel in swept}
+    for kernel in swept:
+        for name, parameter in kernels[kernel].items():
+            if parameter.required and not resolved[kernel][name]:
+                raise UsageError(
+                    f"params.{kernel}.{name} has no default. Set it: --param {name}=..."
+                )
+    return {kernel: {n: each for n, each in resolved[kernel].items() if each} for kernel in swept}
 
 
 def _flattened(layer: object) -> Iterator[tuple[str, object]]:

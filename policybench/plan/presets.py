@@ -35,3 +35,10 @@ PRESETS: dict[str, dict[str, Any]] = {
         "l2": ["warm", "flushed"],
     },
 }
+
+OWN_KERNEL: dict[str, Any] = {
+    "cluster_size": [1, 2, 4, 8],
+    "blocks_per_sm": ["max", 1, 2, 4],
+    "waves": 1,
+}
+"""In place of the default preset's, for a spec that brings its own kernel."""

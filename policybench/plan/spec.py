@@ -70,7 +70,7 @@ def build_spec(
     layers: Sequence[Mapping[str, Any]], kernels: KernelParameters, policies: Sequence[str]
 ) -> Spec:
     """Merge `layers` of settings over a preset. Later layers win; `None` sets nothing."""
-    layers = [_with_known_keys(layer) for layer in layers]
+    layers = [values.table("key", layer, KEYS) for layer in layers]
     presets = [layer["preset"] for layer in layers if "preset" in layer] or ["default"]
     settings: dict[str, Any] = {
         "kernel": list(kernels),
@@ -112,17 +112,6 @@ def build_spec(
     )
     _check_size(spec)
     return spec
-
-
-def _with_known_keys(layer: Mapping[str, Any]) -> dict[str, Any]:
-    known: dict[str, Any] = {}
-    for spelling, value in layer.items():
-        key = values.choice("key", spelling, KEYS)
-        if key in known:
-            raise UsageError(f"{key}: given twice, once as {spelling!r}. Keep one.")
-        if value is not None:
-            known[key] = value
-    return known
 
 
 def _blocks_per_sm(key: str, value: object) -> int | None:

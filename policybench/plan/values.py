@@ -10,12 +10,13 @@ from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from numbers import Integral, Real
 from reprlib import repr as brief
-from typing import TypeVar
+from typing import Any, TypeVar
 
 from policybench.errors import UsageError
 
 T = TypeVar("T")
 Shape = tuple[int, int, int]
+Value = int | float | str
 
 MAX_VALUES = 10_000
 MAX_CLUSTER_SIZE = 16
@@ -31,8 +32,38 @@ class Parameter:
     low: int
     high: int
 
+    required = False
+
+    @property
+    def defaults(self) -> tuple[int, ...]:
+        return (self.default,)
+
     def parse(self, key: str, value: object) -> int:
         return integer(key, value, self.low, self.high)
+
+
+@dataclass(frozen=True)
+class FreeParameter:
+    """An axis of a user's kernel or function: numbers or words."""
+
+    defaults: tuple[Value, ...] = ()
+    required: bool = False
+
+    def parse(self, key: str, value: object) -> Value:
+        if isinstance(value, bool):
+            return value
+        if not isinstance(value, str | Real) or (
+            isinstance(value, Real) and not math.isfinite(value)
+        ):
+            raise rejected(key, value, "numbers or words")
+        if not isinstance(value, str):
+            return int(value) if isinstance(value, Integral) else float(value)
+        if re.fullmatch(r"[+-]?(\d+\.?\d*|\.\d+)(e[+-]?\d{1,2})?", value, re.IGNORECASE):
+            return float(value) if (whole := _whole(value)) is None else whole
+        return {"true": True, "false": False}.get(value.lower(), value)
+
+
+AnyParameter = Parameter | FreeParameter
 
 
 def rejected(key: str, value: object, allowed: str) -> UsageError:
@@ -46,6 +77,8 @@ def normal(word: object) -> str:
 
 def choice(key: str, value: object, allowed: Collection[str]) -> str:
     """The member of `allowed` that `value` spells, in any letter case."""
+    if isinstance(value, str) and value in allowed:
+        return value
     spellings = {normal(name): name for name in allowed}
     if normal(value) in spellings:
         return spellings[normal(value)]
@@ -54,6 +87,24 @@ def choice(key: str, value: object, allowed: Collection[str]) -> str:
     raise UsageError(
         f"{key}: {brief(value)} is unknown.{hint} Allowed: {', '.join(allowed) or 'none'}."
     )
+
+
+def table(key: str, given: Mapping[str, Any], allowed: Collection[str]) -> dict[str, Any]:
+    """A table with its keys in their proper spelling, and without those set to None."""
+    known: dict[str, Any] = {}
+    for spelling, value in given.items():
+        name = choice(key, spelling, allowed)
+        if name in known:
+            raise UsageError(f"{name}: given twice, once as {spelling!r}. Keep one.")
+        if value is not None:
+            known[name] = value
+    return known
+
+
+def flag(key: str, value: object) -> bool:
+    if not isinstance(value, bool):
+        raise rejected(key, value, "true or false")
+    return value
 
 
 def integer(key: str, value: object, low: int, high: int, also: str = "") -> int:

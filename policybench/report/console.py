@@ -1,5 +1,7 @@
 """Printing. Nothing that passes through here is read as markup."""
 
+from typing import IO
+
 import pandas as pd
 from rich.console import Console
 from rich.table import Table
@@ -7,8 +9,8 @@ from rich.table import Table
 _PIPE_WIDTH = 200
 
 
-def make_console() -> Console:
-    console = Console(markup=False, highlight=False, emoji=False)
+def make_console(file: IO[str] | None = None) -> Console:
+    console = Console(file=file, force_jupyter=False, markup=False, highlight=False, emoji=False)
     if not console.is_terminal:
         console.width = _PIPE_WIDTH
     return console

@@ -33,6 +33,8 @@ def telling_axes(cells: pd.DataFrame) -> list[str]:
 def value_label(axis: str, value: Any) -> str:
     if pd.isna(value):
         return "max" if axis == "blocks_per_sm" else ""
+    if axis == "block_size" and not value:  # several kernels of a captured function together
+        return ""
     return f"{value:g}" if isinstance(value, float) else str(value)
 
 

@@ -1,18 +1,30 @@
 """A run on one screen."""
 
+import io
+from typing import TYPE_CHECKING
+
 from rich.console import Console
 
 from policybench.analysis.caveats import control_sentence
-from policybench.report.console import print_table
+from policybench.report.advice import print_advice
+from policybench.report.console import make_console, print_table
 from policybench.report.labels import short_gpu, telling_axes
 from policybench.report.views import full_view, gpus_view, tally_view, verdict_view
-from policybench.run import Run
 from policybench.store.files import DIAGNOSTICS
+
+if TYPE_CHECKING:
+    from policybench.run import Run
 
 _WINS, _LOSSES, _REASONS = 5, 3, 3
 
 
-def print_run(console: Console, run: Run, everything: bool = False) -> None:
+def as_text(run: "Run") -> str:
+    text = io.StringIO()
+    print_run(make_console(text), run)
+    return text.getvalue().rstrip()
+
+
+def print_run(console: Console, run: "Run", everything: bool = False) -> None:
     """The counts, the largest wins and losses (or `everything`), and how far to trust them."""
     for part in run.runs:
         console.print(_heading(part), style="bold")
@@ -21,6 +33,8 @@ def print_run(console: Console, run: Run, everything: bool = False) -> None:
     else:
         print_table(console, tally_view(run.verdicts), _against(run))
         _print_verdicts(console, run, everything)
+    for part in run.runs:
+        print_advice(console, part)
     console.print()
     for part in run.runs:
         prefix = f"{_gpu(part)}: " if len(run.runs) > 1 else ""
@@ -33,7 +47,7 @@ def print_run(console: Console, run: Run, everything: bool = False) -> None:
         console.print(f"Warning: {warning}", style="yellow", soft_wrap=True)
 
 
-def _print_verdicts(console: Console, run: Run, everything: bool) -> None:
+def _print_verdicts(console: Console, run: "Run", everything: bool) -> None:
     verdicts, axes = run.verdicts, telling_axes(run.cells)
     if len(run.runs) > 1:
         view = gpus_view(verdicts, axes)
@@ -54,11 +68,11 @@ def _print_verdicts(console: Console, run: Run, everything: bool) -> None:
         console.print("\nNo policy was clearly faster or slower than the baseline.")
 
 
-def _gpu(run: Run) -> str:
+def _gpu(run: "Run") -> str:
     return short_gpu(run.cells["gpu"].iloc[0])
 
 
-def _heading(run: Run) -> str:
+def _heading(run: "Run") -> str:
     spec, measured = run.meta["spec"], run.samples["cell"].nunique()
     cells = f"{measured:,}" if measured == len(run.cells) else f"{measured:,} of {len(run.cells):,}"
     driver = run.meta["gpu"]["driver_version"] or "unknown"
@@ -68,14 +82,14 @@ def _heading(run: Run) -> str:
     )
 
 
-def _against(run: Run) -> str:
+def _against(run: "Run") -> str:
     specs = [part.meta["spec"] for part in run.runs]
     baselines = " or ".join(dict.fromkeys(spec["baseline"] for spec in specs))
     thresholds = " or ".join(dict.fromkeys(f"{spec['threshold'] * 100:g}%" for spec in specs))
     return f"Time against {baselines} (same: within {thresholds}; 95% intervals)"
 
 
-def _reasons(run: Run, status: str, everything: bool) -> list[str]:
+def _reasons(run: "Run", status: str, everything: bool) -> list[str]:
     """A line for each kernel and cause, with the first cell's reason as the example."""
     cells = run.cells[run.cells["status"] == status]
     keys = ["kernel", "reason"] if everything else ["kernel", "cause"]

@@ -10,6 +10,7 @@ import pandas as pd
 
 from policybench.engine.measurement import Measurement
 from policybench.plan.cells import AXES
+from policybench.plan.values import shape_name
 from policybench.store.evidence import placement_table, traces_table
 
 _AXIS_TYPES = {"blocks_per_sm": "Int64", "waves": "float64", "grid": "Int64"}
@@ -17,6 +18,7 @@ _FACT_TYPES = {
     "blocks": "Int64",
     "occupancy": "Int64",
     "shared_bytes": "Int64",
+    "dynamic_shared_bytes": "Int64",
     "registers": "Int64",
     "work": "float64",
 }
@@ -108,4 +110,22 @@ def _samples(cells: pd.DataFrame, arms: list[str], timed: Sequence[Measurement])
         round=place // len(arms),
         position=place % len(arms),
         time_us=joined([m.times_us for m in timed], np.float64),
+    )
+
+
+def launch_table(meta: Mapping[str, Any], gpu: str) -> pd.DataFrame:
+    rows = [
+        {
+            **launch,
+            "gpu": gpu,
+            "kernel": name,
+            "cluster_shape": shape_name(launch["cluster"]) if launch["cluster"] else "",
+            "policy": launch["policy"] if launch["cluster"] else "",
+        }
+        for name, about in meta["kernels"].items()
+        for launch in about.get("launches", ())
+    ]
+    where = ["gpu", "kernel", "params", "node", "count", "cluster_shape", "blocks", "block_size"]
+    return pd.DataFrame(
+        rows, columns=[*where, "occupancy", "policy", "shared_bytes", "registers", "symbol"]
     )

@@ -27,13 +27,7 @@ class RunWriter:
     @classmethod
     def create(cls, folder: Path, description: dict[str, Any], cells: Sequence[Cell]) -> Self:
         require_vacant(folder)
-        meta = {
-            "format": files.FORMAT,
-            "format_version": files.FORMAT_VERSION,
-            "id": uuid.uuid4().hex,
-            "complete": False,
-            **description,
-        }
+        meta = new_meta(description)
         planned = [cell.row() for cell in cells]
         folder.mkdir(parents=True, exist_ok=True)
         journal = Journal(folder / files.JOURNAL, create=True)
@@ -97,6 +91,16 @@ class RunWriter:
         text = "".join(f"{key}: {value}\n" for key, value in about.items())
         path = self.folder / files.DIAGNOSTICS / f"cell-{failure.cell}.txt"
         files.write_atomically(path, f"{text}\n{failure.diagnosis}".encode(errors="replace"))
+
+
+def new_meta(description: dict[str, Any]) -> dict[str, Any]:
+    return {
+        "format": files.FORMAT,
+        "format_version": files.FORMAT_VERSION,
+        "id": uuid.uuid4().hex,
+        "complete": False,
+        **description,
+    }
 
 
 def require_vacant(folder: Path) -> None:

@@ -1,13 +1,14 @@
 """`policybench.sweep`."""
 
 from collections.abc import Mapping
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 from policybench.errors import UsageError
 from policybench.run import Run, StrPath
 from policybench.sweeping import local
-from policybench.sweeping.request import SpecSource, make_request
+from policybench.sweeping.request import SpecSource, make_request, stored_request
 from policybench.sweeping.slurm import submit
 
 
@@ -29,6 +30,9 @@ def sweep(
       `block_size`, `waves`, `grid`, `launch`, `l2`, and `params={"fma.iterations": [64, 512]}`;
     - `preset`, `baseline`, `replicates`, `rounds`, `seed`, `threshold` and `timeout`.
 
+    A `kernel` can be a dict that defines your own, and `target="file.py:make_fn"` measures the
+    function that `make_fn` returns: see docs/your-kernel.md.
+
     `out` is the run's folder, by default a new one under results/. `device` is "all", or GPU
     indexes or UUIDs. `resume` finishes an interrupted run instead of starting one. `slurm` is True,
     or a dict of `partition`, `constraint`, `gpu_type` and `minutes`, to measure in Slurm jobs.
@@ -37,14 +41,23 @@ def sweep(
     """
     in_slurm = slurm not in (False, None)
     if resume is not None:
+        kernel = settings.pop("kernel") if _defines_kernel(settings.get("kernel")) else None
         _refuse("resume", spec=spec, out=out, device=device, slurm=in_slurm or None, **settings)
-        return local.resume(Path(resume).expanduser(), progress)
+        return local.resume(
+            Path(resume).expanduser(), progress, partial(stored_request, kernel=kernel)
+        )
     request = make_request(spec, settings)
     folder = None if out is None else Path(out).expanduser()
     if in_slurm:
         _refuse("slurm", device=device)
         return submit(request, slurm if isinstance(slurm, Mapping) else {}, folder)
     return local.start(request, device, folder, progress)
+
+
+def _defines_kernel(kernel: object) -> bool:
+    return any(
+        isinstance(each, Mapping) for each in (kernel if isinstance(kernel, list) else [kernel])
+    )
 
 
 def _refuse(mode: str, **others: Any) -> None:

@@ -1,7 +1,7 @@
 """Start a sweep on this machine's GPUs, or go on with one."""
 
 import logging
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import ExitStack, closing
 from pathlib import Path
 from shlex import quote
@@ -16,9 +16,10 @@ from policybench.store.files import PLOTS, read_meta
 from policybench.store.reader import find_runs
 from policybench.store.writer import RunWriter, require_vacant
 from policybench.sweeping.folders import card_name, new_folder, slug, writing_to
+from policybench.sweeping.planning import make_job
 from policybench.sweeping.publish import publish, write_plots
 from policybench.sweeping.recording import Recording, record_all
-from policybench.sweeping.request import Request, make_job, make_request
+from policybench.sweeping.request import Request, stored_request
 
 log = logging.getLogger("policybench")
 
@@ -42,8 +43,10 @@ def start(request: Request, device: object, out: Path | None, progress: bool) ->
     return published(folders, out)
 
 
-def resume(path: Path, progress: bool, request: Request | None = None) -> Run:
-    """Finish the run at `path`, or the runs inside it. Their stored spec is the default request."""
+def resume(
+    path: Path, progress: bool, request_of: Callable[[dict[str, Any]], Request] = stored_request
+) -> Run:
+    """Finish the run at `path`, or the runs inside it."""
     folders = find_runs(path)
     unfinished = {f: meta for f in folders if not (meta := read_meta(f))["complete"]}
     if len({meta["gpu"]["uuid"] for meta in unfinished.values()}) < len(unfinished):
@@ -53,7 +56,7 @@ def resume(path: Path, progress: bool, request: Request | None = None) -> Run:
     with ExitStack() as stack:
         recordings = []
         for folder, meta in unfinished.items():
-            asked = request or make_request(meta["spec"], {})
+            asked = request_of(meta)
             job = make_job(asked, _same_gpu(asked.backend, folder, meta))
             now = describe(asked.backend, job)
             _require_same_kernels(folder, meta, now)
@@ -101,7 +104,8 @@ def _same_gpu(backend: Backend, folder: Path, meta: dict[str, Any]) -> GpuInfo:
 
 
 def _require_same_kernels(folder: Path, then: dict[str, Any], now: dict[str, Any]) -> None:
-    if changed := [k for k in now["kernels"] if now["kernels"][k] != then["kernels"].get(k)]:
+    hashes = [{name: about["sha256"] for name, about in m["kernels"].items()} for m in (then, now)]
+    if changed := [name for name in hashes[0] if hashes[0][name] != hashes[1].get(name)]:
         raise UsageError(
             f"The source of {', '.join(changed)} has changed since {folder} was started. "
             "Restore it, or start a new run."

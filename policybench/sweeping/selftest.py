@@ -6,7 +6,8 @@ from policybench.engine.supervisor import measure_job
 from policybench.errors import NoGpuError
 from policybench.gpu.environment import Finding
 from policybench.gpu.interface import GpuInfo
-from policybench.sweeping.request import make_job, make_request
+from policybench.sweeping.planning import make_job
+from policybench.sweeping.request import make_request
 
 _ONE_CELL = {"kernel": "fma", "cluster_size": 2, "blocks_per_sm": 2, "waves": 1, "replicates": 1}
 

@@ -38,7 +38,7 @@ class Task:
             # On another it starts afresh, since a run never mixes cards.
             folder = self.out / f"{slug(self.gpu_type or gpu.name)}-{gpu.uuid[:8]}"
             if (folder / META).exists():
-                local.resume(folder, progress=False, request=self.request)
+                local.resume(folder, progress=False, request_of=lambda meta: self.request)
             else:
                 local.start(self.request, None, folder, progress=False)
         except PolicybenchError as error:

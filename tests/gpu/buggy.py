@@ -4,10 +4,16 @@ from pathlib import Path
 
 import numpy as np
 
+from policybench.kernels.builtin import BuiltIn
 from policybench.kernels.source import Source
-from policybench.kernels.workload import Binding, Workload
+from policybench.kernels.workload import Binding
 
 HERE = Path(__file__).parent
+
+
+class Untraced(BuiltIn):
+    def sources(self, cell):
+        return (self.source,)
 
 
 def block_numbers(params, geometry, inputs):
@@ -20,7 +26,7 @@ def a_petabyte(params, geometry, inputs):
 
 
 BUGGY = {
-    name: Workload(name, "", Source(HERE / file, entry), bind, traceable=False)
+    name: Untraced(name, "", Source(HERE / file, entry), bind)
     for name, file, entry, bind in [
         ("faults", "buggy.cu", "faults", block_numbers),
         ("lies", "buggy.cu", "lies", block_numbers),

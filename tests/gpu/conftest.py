@@ -1,3 +1,5 @@
+from contextlib import closing
+
 import pytest
 
 from policybench.gpu.backend import CudaBackend
@@ -15,9 +17,10 @@ def gpu():
     return next(gpu for gpu in BACKEND.gpus() if gpu.has_clusters)
 
 
-@pytest.fixture(scope="session")
+@pytest.fixture(scope="module")
 def device(gpu):
-    return BACKEND.open(gpu, (1, 0))
+    with closing(BACKEND.open(gpu, (1, 0))) as device:
+        yield device
 
 
 @pytest.fixture

@@ -44,7 +44,7 @@ def test_one_wrong_value_is_found(stage):
 def test_grid_counts_clusters(stage):
     trial = stage("empty", grid=4, cluster_size=2)
     trial.check("SPREAD")
-    assert trial.facts.blocks == trial.binding.outputs[0].buffer.size == 8
+    assert trial.facts.blocks == trial.checker.outputs[0].buffer.size == 8
 
 
 @pytest.mark.parametrize("blocks_per_sm", [1, 2, 3, 5, 7, 8])

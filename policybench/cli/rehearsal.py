@@ -1,0 +1,47 @@
+"""`sweep --dry-run` and `sweep --profile`, which store nothing."""
+
+from pathlib import Path
+from typing import Any
+
+import typer
+
+
+def dry_run(spec: Path | None, settings: dict[str, Any]) -> int:
+    import pandas as pd
+
+    from policybench.gpu.interface import MIN_COMPUTE_CAPABILITY
+    from policybench.report.labels import SHOWN_AXES
+    from policybench.report.views import cell_view
+    from policybench.sweeping.planning import compile_cells
+    from policybench.sweeping.request import make_request
+
+    request = make_request(spec, settings)
+    plan = request.spec
+    cells, compiled = compile_cells(request, MIN_COMPUTE_CAPABILITY)
+    view = cell_view(pd.DataFrame([cell.row() for cell in cells]), ["cell", *SHOWN_AXES])
+    print(view.loc[:, (view != "").any()].to_string(index=False))
+    print(
+        f"\n{len(cells):,} cells, each under {', '.join(plan.policy)} and a control, "
+        f"{plan.replicates} x {plan.rounds} rounds."
+    )
+    if any(not cell.cluster_size for cell in cells):
+        print("A target gets a cell for each of its cluster kernels, which takes a GPU to find.")
+    errors = dict.fromkeys(outcome for outcome in compiled.values() if isinstance(outcome, str))
+    if compiled:
+        built = sum(not isinstance(outcome, str) for outcome in compiled.values())
+        print(f"Compiled {built} of {len(compiled)} builds for sm_90a.")
+    for error in errors:
+        typer.echo(error, err=True)
+    return int(bool(errors))
+
+
+def profile(spec: Path | None, settings: dict[str, Any], device: object, index: object) -> None:
+    from policybench.report.labels import SHOWN_AXES, phrase
+    from policybench.sweeping import here
+    from policybench.sweeping.request import make_request
+
+    cell, policies = here.profile(make_request(spec, settings), device, index)
+    print(f"Cell {cell.index}: {phrase(cell.row(), SHOWN_AXES)}")
+    print(f"Launched once under each of {', '.join(policies)}, in that order.")
+    hint = "To profile only those, put this before the command: ncu --profile-from-start off"
+    typer.echo(hint, err=True)

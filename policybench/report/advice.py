@@ -1,0 +1,140 @@
+"""For a user's own kernel or function: the best configuration, and the lines that set it."""
+
+from typing import TYPE_CHECKING, Any
+
+import pandas as pd
+from rich.console import Console
+
+from policybench.analysis.winners import best_per_cell, winning_policies
+from policybench.plan.spec import UNSET
+from policybench.plan.values import cluster_shape
+from policybench.report.console import print_table
+from policybench.report.labels import phrase, telling_axes
+from policybench.report.views import cell_view
+
+if TYPE_CHECKING:
+    from policybench.run import Run
+
+_LISTED = 6
+_FIELD = "clusterSchedulingPolicyPreference"
+
+
+def print_advice(console: Console, run: "Run") -> None:
+    for name, about in run.meta["kernels"].items():
+        rows = run.summary[run.summary["kernel"] == name]
+        if "definition" in about:
+            _advise_on_source(console, run, rows)
+        elif about.get("launches"):
+            _advise_on_function(console, rows, run.kernels[run.kernels["kernel"] == name])
+
+
+def policy_lines(policy: str, cluster: str | None = None, shared_bytes: int = 0) -> str:
+    """The lines that set the policy, and with it the cluster and the padding if given."""
+    core = [f'cluster_scheduling_policy_preference="{policy}"']
+    in_camel_case = policy.title().replace("_", "")
+    runtime = [
+        "attrs[0].id = cudaLaunchAttributeClusterSchedulingPolicyPreference;",
+        f"attrs[0].val.{_FIELD} = cudaClusterSchedulingPolicy{in_camel_case};",
+    ]
+    driver = [
+        "attrs[0].id = CU_LAUNCH_ATTRIBUTE_CLUSTER_SCHEDULING_POLICY_PREFERENCE;",
+        f"attrs[0].value.{_FIELD} = CU_CLUSTER_SCHEDULING_POLICY_{policy};",
+    ]
+    if cluster:
+        sides = ", ".join(map(str, cluster_shape("cluster", cluster)))
+        core.insert(0, f"cluster=({sides})")
+        runtime += [
+            "attrs[1].id = cudaLaunchAttributeClusterDimension;",
+            f"attrs[1].val.clusterDim = {{{sides}}};",
+        ]
+        driver += [
+            "attrs[1].id = CU_LAUNCH_ATTRIBUTE_CLUSTER_DIMENSION;",
+            f"attrs[1].value.clusterDim = {{{sides}}};",
+        ]
+    if shared_bytes:
+        core.insert(0, f"shmem_size={shared_bytes}")
+        runtime.append(f"config.dynamicSmemBytes = {shared_bytes};")
+        driver.append(f"config.sharedMemBytes = {shared_bytes};")
+    sections = {
+        "cuda.core": [f"LaunchConfig(..., {', '.join(core)})"],
+        "CUDA runtime (cudaLaunchKernelEx)": runtime,
+        "Driver API (cuLaunchKernelEx)": driver,
+    }
+    return "\n".join(f"{api}\n  " + "\n  ".join(lines) for api, lines in sections.items())
+
+
+def _advise_on_source(console: Console, run: "Run", rows: pd.DataFrame) -> None:
+    best = best_per_cell(rows)
+    if best.empty:
+        return
+    # Where the work grows with the grid, the shortest launch is merely the smallest.
+    rated = best["throughput"].notna().all()
+    best = best.sort_values("throughput" if rated else "time_us", ascending=not rated)
+    axes, leaders = telling_axes(rows), best.drop_duplicates("params")
+    if len(leaders) > 1:
+        view = cell_view(leaders, [*axes, "policy"]).assign(
+            us=leaders["time_us"].map("{:.1f}".format)
+        )
+        print_table(console, view.head(_LISTED), "Best for each setting of the parameters")
+    top = best.iloc[0]
+    rate = f", {top['throughput']:,.0f} {top['unit']}" if rated else ""
+    headline = f"\nBest: {phrase(top, axes)}, {top['policy']}: {top['time_us']:.1f} us{rate}"
+    console.print(headline + _gain(top), style="bold", soft_wrap=True)
+    padding = run.cells.set_index("cell").loc[top["cell"], "dynamic_shared_bytes"]
+    policy = "DEFAULT" if top["policy"] == UNSET else top["policy"]
+    console.print(policy_lines(policy, top["cluster_shape"], int(padding)), soft_wrap=True)
+    if padding > 48 * 1024 or top["cluster_size"] > 8:
+        console.print(
+            "Over 48 KiB of shared memory, or over 8 blocks in a cluster, the kernel must first "
+            "allow it: MaxDynamicSharedMemorySize, NonPortableClusterSizeAllowed."
+        )
+
+
+def _advise_on_function(console: Console, rows: pd.DataFrame, kernels: pd.DataFrame) -> None:
+    print_table(console, _launch_view(kernels), "Kernels found")
+    if not kernels["cluster_shape"].any():
+        console.print("\nNone of them is launched in clusters, so no policy applies.", style="bold")
+        return
+    changes = []
+    for params, own in kernels.groupby("params", sort=False):
+        for node, policy in winning_policies(rows, own).items():
+            present = own.loc[own["node"] == node, "policy"].iloc[0]
+            times = (
+                rows[rows["params"] == f"{params} node={node}".strip()]
+                .groupby("policy")["time_us"]
+                .first()
+            )
+            before = f"{times[present]:.1f} us under {present} to " if present in times else ""
+            where = f" ({params})" if params else ""
+            changes.append(policy)
+            console.print(
+                f"\nBest: {policy} for {node}{where}. "
+                f"The whole function goes from {before}{times[policy]:.1f} us.",
+                style="bold",
+                soft_wrap=True,
+            )
+    if changes:
+        console.print(policy_lines(max(changes, key=changes.count)), soft_wrap=True)
+    elif rows["verdict"].any():
+        console.print("\nBest: the present policies. No other is clearly faster.", style="bold")
+
+
+def _launch_view(kernels: pd.DataFrame) -> pd.DataFrame:
+    headings = {
+        "params": "params",
+        "node": "kernel",
+        "count": "launches",
+        "cluster_shape": "cluster",
+        "blocks": "blocks",
+        "block_size": "threads",
+        "occupancy": "blocks/SM",
+        "policy": "policy",
+    }
+    view = kernels[list(headings)].rename(columns=headings)
+    return view.loc[:, (view != "").any()]
+
+
+def _gain(row: Any) -> str:
+    if row["verdict"] != "faster":
+        return " (no other policy is clearly faster there)"
+    return f" ({row['ratio']:.2f} of {row['baseline']}'s time there)"

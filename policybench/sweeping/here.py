@@ -1,0 +1,132 @@
+"""Work in the caller's own process: on a live function, or under a profiler."""
+
+from collections.abc import Callable, Iterator
+from contextlib import closing, contextmanager
+from dataclasses import replace
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+from policybench.analysis.winners import winning_policies
+from policybench.engine.devices import select_gpus
+from policybench.engine.job import Job
+from policybench.engine.measure import measure_cell
+from policybench.engine.provenance import describe
+from policybench.errors import PolicybenchError, UsageError
+from policybench.gpu.interface import Backend, CellFailure, Device, GpuInfo
+from policybench.kernels.own.checking import Checking
+from policybench.kernels.own.target import Callee, Target
+from policybench.kernels.workload import Unlaunchable
+from policybench.plan import values
+from policybench.plan.cells import Cell
+from policybench.run import Run, StrPath, read
+from policybench.store.tables import build_tables
+from policybench.store.writer import RunWriter, new_meta, require_vacant
+from policybench.sweeping.folders import writing_to
+from policybench.sweeping.planning import make_job
+from policybench.sweeping.publish import publish
+from policybench.sweeping.request import Request, request_for
+
+_SETTINGS = ("policy", "baseline", "l2", "rounds", "seed", "threshold")
+_ROUNDS = 100
+
+
+def measure(
+    fn: Callable[..., Any],
+    outputs: Any = (),
+    *,
+    stream: Any = None,
+    reset: bool = False,
+    rtol: float | None = None,
+    atol: float | None = None,
+    name: str | None = None,
+    device: object = None,
+    out: StrPath | None = None,
+    **settings: Any,
+) -> Run:
+    """Time what `fn` launches under each policy, in this process, without changing it.
+
+    `fn` is called a few times and then captured in a CUDA graph. If it takes an argument, that is
+    the cuda.core stream to launch on; `stream` captures a stream of your own instead.
+
+    `outputs` are the arrays that it writes, alone or in a list or dict. They, and new arrays that
+    it returns, must match a plain call under every policy, within `rtol` and `atol`. Those that it
+    changes in place are put back at the end, and with `reset` before every timed launch too.
+
+    `settings` are `policy`, `baseline`, `l2`, `rounds`, `seed` and `threshold`, as for `sweep`.
+    The run is stored only if `out` is given. Print it for the advice; `Run.kernels` lists what was
+    found, and `Run.graph()` is the graph with the winning policies.
+    """
+    checking = Checking.parse("measure", {"rtol": rtol, "atol": atol, "reset": reset})
+    request = request_for_function(Callee(fn, outputs, stream), checking, name, settings)
+    folder = None if out is None else Path(out).expanduser()
+    if folder:
+        require_vacant(folder)
+    with job_here(request, device) as (job, card):
+        meta = describe(request.backend, job)
+        groups = card.sm_groups()
+        measurements = [measure_cell(card, job, cell, 0, lambda: None) for cell in job.cells]
+    meta.update(sm_groups=list(map(len, groups)), sm_ids=groups)
+    if folder:
+        with writing_to(folder), closing(RunWriter.create(folder, meta, job.cells)) as writer:
+            for measurement in measurements:
+                writer.append(measurement)
+            writer.finish()
+        publish(run := read(folder), folder)
+    else:
+        meta = {**new_meta(meta), "complete": True}
+        run = Run(None, meta, build_tables(meta, [cell.row() for cell in job.cells], measurements))
+    (target,) = job.workloads.values()
+    assert isinstance(target, Target)
+    winners = winning_policies(run.summary, run.kernels)
+    return replace(run, _graph=partial(card.replay, target, (), winners))
+
+
+def request_for_function(
+    callee: Callee, checking: Checking, name: str | None, settings: dict[str, Any]
+) -> Request:
+    if not callable(callee.fn):
+        raise values.rejected("fn", callee.fn, "a function, such as lambda: model(x)")
+    name = (name or getattr(callee.fn, "__name__", type(callee.fn).__name__)).replace(",", " ")
+    layer = {"rounds": _ROUNDS, **values.table("key", settings, _SETTINGS)}
+    target = Target(name, callee, checking)
+    return request_for([{**layer, "kernel": name, "replicates": 1}], {name: target})
+
+
+@contextmanager
+def job_here(request: Request, device: object) -> Iterator[tuple[Job, Device]]:
+    """The job, and its card, taken by this process until the block ends."""
+    gpu = _one_gpu(request.backend, device)
+    with closing(request.backend.open(gpu, (request.spec.seed, 0))) as card:
+        workloads = dict(request.workloads)
+        for name, target in workloads.items():
+            if isinstance(target, Target) and isinstance(target.maker, Callee):
+                try:
+                    workloads[name] = replace(target, launches={(): card.launches(target, ())})
+                except CellFailure as failure:
+                    raise UsageError(f"Cannot measure {name}: {failure}") from None
+        yield make_job(replace(request, workloads=workloads), gpu), card
+
+
+def profile(request: Request, device: object, index: object) -> tuple[Cell, tuple[str, ...]]:
+    """Launch one cell once under each policy, between profiler marks. Returns what was launched."""
+    with job_here(request, device) as (job, card):
+        cell = job.cells[values.integer("cell", index, 0, len(job.cells) - 1)]
+        try:
+            trial = card.stage(
+                cell, job.workloads[cell.kernel], job.binaries(cell), job.spec.policy
+            )
+            trial.check(job.spec.baseline)
+            for policy in job.spec.policy:
+                trial.profile(policy)
+        except (CellFailure, Unlaunchable) as problem:
+            raise PolicybenchError(f"Cannot launch cell {cell.index}: {problem}") from None
+    return cell, job.spec.policy
+
+
+def _one_gpu(backend: Backend, device: object) -> GpuInfo:
+    gpus = backend.gpus()
+    chosen = select_gpus(gpus, backend.current_gpu() if device is None else device)
+    if len(chosen) > 1:
+        raise values.rejected("device", device, "one GPU, as this runs in a single process")
+    return chosen[0]

@@ -1,0 +1,200 @@
+import numpy as np
+import pytest
+
+import policybench
+
+pytestmark = pytest.mark.gpu
+
+CODE = """
+__device__ void work(float* out, int steps) {
+  float x = threadIdx.x;
+  for (int i = 0; i < steps; ++i) x = x * 0.999f + 1;
+  out[blockIdx.x * blockDim.x + threadIdx.x] = x;
+}
+extern "C" __global__ void spin(float* out, int steps) { work(out, steps); }
+extern "C" __global__ void __cluster_dims__(4) fours(float* out, int steps) { work(out, steps); }
+"""
+STEPS = np.int32(10_000)
+TWO_PER_SM = 110_000
+
+
+@pytest.fixture
+def cupy():
+    import cupy
+
+    return cupy
+
+
+@pytest.fixture
+def torch():
+    return pytest.importorskip("torch")
+
+
+@pytest.fixture
+def spinner(cupy, gpu):
+    """A cuda.core launch of one full wave at two blocks per SM, hard-coded to SPREAD."""
+    from cuda.bindings import driver
+    from cuda.core import LaunchConfig, Program, ProgramOptions, launch
+
+    options = ProgramOptions(arch="sm_{}{}".format(*gpu.compute_capability))
+    kernel = Program(CODE, "c++", options).compile("cubin").get_kernel("spin")
+    out = cupy.zeros(gpu.sm_count * 2 * 128, "float32")
+    limit = driver.CUfunction_attribute.CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES
+    driver.cuKernelSetAttribute(limit, TWO_PER_SM, kernel.handle, driver.CUdevice(gpu.index))
+
+    def spin(stream, size=4):
+        config = LaunchConfig(
+            gpu.sm_count * 2 // size,
+            size,
+            128,
+            TWO_PER_SM,
+            cluster_scheduling_policy_preference="SPREAD",
+        )
+        launch(stream, config, kernel, out.data.ptr, STEPS)
+
+    return spin, out
+
+
+def new_stream():
+    from cuda.core import Device
+
+    Device().set_current()
+    return Device().create_stream()
+
+
+def balancing(run):
+    rows = run.verdicts.query("policy == 'LOAD_BALANCING'")
+    return dict(zip(rows["params"], rows["verdict"], strict=True))
+
+
+def test_the_kernel_that_gains_is_named_and_the_graph_keeps_the_gain(spinner, cupy):
+    spin, out = spinner
+    run = policybench.measure(lambda stream: (spin(stream, 2), spin(stream, 4)), out)
+    assert list(run.kernels["cluster_shape"]) == ["2", "4"]
+    assert set(run.kernels["policy"]) == {"SPREAD"} and set(run.kernels["occupancy"]) == {2}
+    assert balancing(run) == {"node=spin": "same", "node=spin#2": "faster", "node=all": "faster"}
+    assert "Best: LOAD_BALANCING for spin#2" in str(run) and "One replicate only" in str(run)
+    assert run.placement["resident_clusters"].nunique() == 3
+
+    graph, expected = run.graph(), out.copy()
+    assert graph.policies == {"spin": "SPREAD", "spin#2": "LOAD_BALANCING"}
+    out.fill(0)
+    start, end = cupy.cuda.Event(), cupy.cuda.Event()
+    graph.launch()
+    start.record()
+    for _ in range(50):
+        graph.launch()
+    end.record()
+    end.synchronize()
+    assert bool((out == expected).all())
+    assert cupy.cuda.get_elapsed_time(start, end) * 20 < 0.92 * run.verdicts["baseline_us"].min()
+
+
+def test_a_stream_of_ones_own(spinner, tmp_path):
+    spin, out = spinner
+    stream = new_stream()
+    policybench.measure(
+        lambda: spin(stream), {"out": out}, stream=stream, out=tmp_path, l2="flushed"
+    )
+    assert balancing(policybench.load(tmp_path)) == {"node=spin": "faster"}
+
+
+def test_a_cupy_kernel_with_declared_cluster_dims(cupy, gpu):
+    kernel, blocks = cupy.RawKernel(CODE, "fours"), gpu.sm_count * 2 // 4 * 4
+    kernel.max_dynamic_shared_size_bytes = TWO_PER_SM
+
+    def fn():
+        out = cupy.empty(blocks * 128, "float32")
+        kernel((blocks,), (128,), (out, STEPS), shared_mem=TWO_PER_SM)
+        return out + 1
+
+    before = cupy.cuda.get_current_stream().ptr
+    run = policybench.measure(fn)
+    assert sorted(run.kernels["cluster_shape"]) == ["", "4"]
+    assert balancing(run) == {"node=fours": "faster"}
+    assert cupy.cuda.get_current_stream().ptr == before
+
+
+def test_no_cluster_kernel_is_said(cupy):
+    x = cupy.ones(100)
+    run = policybench.measure(lambda: x * 2)
+    assert run.verdicts.empty and len(run.kernels) == 1 and "no policy applies" in str(run)
+
+
+def test_an_array_changed_in_place_is_checked_and_put_back(spinner, cupy):
+    spin, _ = spinner
+    x = cupy.ones(1000, "float32")
+
+    def fn(stream):
+        spin(stream)
+        x[::2] *= 2
+
+    assert set(policybench.measure(fn, x[::2], reset=True, rounds=4).cells["status"]) == {"ok"}
+    assert bool((x == 1).all())
+
+
+def test_a_graph_that_computes_something_else_fails(spinner, cupy):
+    spin, _ = spinner
+    x = cupy.zeros(10, "float32")
+
+    def fn(stream):
+        spin(stream)
+        if not cupy.cuda.get_current_stream().is_capturing():
+            x.fill(1)
+
+    x.fill(1)
+    assert policybench.measure(fn, x, rounds=2).cells["cause"].item() == "wrong_result"
+
+
+def test_functions_that_cannot_be_captured_say_why(spinner, cupy):
+    spin, out = spinner
+    other = new_stream()
+
+    def on_default_stream(stream):
+        spin(stream)
+        with cupy.cuda.Stream.null:
+            out.fill(1)
+
+    for fn, message in [
+        (lambda: spin(other), "no kernel on the captured stream"),
+        (lambda stream: (spin(stream), spin(other)), "1 of the function's 2 launches"),
+        (lambda stream: (spin(stream), stream.sync()), "cannot be captured"),
+        (lambda stream: (spin(stream), out.sum().item()), "cannot be captured"),
+        (on_default_stream, "cannot be captured"),
+    ]:
+        with pytest.raises(policybench.UsageError, match=message):
+            policybench.measure(fn)
+    assert balancing(policybench.measure(lambda stream: spin(stream))) == {"node=spin": "faster"}
+    assert (cupy.ones(4) * 2).sum().item() == 8
+
+
+def test_cublas_through_pytorch(torch):
+    a, b = torch.randn(2, 4096, 4096, device="cuda", dtype=torch.bfloat16)
+    with pytest.raises(policybench.UsageError, match="cannot be captured"):
+        policybench.measure(lambda: (a @ b).sum().item())
+    run = policybench.measure(lambda: torch.relu(a @ b), rounds=8)
+    assert run.kernels["cluster_shape"].any() and set(run.cells["status"]) == {"ok"}
+
+    # What the graph uses must not be handed out again.
+    graph = run.graph()
+    bystanders = [torch.ones_like(a) for _ in range(4)]
+    a.normal_()
+    graph.launch()
+    torch.testing.assert_close(graph.result, torch.relu(a @ b))
+    assert all((tensor == 1).all() for tensor in bystanders)
+
+
+def test_cublas_through_cupy(cupy):
+    a = cupy.ones((4096, 4096), "float16")
+    try:
+        a @ a
+    except ImportError:
+        pytest.skip("cuBLAS is not installed")
+    run = policybench.measure(lambda: a @ a, rounds=4)
+    assert len(run.kernels) and "failed" not in set(run.cells["status"])
+
+
+def test_the_pytest_plugin(gpu_benchmark, benchmark, spinner):
+    spin, out = spinner
+    gpu_benchmark(lambda stream: spin(stream), outputs=out, rounds=20)
+    assert benchmark.disabled or 10e-6 < benchmark.stats["mean"] < 200e-6
