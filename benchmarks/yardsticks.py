@@ -27,7 +27,7 @@ SHAPES = {
     "cluster_size": [2, 4, 8],
     "blocks_per_sm": ["max", 1, 2],
     "block_size": [256, 512, 1024],
-    "waves": [0.9, 1, 4],
+    "waves": [1, 4],
     "policy": "spread,load_balancing",
     "baseline": "spread",
 }
@@ -65,7 +65,7 @@ def compare(kernel: str, params: dict[str, int], yardstick: Callable[..., Launch
                 trial = card.stage(cell, workload, job.binaries(cell)[:1], policies)
             except Unlaunchable:
                 continue
-            means = np.mean(np.array(trial.time([policies] * 3)), axis=0)
+            means = np.mean(np.array(trial.time([policies] * 2)), axis=0)
             times.update(
                 {(cell, p): t / trial.facts.work for p, t in zip(policies, means, strict=True)}
             )
@@ -75,8 +75,10 @@ def compare(kernel: str, params: dict[str, int], yardstick: Callable[..., Launch
         trial.check(policy)
         work: Any = trial.facts.work
         others = yardstick(trial.owned.args, work) if yardstick else {}
-        rounds = card.bench.timer.time([[trial.launches[policy], *others.values()]] * 50)
-        ours, *theirs = np.mean([each for each in rounds if each], axis=0)
+        # Each runs twice and the second counts, or it would pay to evict what another left in L2.
+        twice = [each for each in (trial.launches[policy], *others.values()) for _ in range(2)]
+        rounds = card.bench.timer.time([twice] * 40)
+        ours, *theirs = np.mean([each[1::2] for each in rounds if each], axis=0)
 
     shape = phrase(cell.row(), ["cluster_shape", "blocks_per_sm", "block_size", "waves"])
     line = f"| {kernel} | {cell.row()['params']} | {shape}, {policy} | {work / ours / 1000:,.0f} |"
@@ -96,8 +98,8 @@ def main() -> None:
         ("rmsnorm", {"rows": 8192}, copy),
         ("gemv", {"rows": 16_384}, cublas),
         ("histogram", {"mib": 256}, bincount),
-        ("multicast", {"tiles": 256}, None),
-        ("unicast", {"tiles": 256}, None),
+        ("multicast", {"tiles": 512}, None),
+        ("unicast", {"tiles": 512}, None),
     ):
         for params in ({}, larger):
             print(compare(kernel, params, yardstick), flush=True)

@@ -16,7 +16,14 @@ import policybench
 
 
 @triton.jit
-def matmul(a: Any, b: Any, c: Any, n: Any, ROWS: tl.constexpr, COLUMNS: tl.constexpr) -> None:
+def matmul(
+    a: tl.tensor,
+    b: tl.tensor,
+    c: tl.tensor,
+    n: tl.tensor,
+    ROWS: tl.constexpr,
+    COLUMNS: tl.constexpr,
+) -> None:
     rows = tl.program_id(0) * ROWS + tl.arange(0, ROWS)
     columns = tl.program_id(1) * COLUMNS + tl.arange(0, COLUMNS)
     inner = tl.arange(0, 64)

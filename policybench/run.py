@@ -13,6 +13,7 @@ from typing import Any
 import pandas as pd
 
 from policybench.analysis.caveats import caveats
+from policybench.analysis.explain import explain
 from policybench.analysis.summary import side_by_side, summarize
 from policybench.analysis.verdicts import VERDICTS
 from policybench.errors import UsageError
@@ -106,6 +107,13 @@ class Run:
         control = (self._arms["policy"] == CONTROL) & self._arms["verdict"].isin(VERDICTS)
         return self._arms[control].reset_index(drop=True)
 
+    @cached_property
+    def explanations(self) -> pd.DataFrame:
+        """The faster and slower verdicts, each with a `cause` and a sentence, `why`."""
+        return _stacked(
+            explain(r.verdicts, r.placement, r.meta["gpu"]["sm_count"]) for r in self.runs
+        )
+
     @property
     def warnings(self) -> list[str]:
         """Reasons to trust the run less."""
@@ -128,9 +136,15 @@ class Run:
         )
 
     def __str__(self) -> str:
-        from policybench.report.terminal import as_text
+        from policybench.report.console import as_text
+        from policybench.report.screen import run_screen
 
-        return as_text(self)
+        return as_text(run_screen(self))
+
+    def _repr_html_(self) -> str:
+        from policybench.report.notebook import run_html
+
+        return run_html(self)
 
     def __repr__(self) -> str:
         counts = self.verdicts["verdict"].value_counts()

@@ -105,7 +105,6 @@ def test_show_in_each_format(script, cli):
     assert "| Scripted A (a) | Scripted A (b) |" in cli("show a b --format markdown").stdout
     assert "0.70 faster" in cli("show a b").stdout
     assert cli("show a --all").stdout.count("GFLOP/s") == 6
-    assert "Drew 1 plots" in cli("show a b --plots pictures").stderr
 
 
 def test_names_stay_text(script, cli, monkeypatch, tmp_path):

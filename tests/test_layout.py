@@ -6,7 +6,7 @@ from pathlib import Path
 import policybench
 
 LAYERS = ("errors", "plan", "kernels", "gpu", "engine", "store", "analysis")
-LAYERS += ("report", "run", "sweeping", "prediction", "cli", "pytest_plugin")
+LAYERS += ("report", "run", "sweeping", "prediction", "tracking", "plots", "cli", "pytest_plugin")
 PACKAGE = Path(policybench.__file__).parent
 
 

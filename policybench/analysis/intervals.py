@@ -7,7 +7,7 @@ on each process's mean, however many rounds went into it. The functions take row
 
 import numpy as np
 import pandas as pd
-from scipy.special import stdtrit
+from scipy.special import stdtr, stdtrit
 
 CONFIDENCE = 0.95
 _PROCESS = ["series", "replicate"]
@@ -31,16 +31,34 @@ def paired_ratio(arm: pd.DataFrame, base: pd.DataFrame) -> pd.DataFrame:
 
 
 def unpaired_ratio(arm: pd.DataFrame, base: pd.DataFrame) -> pd.DataFrame:
-    """Welch's interval, for arms that ran in separate processes. It needs two or more a side."""
-    sides = [
-        frame.groupby(_PROCESS)["time_us"].mean().groupby("series").agg(["mean", "var", "size"])
-        for frame in (arm, base)
-    ]
-    ours, theirs = sides[0].align(sides[1], join="inner", axis=0)
-    a, b = (side["var"] / side["size"] / side["mean"] ** 2 for side in (ours, theirs))
-    freedom = (a + b) ** 2 / (a**2 / (ours["size"] - 1) + b**2 / (theirs["size"] - 1))
+    """Welch's interval, for arms that ran in separate processes.
+
+    A side with one process is taken to vary like the other. With one on each there is no interval.
+    """
+    ours, theirs = _spread(arm).align(_spread(base), join="inner", axis=0)
+    a = ours["variance"].fillna(theirs["variance"]) / ours["size"]
+    b = theirs["variance"].fillna(ours["variance"]) / theirs["size"]
+    welch = (a + b) ** 2 / (a**2 / (ours["size"] - 1) + b**2 / (theirs["size"] - 1))
     replicates = np.minimum(ours["size"], theirs["size"])
-    return _interval(ours["mean"], theirs["mean"], a + b, freedom.mask(a + b == 0, 1), replicates)
+    freedom = welch.where((replicates > 1) & (a + b > 0), ours["size"] + theirs["size"] - 2)
+    return _interval(ours["mean"], theirs["mean"], a + b, freedom, replicates)
+
+
+def margin_of(means: pd.DataFrame) -> pd.Series:
+    """Half the width of the interval on a mean, from its `error_us` and `replicates`."""
+    return means["error_us"] * _quantile(means["replicates"] - 1)
+
+
+def _spread(samples: pd.DataFrame) -> pd.DataFrame:
+    """The mean of the process means, their number, and their variance relative to the mean."""
+    processes = samples.groupby(_PROCESS)["time_us"].agg(["mean", "sem"])
+    spread = processes["mean"].groupby("series").agg(["mean", "var", "size"])
+    within = (processes["sem"] ** 2).groupby("series").mean().fillna(0)
+    return spread.assign(variance=np.maximum(spread["var"], within) / spread["mean"] ** 2)
+
+
+def _quantile(freedom: pd.Series) -> pd.Series:
+    return stdtrit(freedom.astype("float64"), (1 + CONFIDENCE) / 2)
 
 
 def _side_by_side(arm: pd.DataFrame, base: pd.DataFrame, keys: list[str]) -> pd.DataFrame:
@@ -62,8 +80,9 @@ def _interval(
     replicates: pd.Series,
 ) -> pd.DataFrame:
     ratio = arm_us / base_us
-    quantile = stdtrit(freedom.astype("float64"), (1 + CONFIDENCE) / 2)
-    margin = np.exp(quantile * np.sqrt(log_variance))
+    error = np.sqrt(log_variance)
+    margin = np.exp(_quantile(freedom) * error)
+    evidence = (np.abs(np.log(ratio)) / error).mask((ratio == 1) & (error == 0), 0)
     return pd.DataFrame(
         {
             "ratio": ratio,
@@ -72,5 +91,6 @@ def _interval(
             "time_us": arm_us,
             "baseline_us": base_us,
             "replicates": replicates,
+            "p_value": 2 * stdtr(freedom.astype("float64"), -evidence),  # of there being no change
         }
     )

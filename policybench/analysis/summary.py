@@ -4,10 +4,22 @@ from collections.abc import Sequence
 
 import pandas as pd
 
+from policybench.analysis.intervals import margin_of
 from policybench.analysis.verdicts import judge
 from policybench.plan.cells import AXES
+from policybench.store.tables import mean_times
 
-_RESULT = ["time_us", "throughput", "unit", "ratio", "ratio_low", "ratio_high", "verdict"]
+_RESULT = [
+    "time_us",
+    "time_low_us",
+    "time_high_us",
+    "throughput",
+    "unit",
+    "ratio",
+    "ratio_low",
+    "ratio_high",
+    "verdict",
+]
 _COLUMNS = [
     *("cell", "gpu", *AXES, "blocks", "occupancy", "policy", "baseline"),
     *(*_RESULT, "baseline_us", "replicates", "status", "reason"),
@@ -20,13 +32,17 @@ def summarize(
     """Every planned cell under every arm. Those that have no times have an empty verdict."""
     keys = ["cell", "policy"]
     judged = judge(samples, ["cell"], baseline, threshold)
-    own = judged.drop_duplicates("cell")[["cell", "baseline_us", "replicates"]]
-    own = own.assign(policy=baseline, time_us=own["baseline_us"], verdict="baseline")
+    means = mean_times(samples).astype({"policy": str})
+    own = means.loc[means["policy"] == baseline, [*keys, "time_us", "replicates"]]
+    own = own.assign(baseline_us=own["time_us"], verdict="baseline")
     results = pd.concat([judged, own]).astype({"policy": str, "replicates": "Int64"})
     table = cells.merge(pd.DataFrame({"policy": arms}), how="cross").merge(results, "left", keys)
+    margin = table[keys].merge(means.assign(margin=margin_of(means)), "left", keys)["margin"]
     verdict = table["verdict"].fillna("").astype(str)
     return table.assign(
         baseline=baseline,
+        time_low_us=table["time_us"] - margin,
+        time_high_us=table["time_us"] + margin,
         throughput=table["work"] / table["time_us"] / 1000,
         verdict=verdict.mask((table["status"] == "throttled") & (verdict != "baseline"), "unclear"),
     )[_COLUMNS]

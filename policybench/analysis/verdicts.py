@@ -73,5 +73,5 @@ def _ratios(arm: pd.DataFrame, base: pd.DataFrame) -> pd.DataFrame:
     apart = arm[~arm["series"].isin(ratios.index)]
     if len(apart):
         ratios = pd.concat([ratios, unpaired_ratio(apart, base)])
-    ratios = ratios.reindex(arm["series"].unique())
+    ratios = ratios.reindex(arm["series"].unique()).drop(columns="p_value")
     return ratios.assign(replicates=ratios["replicates"].fillna(0).astype("int64"))

@@ -11,17 +11,20 @@ def best_per_cell(summary: pd.DataFrame) -> pd.DataFrame:
     return candidates.sort_values("time_us").drop_duplicates(["gpu", "cell"]).sort_index()
 
 
+def rows_of(summary: pd.DataFrame, params: str, node: str) -> pd.DataFrame:
+    """The cell of one kernel of a captured function. With several cache modes, the first."""
+    rows = summary[summary["params"] == f"{params} {NODE}={node}".strip()]
+    return rows[rows["cell"] == rows["cell"].min()]
+
+
 def winning_policies(summary: pd.DataFrame, kernels: pd.DataFrame) -> dict[str, str]:
     """For a captured function: the kernels that should change policy, and to what.
 
-    A kernel keeps its present policy unless another clearly beats it. With several cache modes,
-    the first decides.
+    A kernel keeps its present policy unless another clearly beats it.
     """
     winners = {}
     for launch in kernels.itertuples():
-        params = f"{launch.params} {NODE}={launch.node}".strip()
-        rows = summary[summary["params"] == params]
-        rows = rows[rows["cell"] == rows["cell"].min()].set_index("policy", drop=False)
+        rows = rows_of(summary, launch.params, launch.node).set_index("policy", drop=False)
         for best in best_per_cell(rows).itertuples():
             present = rows["verdict"].get(launch.policy)
             beaten = present == "slower" or (best.verdict == "faster" and present != "faster")

@@ -11,7 +11,7 @@ from typing import Annotated
 import typer
 
 from policybench import __version__
-from policybench.cli import machine, show, sweep
+from policybench.cli import explain, machine, report, show, sweep, track
 from policybench.errors import PolicybenchError
 
 app = typer.Typer(
@@ -21,7 +21,10 @@ app = typer.Typer(
     rich_markup_mode=None,
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
 )
-for command in (sweep.sweep, show.show, machine.kernels, machine.doctor):
+for command in (
+    *(sweep.sweep, show.show, report.report, explain.explain, explain.predict),
+    *(track.compare, track.history, machine.kernels, machine.doctor),
+):
     app.command()(command)
 
 
@@ -39,7 +42,7 @@ def _root(
 ) -> None:
     """Which cluster scheduling policy to use, by how much, and how sure that is.
 
-    Exit status: 0 fine, 1 a cell failed, 2 bad usage or input, 3 no usable GPU or CUDA install.
+    Exit status: 0 fine, 1 a regression or a failed cell, 2 bad usage or input, 3 no usable GPU.
     """
 
 

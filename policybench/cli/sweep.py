@@ -6,10 +6,9 @@ from typing import Annotated
 import typer
 
 from policybench.cli import rehearsal
-from policybench.cli.options import option, switch
+from policybench.cli.options import Axis, option, pairs, switch
 from policybench.errors import UsageError
 
-Axis = list[str] | None
 Value = str | None
 
 
@@ -86,7 +85,7 @@ def sweep(
         if key in (*KEYS, "target") and value != ()
     }
     if param:
-        settings["params"] = _params(param)
+        settings["params"] = pairs("--param", param, "fma.iterations=256,1024")
     job = {
         "partition": partition,
         "constraint": constraint,
@@ -108,23 +107,13 @@ def sweep(
         return rehearsal.profile(spec, settings, device or None, cell or 0)
 
     import policybench
-    from policybench.report.console import make_console
-    from policybench.report.terminal import print_run
+    from policybench.report.console import print_blocks
+    from policybench.report.screen import run_screen
 
     run = policybench.sweep(
         spec, out=out, device=device or None, resume=resume, slurm=slurm and job, **settings
     )
-    print_run(make_console(), run)
+    print_blocks(run_screen(run))
     for part in run.runs:
         typer.echo(f"Stored in {part.path}", err=True)
     raise typer.Exit(int((run.cells["status"] == "failed").any()))
-
-
-def _params(flags: list[str]) -> dict[str, list[str]]:
-    params: dict[str, list[str]] = {}
-    for flag in flags:
-        name, equals, values = flag.partition("=")
-        if not equals:
-            raise UsageError(f"--param: {flag!r} has no '='. Write, say, fma.iterations=256,1024.")
-        params.setdefault(name, []).append(values)
-    return params

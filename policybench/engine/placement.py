@@ -45,6 +45,7 @@ def summarize(traces: Traces, cluster_size: int, sm_count: int) -> dict[str, Any
     launches, ids = len(traces), sm.max() + 1
     slot = (sm + ids * np.arange(launches)[:, None]).ravel()
     blocks_on = np.bincount(slot, minlength=launches * ids).reshape(launches, ids)
+    busy = np.bincount(slot, (end - start).ravel(), launches * ids)
     last_end = np.zeros(launches * ids, np.int64)
     np.maximum.at(last_end, slot, end.ravel())
     span = np.maximum(end.max(axis=1), 1)
@@ -58,6 +59,7 @@ def summarize(traces: Traces, cluster_size: int, sm_count: int) -> dict[str, Any
         "last_start_us": start.max(axis=1) / 1000,
         "mean_block_us": (end - start).mean(axis=1) / 1000,
         "longest_block_us": (end - start).max(axis=1) / 1000,
+        "busiest_sm_us": busy.reshape(launches, ids).max(axis=1) / 1000,
         "span_us": span / 1000,
     }
 

@@ -1,8 +1,4 @@
-__device__ unsigned long long now_ns() {
-  unsigned long long time;
-  asm volatile("mov.u64 %0, %%globaltimer;" : "=l"(time));
-  return time;
-}
+#include "../kernels/cluster.cuh"
 
 // Holds the stream until the host has raised `opened` to `ticket`. If that takes longer than
 // `limit_ns` it gives up and says so, so that no mistake on the host can hang the GPU.

@@ -1,6 +1,8 @@
 #include "trace.cuh"
 
-constexpr unsigned STAGES = 3, VECTORS = 512;  // tiles of 8 KiB
+constexpr unsigned STAGES = 6, VECTORS = 256;  // tiles of 4 KiB
+
+#define BULK_COPY "cp.async.bulk.shared::cluster.global.mbarrier::complete_tx::bytes"
 
 // An mbarrier in shared memory.
 struct Barrier {
@@ -36,65 +38,54 @@ struct Barrier {
 };
 
 // All blocks of a cluster need the same tiles, as those of a matrix product need one operand.
-// With multicast each fetches a share of a tile for all; without, each fetches all for itself.
+// With multicast one block fetches a tile for all; without, each fetches it for itself.
+// Each stage of the pipeline belongs to one warp, so that no stage waits for another.
 template <bool MULTICAST>
 __device__ void sum_tiles(const uint4* data, unsigned available, unsigned tiles, unsigned* out) {
-  extern __shared__ __align__(128) uint4 stages[][VECTORS];
+  extern __shared__ __align__(128) uint4 buffers[][VECTORS];
   __shared__ Barrier full[STAGES], drained[STAGES];
   const bool shared_fetch = MULTICAST && cluster_size() > 1;
+  const unsigned stages = min(STAGES, blockDim.x / 32);
+  const unsigned stage = threadIdx.x / 32, lane = threadIdx.x % 32;
+  const unsigned fetcher = stage % cluster_size();
 
-  auto fetch = [&](unsigned t) {
-    const unsigned stage = t % STAGES;
-    const uint4* tile = data + size_t((cluster_index() * tiles + t) % available) * VECTORS;
-    full[stage].arrive_expecting(VECTORS * 16);
-    if (shared_fetch) {
-      // Shares start at multiples of 128 bytes, where the copy engine is quickest.
-      const unsigned first = 8 * share_start(VECTORS / 8, cluster_rank());
-      const unsigned length = 8 * share_start(VECTORS / 8, cluster_rank() + 1) - first;
-      const unsigned short everyone = (1u << cluster_size()) - 1;
-      asm volatile(
-          "cp.async.bulk.shared::cluster.global.mbarrier::complete_tx::bytes.multicast::cluster"
-          " [%0], [%1], %2, [%3], %4;" ::"r"(shared_address(stages[stage] + first)),
-          "l"(tile + first), "r"(length * 16), "r"(shared_address(full + stage)), "h"(everyone)
-          : "memory");
-    } else {
-      asm volatile(
-          "cp.async.bulk.shared::cluster.global.mbarrier::complete_tx::bytes [%0], [%1], %2, [%3];" ::
-              "r"(shared_address(stages[stage])),
-          "l"(tile), "r"(VECTORS * 16), "r"(shared_address(full + stage))
-          : "memory");
-    }
-  };
-
-  if (threadIdx.x == 0) {
-    for (unsigned stage = 0; stage < STAGES; ++stage) {
-      full[stage].init(1);
-      drained[stage].init(cluster_size());
-    }
+  if (threadIdx.x < stages) {
+    full[threadIdx.x].init(1);
+    drained[threadIdx.x].init(cluster_size());
     asm volatile("fence.mbarrier_init.release.cluster;" ::: "memory");
   }
   shared_fetch ? cluster_sync() : __syncthreads();
-  if (threadIdx.x == 0) {
-    for (unsigned t = 0; t < min(STAGES, tiles); ++t) fetch(t);
-  }
 
   unsigned sum = 0;
-  for (unsigned t = 0; t < tiles; ++t) {
-    const unsigned stage = t % STAGES;
-    full[stage].wait(t / STAGES);
-#pragma unroll 2
-    for (unsigned i = threadIdx.x; i < VECTORS; i += blockDim.x) {
-      const uint4 v = stages[stage][i];
+  for (unsigned t = stage, phase = 0; stage < stages && t < tiles; t += stages, ++phase) {
+    if (lane == 0) {
+      const uint4* tile = data + size_t((cluster_index() * tiles + t) % available) * VECTORS;
+      const unsigned target = shared_address(buffers[stage]), done = shared_address(full + stage);
+      full[stage].arrive_expecting(VECTORS * 16);
+      if (!shared_fetch) {
+        asm volatile(BULK_COPY " [%0], [%1], %2, [%3];" ::"r"(target), "l"(tile), "r"(VECTORS * 16),
+                     "r"(done)
+                     : "memory");
+      } else {
+        // The copy writes to every block, so it waits until all have read the last tile.
+        drained[stage].arrive_in_block(fetcher);
+        if (cluster_rank() == fetcher) {
+          const unsigned short everyone = (1u << cluster_size()) - 1;
+          drained[stage].wait(phase);
+          asm volatile(BULK_COPY ".multicast::cluster [%0], [%1], %2, [%3], %4;" ::"r"(target),
+                       "l"(tile), "r"(VECTORS * 16), "r"(done), "h"(everyone)
+                       : "memory");
+        }
+      }
+    }
+    __syncwarp();
+    full[stage].wait(phase);
+#pragma unroll 4
+    for (unsigned i = 0; i < VECTORS / 32; ++i) {
+      const uint4 v = buffers[stage][32 * i + lane];
       sum += v.x + v.y + v.z + v.w;
     }
-    if (t + STAGES >= tiles) continue;
-    // A stage is refilled once every block that the copy writes to has read it.
-    __syncthreads();
-    if (shared_fetch && threadIdx.x < cluster_size()) drained[stage].arrive_in_block(threadIdx.x);
-    if (threadIdx.x == 0) {
-      if (shared_fetch) drained[stage].wait(t / STAGES);
-      fetch(t + STAGES);
-    }
+    __syncwarp();
   }
   if (shared_fetch) cluster_sync();
   sum = block_sum(sum);

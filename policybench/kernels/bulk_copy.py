@@ -8,7 +8,7 @@ from policybench.kernels.builtin import BuiltIn, Params, beside, require_whole_w
 from policybench.kernels.workload import Binding, Geometry, Inputs
 from policybench.plan.values import Parameter
 
-_STAGES, _TILE_BYTES = 3, 8192
+_STAGES, _TILE_BYTES = 6, 4096
 
 
 def shared_bytes(params: Params, cluster_size: int, block_size: int) -> int:
@@ -33,7 +33,7 @@ MULTICAST = BuiltIn(
     beside(__file__, "multicast"),
     bind,
     {
-        "tiles": Parameter("tiles of 8 KiB that each block receives", 24, 1, 4096),
+        "tiles": Parameter("tiles of 4 KiB that each block receives", 48, 1, 4096),
         "mib": Parameter("size of the buffer that they come from, in MiB", 16, 1, 4096),
     },
     unit="GB/s",

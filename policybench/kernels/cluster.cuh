@@ -2,6 +2,12 @@
 // longer to compile than the kernels do.
 #pragma once
 
+__device__ inline unsigned long long now_ns() {
+  unsigned long long time;
+  asm volatile("mov.u64 %0, %%globaltimer;" : "=l"(time)::"memory");
+  return time;
+}
+
 __device__ inline unsigned cluster_size() {
   unsigned size;
   asm("mov.u32 %0, %%cluster_nctarank;" : "=r"(size));

@@ -13,12 +13,6 @@ struct BlockRecord {
 struct BlockTrace {
   BlockRecord* records;
 
-  __device__ static unsigned long long now_ns() {
-    unsigned long long time;
-    asm volatile("mov.u64 %0, %%globaltimer;" : "=l"(time)::"memory");
-    return time;
-  }
-
   __device__ explicit BlockTrace(BlockRecord* records) : records(records) {
     if (threadIdx.x != 0) return;
     unsigned sm;

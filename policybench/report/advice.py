@@ -1,16 +1,16 @@
 """For a user's own kernel or function: the best configuration, and the lines that set it."""
 
+from collections.abc import Iterator
 from typing import TYPE_CHECKING, Any
 
 import pandas as pd
-from rich.console import Console
 
-from policybench.analysis.winners import best_per_cell, winning_policies
+from policybench.analysis.winners import best_per_cell, rows_of, winning_policies
 from policybench.plan.spec import UNSET
 from policybench.plan.values import cluster_shape
-from policybench.report.console import print_table
+from policybench.report.blocks import Block
 from policybench.report.labels import phrase, telling_axes
-from policybench.report.views import cell_view
+from policybench.report.views import cell_view, numbers
 
 if TYPE_CHECKING:
     from policybench.run import Run
@@ -19,13 +19,13 @@ _LISTED = 6
 _FIELD = "clusterSchedulingPolicyPreference"
 
 
-def print_advice(console: Console, run: "Run") -> None:
+def advice(run: "Run") -> Iterator[Block]:
     for name, about in run.meta["kernels"].items():
         rows = run.summary[run.summary["kernel"] == name]
         if "definition" in about:
-            _advise_on_source(console, run, rows)
+            yield from _on_source(run, rows)
         elif about.get("launches"):
-            _advise_on_function(console, rows, run.kernels[run.kernels["kernel"] == name])
+            yield from _on_function(rows, run.kernels[run.kernels["kernel"] == name])
 
 
 def policy_lines(policy: str, cluster: str | None = None, shared_bytes: int = 0) -> str:
@@ -63,7 +63,7 @@ def policy_lines(policy: str, cluster: str | None = None, shared_bytes: int = 0)
     return "\n".join(f"{api}\n  " + "\n  ".join(lines) for api, lines in sections.items())
 
 
-def _advise_on_source(console: Console, run: "Run", rows: pd.DataFrame) -> None:
+def _on_source(run: "Run", rows: pd.DataFrame) -> Iterator[Block]:
     best = best_per_cell(rows)
     if best.empty:
         return
@@ -72,51 +72,43 @@ def _advise_on_source(console: Console, run: "Run", rows: pd.DataFrame) -> None:
     best = best.sort_values("throughput" if rated else "time_us", ascending=not rated)
     axes, leaders = telling_axes(rows), best.drop_duplicates("params")
     if len(leaders) > 1:
-        view = cell_view(leaders, [*axes, "policy"]).assign(
-            us=leaders["time_us"].map("{:.1f}".format)
-        )
-        print_table(console, view.head(_LISTED), "Best for each setting of the parameters")
+        view = cell_view(leaders, [*axes, "policy"]).assign(us=numbers(leaders["time_us"], 1))
+        yield Block("Best for each setting of the parameters", table=view.head(_LISTED))
     top = best.iloc[0]
     rate = f", {top['throughput']:,.0f} {top['unit']}" if rated else ""
-    headline = f"\nBest: {phrase(top, axes)}, {top['policy']}: {top['time_us']:.1f} us{rate}"
-    console.print(headline + _gain(top), style="bold", soft_wrap=True)
+    headline = f"Best: {phrase(top, axes)}, {top['policy']}: {top['time_us']:.1f} us{rate}"
+    yield from (Block(), Block(headline + _gain(top), "strong"))
     padding = run.cells.set_index("cell").loc[top["cell"], "dynamic_shared_bytes"]
     policy = "DEFAULT" if top["policy"] == UNSET else top["policy"]
-    console.print(policy_lines(policy, top["cluster_shape"], int(padding)), soft_wrap=True)
-    if padding > 48 * 1024 or top["cluster_size"] > 8:
-        console.print(
-            "Over 48 KiB of shared memory, or over 8 blocks in a cluster, the kernel must first "
-            "allow it: MaxDynamicSharedMemorySize, NonPortableClusterSizeAllowed."
-        )
+    yield Block(policy_lines(policy, top["cluster_shape"], int(padding)), "code")
+    if padding > 48 * 1024:
+        yield Block("First raise the kernel's MaxDynamicSharedMemorySize attribute to that size.")
+    if top["cluster_size"] > 8:
+        yield Block("First set the kernel's NonPortableClusterSizeAllowed attribute.")
 
 
-def _advise_on_function(console: Console, rows: pd.DataFrame, kernels: pd.DataFrame) -> None:
-    print_table(console, _launch_view(kernels), "Kernels found")
-    if not kernels["cluster_shape"].any():
-        console.print("\nNone of them is launched in clusters, so no policy applies.", style="bold")
+def _on_function(rows: pd.DataFrame, kernels: pd.DataFrame) -> Iterator[Block]:
+    yield from (Block("Kernels found", table=_launch_view(kernels)), Block())
+    if not (kernels["cluster_shape"] != "").any():
+        yield Block("None of them is launched in clusters, so no policy applies.", "strong")
         return
     changes = []
     for params, own in kernels.groupby("params", sort=False):
         for node, policy in winning_policies(rows, own).items():
             present = own.loc[own["node"] == node, "policy"].iloc[0]
-            times = (
-                rows[rows["params"] == f"{params} node={node}".strip()]
-                .groupby("policy")["time_us"]
-                .first()
-            )
-            before = f"{times[present]:.1f} us under {present} to " if present in times else ""
+            times = rows_of(rows, str(params), node).set_index("policy")["time_us"]
+            before = f", from {times[present]:.1f} us under {present}" if present in times else ""
             where = f" ({params})" if params else ""
             changes.append(policy)
-            console.print(
-                f"\nBest: {policy} for {node}{where}. "
-                f"The whole function goes from {before}{times[policy]:.1f} us.",
-                style="bold",
-                soft_wrap=True,
+            yield Block(
+                f"Best: {policy} for {node}{where}. "
+                f"The whole function then takes {times[policy]:.1f} us{before}.",
+                "strong",
             )
     if changes:
-        console.print(policy_lines(max(changes, key=changes.count)), soft_wrap=True)
-    elif rows["verdict"].any():
-        console.print("\nBest: the present policies. No other is clearly faster.", style="bold")
+        yield Block(policy_lines(max(changes, key=changes.count)), "code")
+    elif (rows["verdict"] != "").any():
+        yield Block("Best: the present policies. No other is clearly faster.", "strong")
 
 
 def _launch_view(kernels: pd.DataFrame) -> pd.DataFrame:

@@ -1,32 +1,44 @@
-"""Printing. Nothing that passes through here is read as markup."""
+"""Draw blocks in the terminal. Nothing that passes through here is read as markup."""
 
+import io
+from collections.abc import Iterable
 from typing import IO
 
 import pandas as pd
 from rich.console import Console
 from rich.table import Table
 
-_PIPE_WIDTH = 200
+from policybench.report.blocks import Block
+
+_STYLES = {"strong": "bold", "warning": "yellow", "error": "red"}
+_UNLIMITED = 10_000
 
 
-def make_console(file: IO[str] | None = None) -> Console:
+def print_blocks(blocks: Iterable[Block], file: IO[str] | None = None) -> None:
     console = Console(file=file, force_jupyter=False, markup=False, highlight=False, emoji=False)
     if not console.is_terminal:
-        console.width = _PIPE_WIDTH
-    return console
+        console.width = _UNLIMITED
+    for number, block in enumerate(blocks):
+        if block.table is None:
+            console.print(block.text, style=_STYLES.get(block.style), soft_wrap=True)
+        else:
+            console.print(f"\n{block.text}" if number else block.text, style="bold", soft_wrap=True)
+            console.print(_table(console, block.table))
 
 
-def print_table(console: Console, view: pd.DataFrame, title: str | None = None) -> None:
-    if title:
-        console.print(f"\n{title}", style="bold")
-    table = Table(
-        box=None, pad_edge=False, header_style="dim", padding=(0, 1), collapse_padding=False
-    )
+def as_text(blocks: Iterable[Block]) -> str:
+    text = io.StringIO()
+    print_blocks(blocks, text)
+    return text.getvalue().rstrip()
+
+
+def _table(console: Console, view: pd.DataFrame) -> Table:
+    table = Table(box=None, pad_edge=False, header_style="dim", padding=(0, 1))
     for name in view:
         numeric = all(str(value)[:1].isdigit() or value in ("", "max") for value in view[name])
         table.add_column(str(name), justify="right" if numeric else "left", overflow="fold")
     for row in view.itertuples(index=False):
         table.add_row(*map(str, row))
-    if console.measure(table, options=console.options.update(width=10_000)).maximum > console.width:
-        table.collapse_padding = True
-    console.print(table)
+    wanted = console.measure(table, options=console.options.update(width=_UNLIMITED)).maximum
+    table.collapse_padding = wanted > console.width
+    return table

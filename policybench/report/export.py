@@ -21,7 +21,7 @@ def to_csv(frame: pd.DataFrame) -> str:
 
 
 def to_json(frame: pd.DataFrame) -> str:
-    return frame.to_json(orient="records", indent=2) + "\n"
+    return frame.to_json(orient="records", indent=2, date_format="iso") + "\n"
 
 
 def to_markdown(frame: pd.DataFrame) -> str:

@@ -5,7 +5,18 @@ from typing import Any
 
 import pandas as pd
 
+from policybench.plan.cells import AXES
+
+AXIS_TITLES = {
+    "cluster_shape": "cluster size",
+    "blocks_per_sm": "blocks per SM",
+    "block_size": "threads per block",
+    "grid": "grid (clusters)",
+    "waves": "grid (waves)",
+}
 HEADINGS = {
+    "base_winner": "was",
+    "new_winner": "now",
     "cluster_shape": "cluster",
     "blocks_per_sm": "blocks/SM",
     "block_size": "threads",
@@ -19,15 +30,22 @@ SHOWN_AXES = (
 _ALWAYS = ("kernel", "cluster_shape", "blocks_per_sm")
 
 
+def varying(rows: pd.DataFrame, axes: Iterable[str]) -> list[str]:
+    return [axis for axis in axes if rows[axis].nunique(dropna=False) > 1]
+
+
 def telling_axes(cells: pd.DataFrame) -> list[str]:
-    """The axes needed to tell these cells apart."""
-
-    def varies(axis: str) -> bool:
-        if axis == "params":
-            return bool((cells.groupby("kernel")["params"].nunique() > 1).any())
-        return cells[axis].nunique(dropna=False) > 1
-
-    return [axis for axis in SHOWN_AXES if axis in _ALWAYS or varies(axis)]
+    """The axes needed to tell these cells apart. Another harness's table may lack some."""
+    if "cluster_shape" not in cells:
+        return [axis for axis in AXES if axis in cells]
+    changing = varying(cells, [axis for axis in SHOWN_AXES if axis in cells])
+    if (
+        "params" in changing
+        and "kernel" in cells
+        and cells.groupby("kernel")["params"].nunique().max() == 1
+    ):
+        changing.remove("params")
+    return [axis for axis in SHOWN_AXES if axis in changing or (axis in _ALWAYS and axis in cells)]
 
 
 def value_label(axis: str, value: Any) -> str:
@@ -35,6 +53,8 @@ def value_label(axis: str, value: Any) -> str:
         return "max" if axis == "blocks_per_sm" else ""
     if axis == "block_size" and not value:  # several kernels of a captured function together
         return ""
+    if axis == "gpu":
+        return short_gpu(str(value))
     return f"{value:g}" if isinstance(value, float) else str(value)
 
 

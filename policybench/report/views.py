@@ -18,12 +18,20 @@ def cell_view(rows: pd.DataFrame, axes: Sequence[str]) -> pd.DataFrame:
     return pd.DataFrame(columns, rows.index)
 
 
+def numbers(column: pd.Series, decimals: int) -> list[str]:
+    return ["" if pd.isna(value) else f"{value:.{decimals}f}" for value in column]
+
+
+def intervals(rows: pd.DataFrame) -> list[str]:
+    bounds = zip(numbers(rows["ratio_low"], 2), numbers(rows["ratio_high"], 2), strict=True)
+    return [low and f"{low}-{high}" for low, high in bounds]
+
+
 def verdict_view(verdicts: pd.DataFrame, axes: Sequence[str]) -> pd.DataFrame:
-    bounds = zip(verdicts["ratio_low"], verdicts["ratio_high"], strict=True)
     return cell_view(verdicts, [*axes, "policy"]).assign(
-        us=[f"{time:.1f}" for time in verdicts["time_us"]],
-        ratio=[f"{ratio:.2f}" for ratio in verdicts["ratio"]],
-        interval=["" if np.isnan(low) else f"{low:.2f}-{high:.2f}" for low, high in bounds],
+        us=numbers(verdicts["time_us"], 1),
+        ratio=numbers(verdicts["ratio"], 2),
+        interval=intervals(verdicts),
     )
 
 

@@ -11,7 +11,7 @@ from policybench.engine.placement import KEPT_TRACES, unpack
 
 _TRACED = (
     *("sms_used", "most_blocks_on_one_sm", "doubled_up", "idle_tail", "first_wave_blocks"),
-    *("last_start_us", "mean_block_us", "longest_block_us", "span_us"),
+    *("last_start_us", "mean_block_us", "longest_block_us", "busiest_sm_us", "span_us"),
 )
 _PLACEMENT_TYPES = {
     "cell": "int64",

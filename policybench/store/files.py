@@ -84,7 +84,7 @@ def write_table(folder: Path, name: str, frame: pd.DataFrame, run_id: str) -> No
     write_atomically(folder / f"{name}.parquet", sink.getvalue().to_pybytes())
 
 
-def read_table(folder: Path, name: str, run_id: str) -> pd.DataFrame:
+def read_table(folder: Path, name: str, run_id: str) -> pa.Table:
     path = folder / f"{name}.parquet"
     if not path.is_file():
         raise damaged(path, "is missing")
@@ -95,7 +95,7 @@ def read_table(folder: Path, name: str, run_id: str) -> pd.DataFrame:
         raise damaged(path, "is cut short, damaged or not Parquet") from None
     if (table.schema.metadata or {}).get(_OWNER) != _stamp(name, run_id):
         raise damaged(path, "does not belong to this run")
-    return table.to_pandas()
+    return table
 
 
 def _stamp(name: str, run_id: str) -> bytes:

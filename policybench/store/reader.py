@@ -33,4 +33,6 @@ def read_run(folder: Path) -> tuple[dict[str, Any], Tables]:
             meta = read_meta(folder)  # its sweep may have finished just now
             if not meta["complete"]:
                 raise
-    return meta, Tables(*(read_table(folder, table.name, meta["id"]) for table in fields(Tables)))
+    return meta, Tables(
+        *(read_table(folder, table.name, meta["id"]).to_pandas() for table in fields(Tables))
+    )

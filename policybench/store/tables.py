@@ -41,6 +41,7 @@ class Tables:
 
     cells: pd.DataFrame
     samples: pd.DataFrame
+    means: pd.DataFrame
     conditions: pd.DataFrame
     placement: pd.DataFrame
     traces: pd.DataFrame
@@ -57,9 +58,11 @@ def build_tables(
         | m.conditions
         for m in timed
     ]
+    samples = _samples(cells, meta["arms"], timed)
     return Tables(
         cells,
-        _samples(cells, meta["arms"], timed),
+        samples,
+        mean_times(samples),
         _typed(conditions, _CONDITION_TYPES),
         placement_table(cells, timed),
         traces_table(cells, timed),
@@ -111,6 +114,13 @@ def _samples(cells: pd.DataFrame, arms: list[str], timed: Sequence[Measurement])
         position=place % len(arms),
         time_us=joined([m.times_us for m in timed], np.float64),
     )
+
+
+def mean_times(samples: pd.DataFrame) -> pd.DataFrame:
+    """Each series' mean over processes, and its standard error. A long history reads only this."""
+    processes = samples.groupby(["cell", "policy", "replicate"], observed=True)["time_us"].mean()
+    series = processes.groupby(["cell", "policy"], observed=True)
+    return series.agg(time_us="mean", error_us="sem", replicates="size").reset_index()
 
 
 def launch_table(meta: Mapping[str, Any], gpu: str) -> pd.DataFrame:

@@ -1,6 +1,5 @@
 """The readable files of a run, which follow from its tables: the summary and the plots."""
 
-import io
 from pathlib import Path
 
 from policybench.errors import PolicybenchError
@@ -13,15 +12,13 @@ def write_summary(run: Run, folder: Path) -> None:
     _write(folder / SUMMARY, to_csv(run.summary).encode())
 
 
-def write_plots(run: Run, folder: Path) -> list[Path]:
-    from policybench.report.heatmap import heatmaps  # matplotlib is slow to import
+def write_plots(run: Run, folder: Path) -> None:
+    # Here, as matplotlib is slow to import.
+    from policybench.report.figures.heatmap import heatmap_pages
+    from policybench.report.figures.style import rendered
 
-    written = []
-    for name, figure in heatmaps(run.summary):
-        image = io.BytesIO()
-        figure.savefig(image, format="png")
-        written.append(_write(folder / f"{name}.png", image.getvalue()))
-    return written
+    for name, figure in heatmap_pages(run.summary):
+        _write(folder / f"{name}.png", rendered(figure, "png"))
 
 
 def publish(run: Run, folder: Path) -> None:
@@ -29,11 +26,10 @@ def publish(run: Run, folder: Path) -> None:
     write_plots(run, folder / PLOTS)
 
 
-def _write(path: Path, content: bytes) -> Path:
+def _write(path: Path, content: bytes) -> None:
     try:
         write_atomically(path, content)
     except OSError as error:
         raise PolicybenchError(
             f"Cannot write {path}: {error.strerror}. The measurements are safe."
         ) from None
-    return path

@@ -1,11 +1,16 @@
 from contextlib import closing
 
+import numpy as np
 import pytest
 
 from policybench.gpu.backend import CudaBackend
 from policybench.kernels import BUILT_IN
+from policybench.kernels.builtin import BuiltIn
+from policybench.kernels.source import Source
+from policybench.kernels.workload import Binding
 from policybench.plan.cells import expand
 from policybench.plan.spec import build_spec
+from tests.drive import ROOT
 from tests.gpu.buggy import BUGGY
 
 BACKEND = CudaBackend()
@@ -26,7 +31,7 @@ def device(gpu):
 @pytest.fixture
 def stage(gpu, device):
     """Stage one cell in this process."""
-    workloads = BUILT_IN | BUGGY
+    workloads = BUILT_IN | BUGGY | {"linger": LINGER}
     parameters = {name: workload.parameters for name, workload in workloads.items()}
 
     def stage(kernel, **settings):
@@ -37,3 +42,11 @@ def stage(gpu, device):
         return device.stage(cell, workloads[kernel], binaries, POLICIES)
 
     return stage
+
+
+def lingering(params, geometry, inputs):
+    """Blocks that wait. Those that compute can keep a later block from its first instruction."""
+    return Binding((np.uint32(50_000),), ())
+
+
+LINGER = BuiltIn("linger", "", Source(ROOT / "policybench/gpu/survey.cu", "linger"), lingering)

@@ -26,10 +26,7 @@ def test_prediction_equals_the_query_and_the_first_wave(stage, gpu, device, size
     groups = [len(group) for group in device.sm_groups()]
     for occupancy in range(1, 9):
         predicted = policybench.predict(groups, size, occupancy).set_index("policy")
-        long_enough = {"iterations": 16_384 // occupancy}
-        trial = stage(
-            "fma", cluster_size=size, blocks_per_sm=occupancy, waves=1.3, params=long_enough
-        )
+        trial = stage("linger", cluster_size=size, blocks_per_sm=occupancy, waves=1.3)
         (traces,) = trial.trace([BACKEND.policies])
         first_waves = summarize(traces, size, gpu.sm_count)["first_wave_blocks"]
         for policy, first_wave in zip(BACKEND.policies, first_waves, strict=True):

@@ -93,7 +93,9 @@ def _params(node: Any) -> tuple[Any, Any]:
 
 
 def _attribute(function: Any, name: str) -> int:
-    return checked(driver.cuFuncGetAttribute(_Function[f"CU_FUNC_ATTRIBUTE_{name}"], function))
+    return checked(
+        driver.cuFuncGetAttribute(getattr(_Function, f"CU_FUNC_ATTRIBUTE_{name}"), function)
+    )
 
 
 def _cluster(node: Any, function: Any) -> Shape | None:
@@ -119,7 +121,7 @@ def _policy(node: Any) -> str:
 
 
 def _policy_value(policy: str) -> Any:
-    return driver.CUclusterSchedulingPolicy[_POLICY_PREFIX + policy]
+    return getattr(driver.CUclusterSchedulingPolicy, _POLICY_PREFIX + policy)
 
 
 def _short_name(symbol: str) -> str:

@@ -1,0 +1,74 @@
+"""`policybench explain` and `policybench predict`."""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from policybench.cli.options import Axis, Format, Runs, option
+from policybench.cli.output import write_figure
+
+
+def explain(
+    runs: Runs,
+    cell: Annotated[int | None, option("--cell", "N", "Only this cell, with its chart.")] = None,
+    output: Annotated[
+        Path | None,
+        typer.Option("--output", "-o", metavar="FILE", help="The SM-by-time chart, .png or .svg."),
+    ] = None,
+    format: Format = "table",
+) -> None:
+    """Say why each faster or slower verdict came out so, and chart where the blocks went.
+
+    The chart is of --cell, or else of the largest win; with several runs, on the first.
+    """
+    import policybench
+    from policybench.plan.values import choice, integer
+    from policybench.report.console import print_blocks
+    from policybench.report.export import EXPORTERS
+    from policybench.report.findings import explanation_screen
+
+    format = choice("--format", format, ["table", *EXPORTERS])
+    run = policybench.load(runs)
+    rows, where = run.explanations, {}
+    if cell is not None:
+        where = {"cell": integer("--cell", cell, 0, len(run.runs[0].cells) - 1)}
+        rows = rows[rows["cell"] == cell]
+    if format == "table":
+        print_blocks(explanation_screen(run, rows, overview=cell is None))
+    else:
+        typer.echo(EXPORTERS[format](rows), nl=False)
+    if output or (cell is not None and (run.runs[0].traces["cell"] == cell).any()):
+        write_figure(output or Path(f"cell-{cell}.png"), policybench.plots.placement(run, **where))
+    elif cell is not None:
+        typer.echo("This cell's trace was not kept. Sweep it alone to get its chart.", err=True)
+    elif len(run.traces):
+        typer.echo("For the SM-by-time chart, add -o chart.png or --cell N.", err=True)
+
+
+def predict(
+    cluster_size: Annotated[Axis, option("--cluster-size", "LIST", "1 to 16 blocks.")] = None,
+    blocks_per_sm: Annotated[Axis, option("--blocks-per-sm", "LIST", "The occupancy.")] = None,
+    blocks: Annotated[
+        Axis, option("--blocks", "LIST", "The grid. [default: SMs x blocks per SM]")
+    ] = None,
+    sm_groups: Annotated[
+        Axis, option("--sm-groups", "LIST", "The sizes of the GPU's SM groups.")
+    ] = None,
+    run: Annotated[Path | None, option("--run", "RUN", "Take the groups from this run.")] = None,
+    format: Format = "table",
+) -> None:
+    """Say how a launch fits under each policy. Needs no GPU, given --sm-groups or --run."""
+    import policybench
+    from policybench.plan.values import choice
+    from policybench.report.console import print_blocks
+    from policybench.report.export import EXPORTERS
+    from policybench.report.findings import prediction_screen
+
+    format = choice("--format", format, ["table", *EXPORTERS])
+    given = (each or None for each in (sm_groups, cluster_size, blocks_per_sm, blocks))
+    table = policybench.predict(*given, run=run)
+    if format == "table":
+        print_blocks(prediction_screen(table))
+    else:
+        typer.echo(EXPORTERS[format](table), nl=False)

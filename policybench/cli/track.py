@@ -1,0 +1,88 @@
+"""`policybench compare` and `policybench history`."""
+
+from collections.abc import Callable
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+
+from policybench.cli.options import Axis, Format, option, switch
+from policybench.cli.output import write_figure
+from policybench.errors import UsageError
+
+
+def compare(
+    runs: Annotated[
+        list[Path], typer.Argument(metavar="BASE... NEW", help="The base runs are pooled.")
+    ],
+    threshold: Annotated[
+        str, option("--threshold", "X", "The least change that counts. [default: 0.05]")
+    ] = "0.05",
+    fail_on: Annotated[Axis, option("--fail-on", "LIST", "Also fail on: missing, unclear.")] = None,
+    allow_mismatch: Annotated[
+        bool, switch("--allow-mismatch", "Compare different GPU models or cache modes.")
+    ] = False,
+    format: Annotated[
+        str, option("--format", "NAME", "table, markdown, json, junit, benchmark-action or csv.")
+    ] = "table",
+    everything: Annotated[bool, switch("--all", "List every row in the table.")] = False,
+) -> None:
+    """Compare a run with a baseline. Exit 1 on a regression, or on a cell that no longer runs."""
+    import policybench
+    from policybench.plan.values import choice, number
+    from policybench.report import ci_formats
+    from policybench.report.comparison import comparison_markdown, comparison_screen
+    from policybench.report.console import print_blocks
+    from policybench.report.export import to_csv
+
+    writers: dict[str, Callable[[Any], str]] = {
+        "markdown": comparison_markdown,
+        "json": ci_formats.comparison_json,
+        "junit": ci_formats.comparison_junit,
+        "benchmark-action": ci_formats.benchmark_action_json,
+        "csv": lambda outcome: to_csv(outcome.table),
+    }
+    format = choice("--format", format, ["table", *writers])
+    if len(runs) < 2:
+        raise UsageError("compare needs a base run and a new one.")
+    least = number("--threshold", threshold, 0, 0.99)
+    outcome = policybench.compare(
+        runs[:-1], runs[-1], least, fail_on=fail_on or (), allow_mismatch=allow_mismatch
+    ).outcome()
+    if format == "table":
+        print_blocks(comparison_screen(outcome, everything))
+    else:
+        typer.echo(writers[format](outcome), nl=False)
+    raise typer.Exit(0 if outcome.passed else 1)
+
+
+def history(
+    folder: Annotated[Path, typer.Argument(metavar="DIR", help="A folder of runs.")],
+    threshold: Annotated[
+        str, option("--threshold", "X", "The least step to report. [default: 0.03]")
+    ] = "0.03",
+    format: Format = "table",
+    times: Annotated[
+        bool, switch("--times", "Print every run's times instead of the steps.")
+    ] = False,
+    plots: Annotated[Path | None, option("--plots", "DIR", "Draw each GPU's trends here.")] = None,
+) -> None:
+    """Find the commit or driver at which times stepped up or down."""
+    import policybench
+    from policybench.plan.values import choice, number
+    from policybench.report.comparison import history_screen
+    from policybench.report.console import print_blocks
+    from policybench.report.export import EXPORTERS
+    from policybench.sweeping.folders import slug
+
+    format = choice("--format", format, ["table", *EXPORTERS])
+    found = policybench.history(folder, number("--threshold", threshold, 0, 0.99))
+    if format == "table" and not times:
+        print_blocks(history_screen(found.runs, found.steps))
+    else:
+        export = EXPORTERS.get(format, EXPORTERS["markdown"])
+        typer.echo(export(found.times if times else found.steps), nl=False)
+    for gpu in found.times["gpu"].unique() if plots else ():
+        write_figure(
+            Path(plots or "") / f"{slug(gpu)}.png", policybench.plots.history(found, gpu=[gpu])
+        )

@@ -1,0 +1,101 @@
+"""Plots of runs, as matplotlib figures.
+
+`data` is a Run, a run's folder, a list of those, or a DataFrame of samples or verdicts. Keyword
+arguments select cells, such as `kernel="fma"`, `waves=[1, 2]` or `gpu="H100"`. An axis that is
+neither selected nor drawn gets a panel for each of its values: nothing is ever averaged away.
+"""
+
+from typing import Any
+
+import pandas as pd
+from matplotlib.figure import Figure
+
+from policybench.analysis.samples import validated
+from policybench.errors import UsageError
+from policybench.plan import values
+from policybench.plan.cells import AXES
+from policybench.report.figures import charts, gpus, lines, trend
+from policybench.report.figures import distribution as histograms
+from policybench.report.figures import heatmap as heatmaps
+from policybench.report.figures import placement as placements
+from policybench.report.selection import as_summary, selected, with_all_axes
+from policybench.run import Run, StrPath, combined, load
+from policybench.tracking import trends
+
+__all__ = ["along", "distribution", "gpu_against_gpu", "heatmap", "history", "placement"]
+
+
+def heatmap(data: Any, **where: Any) -> Figure:
+    """The ratio over cluster size and blocks per SM, with a panel for each GPU."""
+    return heatmaps.heatmap(selected(_without_baseline(_summary(data)), where))
+
+
+def along(data: Any, x: str = "cluster_size", y: str = "time_us", **where: Any) -> Figure:
+    """`y`, which is time_us or throughput, along the axis `x`, with a line for each policy."""
+    x, y = values.choice("x", x, ("gpu", *AXES)), values.choice("y", y, ("time_us", "throughput"))
+    return lines.lines(
+        selected(_summary(data), where), "cluster_shape" if x == "cluster_size" else x, y
+    )
+
+
+def gpu_against_gpu(data: Any, y: str = "ratio", **where: Any) -> Figure:
+    """Each cell's `y`, which is ratio or time_us, on the first GPU against each other one."""
+    y = values.choice("y", y, ("ratio", "time_us"))
+    return gpus.gpu_against_gpu(selected(_summary(data), where), y)
+
+
+def distribution(data: Any, **where: Any) -> Figure:
+    """The samples of the selected cell, for each policy."""
+    if isinstance(data, pd.DataFrame):
+        return histograms.distribution(selected(with_all_axes(validated(data)), where))
+    return histograms.distribution(selected(_run(data).samples, where))
+
+
+def placement(data: Any, **where: Any) -> Figure:
+    """Where and when the blocks of one cell ran, by default those of the largest win.
+
+    As a DataFrame, `data` is rows of `Run.traces`.
+    """
+    if isinstance(data, pd.DataFrame):
+        if not {"cell", "policy", "sm", "start_us", "end_us"} <= set(data):
+            raise UsageError("The placement chart needs a Run, or rows of Run.traces.")
+        traces = selected(data, where)
+        _require_one(traces[[c for c in ("gpu", "cell") if c in traces]].drop_duplicates())
+        return placements.placement(traces, list(traces["policy"].unique()), [], "Placement")
+    run = _run(data)
+    cells = selected(run.cells, where)
+    part = next(each for each in run.runs if each.cells["gpu"].iloc[0] == cells["gpu"].iloc[0])
+    if not set(map(values.normal, where)) - {"gpu"}:
+        return charts.placement_of(part, charts.most_telling_cell(part))
+    _require_one(own := cells[cells["gpu"] == cells["gpu"].iloc[0]])
+    return charts.placement_of(part, int(own["cell"].iloc[0]))
+
+
+def history(data: trends.History | StrPath, **where: Any) -> Figure:
+    """Each series over a folder of runs, or over what `policybench.history` returned."""
+    if isinstance(data, pd.DataFrame):  # rows of History.times
+        return trend.trend(selected(data, where), pd.DataFrame(columns=["series", "run"]))
+    found = data if isinstance(data, trends.History) else trends.history(data)
+    return trend.trend(selected(found.times, where), found.steps)
+
+
+def _run(data: Any) -> Run:
+    parts = data if isinstance(data, list | tuple) else [data]
+    runs = [each if isinstance(each, Run) else load(each) for each in parts]
+    return runs[0] if len(runs) == 1 else combined([one for run in runs for one in run.runs])
+
+
+def _summary(data: Any) -> pd.DataFrame:
+    return as_summary(data) if isinstance(data, pd.DataFrame) else _run(data).summary
+
+
+def _without_baseline(summary: pd.DataFrame) -> pd.DataFrame:
+    return summary[summary["policy"] != summary["baseline"]]
+
+
+def _require_one(cells: pd.DataFrame) -> None:
+    if len(cells) > 1:
+        axes = [c for c in ("gpu", *AXES) if c in cells and cells[c].nunique(dropna=False) > 1]
+        raise UsageError(
+            f"That is {len(cells)} cells. Choose a value for {', '.join(axes or ['cell'])}."
+        )

@@ -1,0 +1,65 @@
+"""Time over a history of runs: a panel for each GPU and kernel, a line for each cell and policy."""
+
+import numpy as np
+import pandas as pd
+from matplotlib.collections import LineCollection
+from matplotlib.figure import Figure
+from matplotlib.ticker import MaxNLocator
+
+from policybench.report.figures.style import (
+    legend,
+    panels,
+    policy_style,
+    require_few,
+    split,
+    styled,
+)
+from policybench.report.labels import short_gpu
+
+_MOST_STEP_LABELS = 4
+
+
+@styled
+def trend(times: pd.DataFrame, steps: pd.DataFrame) -> Figure:
+    parts = split(times, ["gpu", "kernel"])
+    require_few(len(parts), ["gpu", "kernel"], most=72)
+    figure, axes = panels(
+        len(parts), 3, (4.0, 2.6), "Time over runs: a line for each cell and policy"
+    )
+    for panel, part in zip(axes, parts, strict=True):
+        runs = part.drop_duplicates("run").sort_values(["created", "run"])["run"].astype(str)
+        number = pd.Series(np.arange(1, len(runs) + 1), runs.array)
+        series = part.groupby("series")["time_us"]
+        # Against its own start, so that cells of any length share one scale.
+        start = part["series"].map(series.head(3).groupby(part["series"]).median())
+        points = pd.DataFrame(
+            {"x": part["run"].map(number).astype(float), "y": part["time_us"] / start}
+        )
+        faint = float(np.clip(12 / series.ngroups, 0.08, 0.9))
+        for policy, own in part.groupby("policy", observed=True):
+            breaks = np.flatnonzero(np.diff(own["series"])) + 1
+            paths = np.split(points.loc[own.index].to_numpy(), breaks)
+            colour = policy_style(str(policy))["color"]
+            panel.add_collection(
+                LineCollection(paths, color=colour, alpha=faint, linewidth=1, rasterized=True)
+            )
+            panel.plot([], [], color=colour, label=policy)
+        here = steps[steps["series"].isin(part["series"].unique())].drop_duplicates("run")
+        for step in here.itertuples():
+            at = number[step.run] - 0.5
+            panel.axvline(at, color="black", linestyle=":", linewidth=1)
+            if len(here) <= _MOST_STEP_LABELS:
+                label = f"driver {step.driver}" if "driver" in step.changed else step.commit[:8]
+                panel.annotate(
+                    label, (at, 1), (3, -9), ("data", "axes fraction"), "offset points", size=7
+                )
+        panel.set(
+            xlim=(0.5, len(runs) + 0.5),
+            xlabel="run, oldest first",
+            ylabel="time / first runs' time",
+        )
+        panel.set_ylim(min(0.95, points["y"].min() - 0.01), max(1.05, points["y"].max() + 0.02))
+        panel.set_title(f"{part['kernel'].iloc[0]}, {short_gpu(part['gpu'].iloc[0])}")
+        panel.xaxis.set_major_locator(MaxNLocator(6, integer=True))
+    legend(figure, axes)
+    return figure

@@ -1,0 +1,62 @@
+"""One side of a comparison: runs or a DataFrame, pooled into one table of samples."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from os import PathLike
+from pathlib import Path
+from typing import Any
+
+import pandas as pd
+
+from policybench.analysis.samples import cell_columns, validated
+from policybench.plan import values
+from policybench.plan.spec import CONTROL
+from policybench.run import Run, read
+from policybench.store.reader import find_runs
+
+
+@dataclass(frozen=True, eq=False)
+class Side:
+    samples: pd.DataFrame
+    troubled: pd.DataFrame
+    """For each policy of each cell whose status is not ok: its `state`, `cause` and `reason`."""
+    runs: Sequence[Run]
+
+
+def side(name: str, given: Any) -> Side:
+    parts = list(given) if isinstance(given, list | tuple) else [given]
+    if not parts:
+        raise values.rejected(name, given, "at least one run")
+    frames = [part for part in parts if isinstance(part, pd.DataFrame)]
+    runs = [
+        run for part in parts if not isinstance(part, pd.DataFrame) for run in _runs(name, part)
+    ]
+    runs = list({run.meta["id"]: run for run in runs}.values())  # named twice is not measured twice
+    # The model's own name, as runs that were loaded together may have been told apart by folder.
+    frames += [run.trusted_samples.assign(gpu=run.meta["gpu"]["name"]) for run in runs]
+
+    pooled, processes = [], 0
+    for frame in map(validated, frames):
+        replicate, found = pd.factorize(frame["replicate"])
+        pooled.append(frame.assign(replicate=replicate + processes)[frame["policy"] != CONTROL])
+        processes += len(found)
+    samples = pd.concat(pooled, ignore_index=True)
+    samples = samples.astype({"policy": str})
+    troubled = [_troubled(run) for run in runs]
+    empty = samples[[*cell_columns(samples), "policy"]][:0].assign(state="", cause="", reason="")
+    return Side(samples, pd.concat(troubled, ignore_index=True) if runs else empty, runs)
+
+
+def _runs(name: str, part: object) -> Sequence[Run]:
+    if isinstance(part, Run):
+        return part.runs
+    if isinstance(part, str | PathLike):
+        return [read(folder) for folder in find_runs(Path(part).expanduser())]
+    raise values.rejected(name, part, "a Run, a run's folder, a DataFrame, or a list of those")
+
+
+def _troubled(run: Run) -> pd.DataFrame:
+    cells = run.cells[run.cells["status"] != "ok"].assign(gpu=run.meta["gpu"]["name"])
+    cells = cells[[*cell_columns(cells), "status", "cause", "reason"]]
+    policies = pd.DataFrame({"policy": run.meta["spec"]["policy"]})
+    return cells.merge(policies, how="cross").rename(columns={"status": "state"})
