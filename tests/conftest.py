@@ -2,8 +2,10 @@ import functools
 import shlex
 import signal
 import sys
+from pathlib import Path
 from subprocess import CompletedProcess
 
+import pandas as pd
 import pytest
 from hypothesis import settings
 
@@ -35,6 +37,17 @@ def problems():
 def pytest_runtest_setup(item):
     if item.get_closest_marker("gpu") and problems():
         pytest.skip(f"needs a GPU: {next(iter(problems().values()))}")
+
+
+@pytest.fixture(scope="session")
+def h100():
+    """Real timings: 144 cells x 4 arms x 10 processes x 64 rounds."""
+    return pd.read_parquet(Path(__file__).parent / "data/h100-samples.parquet")
+
+
+@pytest.fixture(scope="session")
+def reference():
+    return policybench.load(Path(__file__).parent.parent / "results/reference")
 
 
 @pytest.fixture

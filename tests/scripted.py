@@ -40,12 +40,14 @@ class Scripted:
     log: str | None = None
     """A file that gets "pid gpu cell replicate" for each cell staged."""
     cannot_open: bool = False
+    gain: float = 0.3
+    compiler: str = "1"
 
     def gpus(self):
         return [CARDS[index] for index in self.cards]
 
     def packages(self):
-        return {"scripted": "1"}
+        return {"nvrtc": self.compiler}
 
     def compile(self, source, compute_capability):
         if self.troubles.get(source.path.stem) == "compile":
@@ -69,7 +71,7 @@ class ScriptedDevice:
         self.script, self.gpu, self.replicate = script, gpu, seed[-1]
         self.rng = np.random.default_rng(seed)
         self.offset_us = self.rng.normal(0, 0.05)
-        self.launches = 0
+        self.launched = 0
         self.poisoned = False
 
     def stage(self, cell, workload, binaries, policies):
@@ -89,6 +91,8 @@ class ScriptedDevice:
             cell = replace(
                 cell, blocks_per_sm=2, cluster=cell.cluster if cell.grid else (4, 1, 1), grid=66
             )
+        elif cell.waves is None:
+            cell = replace(cell, grid=workload.grid(cell, 132, 2)[0])
         if cell.block_size * (cell.blocks_per_sm or 1) > 2048:
             raise Unlaunchable("too many threads for one SM")
         if trouble == "out_of_memory":
@@ -169,8 +173,8 @@ class ScriptedTrial:
         device, cell = self.device, self.cell
         time_us = 20.0
         if policy == "LOAD_BALANCING" and cell.blocks_per_sm == 2:
-            time_us *= {4: 0.7, 16: 1.2}.get(cell.cluster_size, 1)
-        device.launches += 1
-        if device.launches <= device.script.slow_launches:
+            time_us *= {4: 1 - device.script.gain, 16: 1.2}.get(cell.cluster_size, 1)
+        device.launched += 1
+        if device.launched <= device.script.slow_launches:
             time_us *= 1.3
         return round(time_us + device.offset_us + device.rng.normal(0, 0.05), 3)

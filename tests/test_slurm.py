@@ -7,12 +7,13 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import pytest
-import submitit
 
 import policybench
 from policybench.sweeping import slurm
 from tests.drive import ROOT
 from tests.watch import children, journal_lines, wait_for
+
+submitit = pytest.importorskip("submitit")
 
 
 @pytest.fixture

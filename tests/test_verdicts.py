@@ -1,15 +1,8 @@
-from pathlib import Path
-
 import numpy as np
 import pandas as pd
 import pytest
 
 import policybench
-
-
-@pytest.fixture(scope="module")
-def h100():
-    return pd.read_parquet(Path(__file__).parent / "data/h100-samples.parquet")
 
 
 def simulated(ratio=1.0, cells=1, replicates=5, rounds=32, between=0.0, within=0.001):

@@ -8,7 +8,7 @@ from policybench.analysis.samples import number_cells
 from policybench.analysis.verdicts import judge
 
 STATUSES = ("regressed", "improved", "unchanged", "unclear", "added", "missing")
-_FALSE_DISCOVERY_RATE = 0.01
+_FALSE_DISCOVERY_RATE = 0.05
 _WINNING_MARGIN = 0.02
 
 

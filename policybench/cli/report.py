@@ -40,6 +40,8 @@ def report(
         raise UsageError(f"{output}: use .html for the report, and .png or .svg for a plot.")
     name = choice("--plot", plot or "heatmap", _PLOTS)
     settings: dict[str, Any] = {**pairs("--where", where, "kernel=fma"), "x": x, "y": y}
+    if (x and name != "along") or (y and name not in ("along", "gpu_against_gpu")):
+        raise UsageError("--x is for --plot along, and --y for along and gpu_against_gpu.")
     if name == "history" and len(runs) > 1:
         raise UsageError("The history plot takes one folder of runs.")
     draw = getattr(policybench.plots, name)

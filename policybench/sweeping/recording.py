@@ -28,12 +28,13 @@ def record_all(backend: Backend, recordings: Sequence[Recording], progress: bool
     The work is in threads even for one card, so Ctrl-C never lands in the middle of a write.
     """
     stop = Event()
-    with progress_bars(progress) as bars, ThreadPoolExecutor(len(recordings)) as pool:
+    with progress_bars(progress) as (bars, draw), ThreadPoolExecutor(len(recordings)) as pool:
         try:
             futures = [pool.submit(_record, backend, each, bars, stop) for each in recordings]
             # With a timeout, as a signal that another thread received would not end the wait.
-            while wait(futures, timeout=0.1).not_done:
-                pass
+            while wait(futures, timeout=0.25).not_done:
+                draw()
+            draw()
         finally:
             stop.set()
     for future in futures:
