@@ -2,6 +2,7 @@
 
 import importlib
 import os
+import tempfile
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
@@ -36,13 +37,18 @@ class CudaBackend:
     def preload(self) -> None:
         # A launch that blocks could never be queued behind the gate.
         os.environ.pop("CUDA_LAUNCH_BLOCKING", None)
-        # CuPy stops with an error when it cannot write its cache.
-        cache = os.environ.get("CUPY_CACHE_DIR") or Path("~/.cupy/kernel_cache").expanduser()
-        if not environment.is_writable(Path(cache)):
-            os.environ["CUPY_CACHE_IN_MEMORY"] = "1"
+        _give_cupy_a_cache()
         importlib.import_module("policybench.gpu.device")
 
     def open(self, gpu: GpuInfo, seed: Sequence[int]) -> Device:
+        _give_cupy_a_cache()
         from policybench.gpu.device import CudaDevice
 
         return CudaDevice(gpu, seed)
+
+
+def _give_cupy_a_cache() -> None:
+    """CuPy does not import if it cannot make its cache folder, even when told not to use it."""
+    cache = os.environ.get("CUPY_CACHE_DIR") or Path("~/.cupy/kernel_cache").expanduser()
+    if not environment.is_writable(Path(cache)):
+        os.environ.update(CUPY_CACHE_IN_MEMORY="1", CUPY_CACHE_DIR=tempfile.gettempdir())

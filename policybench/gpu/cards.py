@@ -35,5 +35,5 @@ def list_gpus() -> list[GpuInfo]:
 
 
 def current_index() -> int | None:
-    status, card = driver.cuCtxGetDevice()
-    return None if status else int(card)
+    has_context = int(checked(driver.cuCtxGetCurrent()))
+    return int(checked(driver.cuCtxGetDevice())) if has_context else None

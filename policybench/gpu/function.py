@@ -21,6 +21,9 @@ class Function:
         self.code = ObjectCode.from_cubin(binary.cubin)
         self.kernel = self.code.get_kernel(binary.symbol)
         self._card = card
+        self.parameter_bytes = binary.parameter_bytes or tuple(
+            parameter.size for parameter in self.kernel.arguments_info
+        )
         self.static_shared_bytes: int = self.kernel.attributes.shared_size_bytes
         self._max_dynamic_bytes = (
             card.properties.max_shared_memory_per_block_optin - self.static_shared_bytes

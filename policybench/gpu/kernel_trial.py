@@ -47,7 +47,7 @@ def stage_kernel(
 
     geometry = Geometry(math.prod(grid), cell.cluster_size, cell.block_size, sm_count, occupancy)
     binding = workload.bind(cell, geometry, inputs)
-    args = _packed(function.kernel, binding.args)
+    args = _packed(function, binding.args)
     traced = {}
     for twin in builds[1:]:
         twin.fit(cell, layout.shared_bytes, bench.most_blocks_per_sm)
@@ -81,10 +81,10 @@ def _resident(
     return {p: function.resident_clusters(config, bench.stream) for p, config in configs.items()}
 
 
-def _packed(kernel: Kernel, args: Sequence[Any]) -> list[Any]:
+def _packed(function: Function, args: Sequence[Any]) -> list[Any]:
     """The driver would read past a short argument without complaint."""
     given = [8 if isinstance(arg, cupy.ndarray) else arg.itemsize for arg in args]
-    if given != (taken := [parameter.size for parameter in kernel.arguments_info]):
+    if given != (taken := list(function.parameter_bytes)):
         raise CellFailure("arguments", f"the kernel takes arguments of {taken} bytes, not {given}")
     return [arg.data.ptr if isinstance(arg, cupy.ndarray) else arg for arg in args]
 

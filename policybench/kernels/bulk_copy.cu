@@ -12,6 +12,10 @@ struct Barrier {
     asm volatile("mbarrier.init.shared.b64 [%0], %1;" ::"r"(shared_address(this)), "r"(arrivals));
   }
 
+  __device__ void arrive() {
+    asm volatile("mbarrier.arrive.shared.b64 _, [%0];" ::"r"(shared_address(this)) : "memory");
+  }
+
   __device__ void arrive_expecting(unsigned bytes) {
     asm volatile("mbarrier.arrive.expect_tx.shared.b64 _, [%0], %1;" ::"r"(shared_address(this)),
                  "r"(bytes)
@@ -43,7 +47,7 @@ struct Barrier {
 template <bool MULTICAST>
 __device__ void sum_tiles(const uint4* data, unsigned available, unsigned tiles, unsigned* out) {
   extern __shared__ __align__(128) uint4 buffers[][VECTORS];
-  __shared__ Barrier full[STAGES], drained[STAGES];
+  __shared__ Barrier full[STAGES], read[STAGES], drained[STAGES];
   const bool shared_fetch = MULTICAST && cluster_size() > 1;
   const unsigned stages = min(STAGES, blockDim.x / 32);
   const unsigned stage = threadIdx.x / 32, lane = threadIdx.x % 32;
@@ -51,6 +55,7 @@ __device__ void sum_tiles(const uint4* data, unsigned available, unsigned tiles,
 
   if (threadIdx.x < stages) {
     full[threadIdx.x].init(1);
+    read[threadIdx.x].init(32);
     drained[threadIdx.x].init(cluster_size());
     asm volatile("fence.mbarrier_init.release.cluster;" ::: "memory");
   }
@@ -58,6 +63,7 @@ __device__ void sum_tiles(const uint4* data, unsigned available, unsigned tiles,
 
   unsigned sum = 0;
   for (unsigned t = stage, phase = 0; stage < stages && t < tiles; t += stages, ++phase) {
+    if (shared_fetch) read[stage].arrive();
     if (lane == 0) {
       const uint4* tile = data + size_t((cluster_index() * tiles + t) % available) * VECTORS;
       const unsigned target = shared_address(buffers[stage]), done = shared_address(full + stage);
@@ -68,6 +74,7 @@ __device__ void sum_tiles(const uint4* data, unsigned available, unsigned tiles,
                      : "memory");
       } else {
         // The copy writes to every block, so it waits until all have read the last tile.
+        read[stage].wait(phase);
         drained[stage].arrive_in_block(fetcher);
         if (cluster_rank() == fetcher) {
           const unsigned short everyone = (1u << cluster_size()) - 1;

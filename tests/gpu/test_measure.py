@@ -184,14 +184,14 @@ def test_cublas_through_pytorch(torch):
     assert all((tensor == 1).all() for tensor in bystanders)
 
 
-def test_cublas_through_cupy(cupy):
+def test_cupys_own_refusal_to_capture_cublas_is_passed_on(cupy):
     a = cupy.ones((4096, 4096), "float16")
     try:
         a @ a
     except ImportError:
         pytest.skip("cuBLAS is not installed")
-    run = policybench.measure(lambda: a @ a, rounds=4)
-    assert len(run.kernels) and "failed" not in set(run.cells["status"])
+    with pytest.raises(policybench.UsageError, match="cuBLAS API during stream capture"):
+        policybench.measure(lambda: a @ a)
 
 
 def test_the_pytest_plugin(gpu_benchmark, benchmark, spinner):
