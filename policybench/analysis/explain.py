@@ -125,7 +125,10 @@ def cause_of(case: Case) -> tuple[str, str]:
     if pd.isna(case.more("span_us")):
         return UNEXPLAINED, f"{lead} the count of waves does not, and this kernel is not traced."
     if case.covers_gap("mean_block_us") or case.covers_gap("longest_block_us"):
-        return UNEXPLAINED, f"{lead} blocks run longer under {case.slow.policy}, on SMs no fuller."
+        return (
+            UNEXPLAINED,
+            f"{lead} blocks run longer under {case.slow.policy}, for no clear reason.",
+        )
     return UNEXPLAINED, f"{lead} no one difference in placement is large enough."
 
 
