@@ -18,7 +18,13 @@ from policybench.report.figures import charts, gpus, lines, trend
 from policybench.report.figures import distribution as histograms
 from policybench.report.figures import heatmap as heatmaps
 from policybench.report.figures import placement as placements
-from policybench.report.selection import as_summary, selected, with_all_axes
+from policybench.report.selection import (
+    as_summary,
+    parameter_names,
+    selected,
+    with_all_axes,
+    with_parameter,
+)
 from policybench.run import Run, StrPath, combined, load
 from policybench.tracking import trends
 
@@ -31,11 +37,12 @@ def heatmap(data: Any, **where: Any) -> Figure:
 
 
 def along(data: Any, x: str = "cluster_size", y: str = "time_us", **where: Any) -> Figure:
-    """`y`, which is time_us or throughput, along the axis `x`, with a line for each policy."""
-    x, y = values.choice("x", x, ("gpu", *AXES)), values.choice("y", y, ("time_us", "throughput"))
-    return lines.lines(
-        selected(_summary(data), where), "cluster_shape" if x == "cluster_size" else x, y
-    )
+    """`y`, which is time_us or throughput, along an axis or a kernel's own parameter."""
+    rows, y = selected(_summary(data), where), values.choice("y", y, ("time_us", "throughput"))
+    own = parameter_names(rows)
+    if (x := values.choice("x", x, ("gpu", *AXES, *own))) in own:
+        rows = with_parameter(rows, x)
+    return lines.lines(rows, "cluster_shape" if x == "cluster_size" else x, y)
 
 
 def gpu_against_gpu(data: Any, y: str = "ratio", **where: Any) -> Figure:
@@ -73,7 +80,9 @@ def placement(data: Any, **where: Any) -> Figure:
 
 def history(data: trends.History | StrPath, **where: Any) -> Figure:
     """Each series over a folder of runs, or over what `policybench.history` returned."""
-    if isinstance(data, pd.DataFrame):  # rows of History.times
+    if isinstance(data, pd.DataFrame):
+        if not {"series", "run", "created"} <= set(data):
+            raise UsageError("The history plot needs a folder of runs, or rows of History.times.")
         return trend.trend(selected(data, where), pd.DataFrame(columns=["series", "run"]))
     found = data if isinstance(data, trends.History) else trends.history(data)
     return trend.trend(selected(found.times, where), found.steps)
@@ -81,11 +90,15 @@ def history(data: trends.History | StrPath, **where: Any) -> Figure:
 
 def _run(data: Any) -> Run:
     parts = data if isinstance(data, list | tuple) else [data]
+    if not parts:
+        raise UsageError("There is nothing to plot: the list of runs is empty.")
     runs = [each if isinstance(each, Run) else load(each) for each in parts]
     return runs[0] if len(runs) == 1 else combined([one for run in runs for one in run.runs])
 
 
 def _summary(data: Any) -> pd.DataFrame:
+    if isinstance(data, list | tuple) and data and all(isinstance(d, pd.DataFrame) for d in data):
+        data = pd.concat(data, ignore_index=True)
     return as_summary(data) if isinstance(data, pd.DataFrame) else _run(data).summary
 
 

@@ -157,8 +157,11 @@ class Run:
 
 def load(path: StrPath | Iterable[StrPath], *more: StrPath) -> Run:
     """Read a run. Given several, or a folder of them, read them together to compare their GPUs."""
-    given = [path] if isinstance(path, str | PathLike) else list(path)
-    run = read_all([Path(each).expanduser() for each in (*given, *more)])
+    is_list = isinstance(path, Iterable) and not isinstance(path, str | pd.DataFrame)
+    given: list[Any] = [*(path if is_list and isinstance(path, Iterable) else [path]), *more]
+    if odd := [each for each in given if not isinstance(each, str | PathLike)]:
+        raise UsageError(f"Expected the path of a run's folder, not a {type(odd[0]).__name__}.")
+    run = read_all([Path(each).expanduser() for each in given])
     for part in run.runs:
         if not part.complete:
             log.warning(_incomplete(part))

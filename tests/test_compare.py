@@ -94,7 +94,7 @@ def test_a_cell_that_no_longer_measures_cannot_pass(script, sweep, cli, trouble)
     sweep(out="new")
     result = cli("compare base new")
     assert result.returncode == 1 and "Not measured" in result.stdout
-    assert cli("compare new base").returncode in (0, 2)
+    assert (cli("compare new base").returncode == 1) == ("conditions" in trouble)
 
 
 def test_a_regression_in_every_format(script, sweep, cli):
@@ -151,3 +151,18 @@ def test_a_run_against_its_own_parquet_file(script, sweep):
         == counts(policybench.compare(run, frame))
         == {"unchanged": 9}
     )
+
+
+def test_a_run_is_not_pooled_into_its_own_base(script, sweep, cli):
+    script()
+    sweep(out="runs/old", replicates=3)
+    script(gain=0.2)
+    sweep(out="runs/new", replicates=3)
+    for line in ("compare runs runs/new", "compare runs/old runs"):
+        result = cli(line)
+        assert result.returncode == 1 and "on both sides" in result.stdout
+
+
+def test_an_unfinished_run_cannot_pass():
+    stored = Path(__file__).parent / "data/format-1"
+    assert not policybench.compare(stored / "complete", stored / "unfinished").passed

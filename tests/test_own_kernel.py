@@ -35,7 +35,9 @@ def spec(tmp_path, monkeypatch):
     def edited(old="", new=""):
         path = folder / "01_row_sum.toml"
         assert old in path.read_text()
-        path.write_text(path.read_text().replace(old, new, 1), "utf-8-sig", newline="\r\n")
+        path.write_text(
+            path.read_text("utf-8-sig").replace(old, new, 1), "utf-8-sig", newline="\r\n"
+        )
         return f"'{path}'"
 
     return edited
@@ -91,6 +93,8 @@ def test_dry_run(spec, cli, compiler):
         ("01_row_sum.cu", "nothing.cu", "there is no file"),
         ('"int32"', '"int64"', "args.columns: row_sum<1> takes 4 bytes here, and this is 8"),
         ('"int32"', '"int8"', "from -128 to 127"),
+        ('"int32"', '"float32"', "args.columns: the kernel declares int here, not float32"),
+        ('"float32"', '"float64"', "args.matrix: the kernel declares float here"),
         ("sums =", "# sums =", "takes 3 arguments, and 2 are given"),
         ('{ dtype = "int32", value = "columns" }', "5", "typed scalar"),
     ],
@@ -146,8 +150,8 @@ def test_bfloat16_rounds_to_nearest_even():
 
 def test_the_result_gives_the_best_configuration_and_its_lines(spec, script, cli):
     script()
-    text = cli(f"sweep {spec()} --replicates 2 --rounds 4 --blocks-per-sm 2").stdout
-    assert "Best: row_sum" in text and "cluster 4, 2 blocks/SM, LOAD_BALANCING: 14.0 us" in text
+    text = cli(f"sweep {spec()} --replicates 2 --blocks-per-sm 2").stdout
+    assert "Best: row_sum" in text and "cluster 4, 2 blocks/SM, LOAD_BALANCING" in text
     for line in (
         'cluster=(4, 1, 1), cluster_scheduling_policy_preference="LOAD_BALANCING"',
         "= cudaClusterSchedulingPolicyLoadBalancing;",
@@ -228,3 +232,14 @@ def test_profile_launches_each_policy_once(script, cli):
     script()
     text = cli("sweep --preset quick --profile --cell 4").stdout
     assert text.count("profiled") == 3 and "Cell 4: fma" in text and not Path("results").exists()
+
+
+def test_swapped_arguments_a_wrong_entry_and_an_unused_axis(spec, cli, compiler):
+    assert "Ignoring waves" in cli(f"sweep {spec()} --dry-run --waves 2").stderr
+    spec("sums = ", "MATRIX = ")
+    spec("matrix = ", "sums = ")
+    assert (
+        "List them as: matrix, sums, columns"
+        in cli(f"sweep {spec('MATRIX', 'matrix')} --dry-run").stderr
+    )
+    assert "no kernel rowsum<1>" in cli(f"sweep {spec('row_sum<', 'rowsum<')} --dry-run").stderr

@@ -103,3 +103,13 @@ def test_nothing_to_judge_keeps_the_columns():
 def test_bad_samples(spoil, message):
     with pytest.raises(policybench.UsageError, match=message):
         policybench.verdicts(spoil(simulated()))
+
+
+def test_an_unknown_axis_is_not_averaged_silently():
+    both = pd.concat([simulated(0.7).assign(n=1), simulated(1.3).assign(n=2)])
+    with pytest.warns(UserWarning, match="If n tells cells apart"):
+        policybench.verdicts(both)
+    assert list(policybench.verdicts(both.rename(columns={"n": "params"}))["verdict"]) == [
+        "faster",
+        "slower",
+    ]

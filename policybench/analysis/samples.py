@@ -1,5 +1,6 @@
 """Check a table of samples, ours or another harness's, and find its cells."""
 
+import warnings
 from collections.abc import Sequence
 
 import numpy as np
@@ -24,8 +25,11 @@ def validated(samples: pd.DataFrame) -> pd.DataFrame:
         raise UsageError(
             f"The samples have no {' or '.join(missing)} column. They need {', '.join(REQUIRED)}."
         )
+    time_us = samples["time_us"]
+    if pd.api.types.is_timedelta64_dtype(time_us):
+        time_us = time_us / pd.Timedelta(microseconds=1)
     try:
-        time_us = pd.to_numeric(samples["time_us"]).astype("float64")
+        time_us = pd.to_numeric(time_us).astype("float64")
     except (TypeError, ValueError) as error:
         raise UsageError(f"time_us must hold numbers: {error}.") from None
     frame = samples[[*cell_columns(samples), *REQUIRED]].assign(time_us=time_us)
@@ -35,7 +39,20 @@ def validated(samples: pd.DataFrame) -> pd.DataFrame:
         raise UsageError("time_us must be positive and finite. Drop the rows where it is not.")
     if blank := [name for name in REQUIRED if frame[name].isna().any()]:
         raise UsageError(f"The {blank[0]} column has empty values. Fill them, or drop those rows.")
+    _warn_of_hidden_axes(samples)
     return frame.reset_index(drop=True)
+
+
+def _warn_of_hidden_axes(samples: pd.DataFrame) -> None:
+    """A round that is twice in one cell may be two cells that an unknown column tells apart."""
+    keys = [*cell_columns(samples), "policy", "replicate", "round"]
+    others = [str(c) for c in samples if c not in (*keys, "time_us", "cell", "position")]
+    if others and samples.duplicated(keys).any():
+        warnings.warn(
+            f"Some rounds are more than once in a cell, and are averaged. If {', '.join(others)} "
+            "tells cells apart, put its value in a column named params.",
+            stacklevel=4,
+        )
 
 
 def number_cells(frame: pd.DataFrame, columns: Sequence[str]) -> tuple[pd.Series, pd.DataFrame]:

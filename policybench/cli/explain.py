@@ -7,6 +7,7 @@ import typer
 
 from policybench.cli.options import Axis, Format, Runs, option
 from policybench.cli.output import write_figure
+from policybench.errors import UsageError
 
 
 def explain(
@@ -20,7 +21,7 @@ def explain(
 ) -> None:
     """Say why each faster or slower verdict came out so, and chart where the blocks went.
 
-    The chart is of --cell, or else of the largest win; with several runs, on the first.
+    The chart is of --cell, or else of the first run's largest win.
     """
     import policybench
     from policybench.plan.values import choice, integer
@@ -32,16 +33,20 @@ def explain(
     run = policybench.load(runs)
     rows, where = run.explanations, {}
     if cell is not None:
+        if len(run.runs) > 1:
+            raise UsageError("--cell numbers the cells of one run. Give just that run.")
         where = {"cell": integer("--cell", cell, 0, len(run.runs[0].cells) - 1)}
         rows = rows[rows["cell"] == cell]
     if format == "table":
-        print_blocks(explanation_screen(run, rows, overview=cell is None))
+        print_blocks(explanation_screen(run, rows, cell))
     else:
         typer.echo(EXPORTERS[format](rows), nl=False)
     if output or (cell is not None and (run.runs[0].traces["cell"] == cell).any()):
         write_figure(output or Path(f"cell-{cell}.png"), policybench.plots.placement(run, **where))
     elif cell is not None:
-        typer.echo("This cell's trace was not kept. Sweep it alone to get its chart.", err=True)
+        typer.echo(
+            "No trace of it was kept. For a built-in kernel, sweep the cell alone.", err=True
+        )
     elif len(run.traces):
         typer.echo("For the SM-by-time chart, add -o chart.png or --cell N.", err=True)
 

@@ -12,7 +12,10 @@ def write_file(path: Path, content: bytes) -> None:
     from policybench.store.files import write_atomically
 
     try:
-        write_atomically(path, content)
+        if path.exists() and not path.is_file():  # such as /dev/stdout
+            path.write_bytes(content)
+        else:
+            write_atomically(path.resolve(), content)
     except OSError as error:
         raise UsageError(f"Cannot write {path}: {error.strerror}. Choose another place.") from None
     typer.echo(f"Wrote {path}", err=True)

@@ -39,7 +39,12 @@ def report(
     if suffix not in (".png", ".svg"):
         raise UsageError(f"{output}: use .html for the report, and .png or .svg for a plot.")
     name = choice("--plot", plot or "heatmap", _PLOTS)
-    settings: dict[str, Any] = {**pairs("--where", where, "kernel=fma"), "x": x, "y": y}
+    settings: dict[str, Any] = pairs("--where", where, "kernel=fma")
+    if reserved := {"data", "x", "y"} & set(settings):
+        raise UsageError(
+            f"--where: {reserved.pop()} is not an axis. Select it as params=NAME=VALUE."
+        )
+    settings.update(x=x, y=y)
     if (x and name != "along") or (y and name not in ("along", "gpu_against_gpu")):
         raise UsageError("--x is for --plot along, and --y for along and gpu_against_gpu.")
     if name == "history" and len(runs) > 1:

@@ -17,16 +17,19 @@ def show(
     from policybench.report.console import print_blocks
     from policybench.report.export import EXPORTERS
     from policybench.report.labels import telling_axes
-    from policybench.report.screen import run_screen
+    from policybench.report.screen import run_screen, trouble_lines
     from policybench.report.views import full_view, gpus_view
-    from policybench.run import load, read_all
+    from policybench.run import read_all
 
     format = choice("--format", format, ["table", *EXPORTERS])
+    run = read_all(runs)
     if format == "table":
-        run = read_all(runs)  # the screen has the warnings
         print_blocks(run_screen(run, everything))
     else:
-        run = load(runs)
+        for part in run.runs:
+            trouble = [trouble_lines(part, status, everything) for status in ("skipped", "failed")]
+            for line in (*trouble[0], *trouble[1], *part.warnings):
+                typer.echo(f"{part.path}: {line}", err=True)
         table = run.summary
         if format == "markdown":
             view = gpus_view if len(run.runs) > 1 else full_view

@@ -64,6 +64,8 @@ def _compiled(source: Source, compute_capability: tuple[int, int]) -> Binary:
         code = Program(text, "c++", options).compile("cubin", name_expressions=[source.entry])
     except Exception as error:  # cuda.core does not export the class of NVRTC's errors
         log = str(error).partition("compilation log:")[2].strip() or str(error)
+        if log.startswith("__nv_name_map"):  # where NVRTC looks the entry up
+            log = f"it has no kernel {source.entry}. Check the entry and its template arguments."
         raise CellFailure("compile", f"{source.path.name} does not compile: {log}") from None
     binary = Binary(bytes(code.code), code.symbol_mapping[source.entry].decode())
     cubin_cache.put(key, binary)

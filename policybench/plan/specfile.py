@@ -11,6 +11,11 @@ MAX_SPEC_BYTES = 256 * 1024
 
 
 def read_settings(path: Path) -> dict[str, Any]:
+    if path.suffix.lower() in (".cu", ".cubin", ".py"):
+        raise UsageError(
+            f"{path} is not a spec. Name CUDA source in a TOML file's [kernel] table, "
+            "and a Python function with --target FILE.py:FUNCTION."
+        )
     try:
         with path.open("rb") as file:
             raw = file.read(MAX_SPEC_BYTES + 1)

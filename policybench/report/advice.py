@@ -74,6 +74,8 @@ def _on_source(run: "Run", rows: pd.DataFrame) -> Iterator[Block]:
     if len(leaders) > 1:
         view = cell_view(leaders, [*axes, "policy"]).assign(us=numbers(leaders["time_us"], 1))
         yield Block("Best for each setting of the parameters", table=view.head(_LISTED))
+        if not rated:
+            yield Block("These are ranked by time. If their work differs, give bytes or flops.")
     top = best.iloc[0]
     rate = f", {top['throughput']:,.0f} {top['unit']}" if rated else ""
     headline = f"Best: {phrase(top, axes)}, {top['policy']}: {top['time_us']:.1f} us{rate}"

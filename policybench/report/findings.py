@@ -10,6 +10,7 @@ from policybench.analysis.explain import UNEXPLAINED, default_behaviour
 from policybench.gpu.policies import MOST_BLOCKS_PER_SM
 from policybench.report.blocks import Block
 from policybench.report.labels import phrase, short_gpu, telling_axes
+from policybench.report.views import verdict_view
 
 if TYPE_CHECKING:
     from policybench.run import Run
@@ -110,10 +111,14 @@ def _region(policy: str, own: pd.DataFrame) -> list[str]:
     return [f"{policy} won most widely at: {'; '.join(places)}."] if places else []
 
 
-def explanation_screen(run: "Run", rows: pd.DataFrame, overview: bool) -> Iterator[Block]:
+def explanation_screen(run: "Run", rows: pd.DataFrame, cell: int | None) -> Iterator[Block]:
     for part in run.runs:
         own, axes = rows[rows["gpu"] == part.cells["gpu"].iloc[0]], telling_axes(part.cells)
         yield Block(gpu_of(part), "strong")
+        if cell is not None:
+            asked = part.summary[part.summary["cell"] == cell]
+            view = verdict_view(asked, axes).assign(verdict=asked["verdict"] + asked["reason"])
+            yield from (Block(f"Cell {cell}", table=view), Block())
         if own.empty:
             yield Block("No policy was clearly faster or slower, so there is nothing to explain.")
         for row in own.to_dict("records"):
@@ -122,13 +127,13 @@ def explanation_screen(run: "Run", rows: pd.DataFrame, overview: bool) -> Iterat
                 Block(f"Cell {row['cell']}, {phrase(row, axes)}: {result}"),
                 Block(f"    {row['why']}"),
             )
-        if overview and len(own):
+        if cell is None and len(own):
             yield from (
                 Block("Causes", table=cause_view(own)),
                 Block(),
                 Block(coverage_sentence(own)),
             )
-        if overview:
+        if cell is None:
             yield Block(default_sentence(part))
 
 

@@ -55,7 +55,7 @@ def value_label(axis: str, value: Any) -> str:
         return ""
     if axis == "gpu":
         return short_gpu(str(value))
-    return f"{value:g}" if isinstance(value, float) else str(value)
+    return f"{value:.12g}" if isinstance(value, float) else str(value)
 
 
 def phrase(row: Any, axes: Iterable[str]) -> str:

@@ -1,5 +1,6 @@
 """Choose rows for a plot, from a run's tables or from another harness's DataFrame."""
 
+import re
 from collections.abc import Mapping
 from typing import Any
 
@@ -36,7 +37,9 @@ def with_all_axes(frame: pd.DataFrame, also: tuple[str, ...] = ()) -> pd.DataFra
 
 def as_summary(frame: pd.DataFrame) -> pd.DataFrame:
     """Samples are judged against DEFAULT. Verdicts are taken as they are."""
-    if "verdict" in frame:
+    if frame.empty:
+        raise UsageError("There is nothing to plot: the table has no rows.")
+    if {"policy", "ratio", "verdict"} <= set(frame):
         return with_all_axes(frame, tuple(_ABSENT))
     samples = with_all_axes(validated(frame)).astype({"policy": str})
     arms = [policy for policy in samples["policy"].unique() if policy != CONTROL]
@@ -50,12 +53,16 @@ def as_summary(frame: pd.DataFrame) -> pd.DataFrame:
 
 def selected(rows: pd.DataFrame, where: Mapping[str, Any]) -> pd.DataFrame:
     """The rows with one of the given values on each of the given axes."""
+    for name in parameter_names(rows):
+        if name in where:
+            rows = selected(rows, {"params": [f"{name}={v}" for v in _listed(name, where[name])]})
+            where = {key: value for key, value in where.items() if key != name}
     allowed = [name for name in ("cell", "gpu", *AXES, "policy") if name in rows]
     for name, wanted in values.table("where", where, allowed).items():
         number, present = pd.factorize(rows[name], use_na_sentinel=False)
         labels = [value_label(name, value) for value in present]
         chosen: list[int] = []
-        for value in values.listed(name, wanted, lambda key, value: value):
+        for value in _listed(name, wanted):
             if not (found := _matching(name, value, labels)):
                 raise values.rejected(name, value, f"one of: {', '.join(labels[:20])}")
             chosen += found
@@ -63,6 +70,27 @@ def selected(rows: pd.DataFrame, where: Mapping[str, Any]) -> pd.DataFrame:
     if rows.empty:
         raise UsageError("There is nothing to plot: no cell has a result.")
     return rows
+
+
+def parameter_names(rows: pd.DataFrame) -> list[str]:
+    """The kernels' own parameters, apart from any that has the name of a column."""
+    settings = " ".join(map(str, rows["params"].unique())).split() if "params" in rows else []
+    names = dict.fromkeys(setting.partition("=")[0] for setting in settings if "=" in setting)
+    return [name for name in names if name not in rows]
+
+
+def with_parameter(rows: pd.DataFrame, name: str) -> pd.DataFrame:
+    """The rows that have that parameter, with it moved from `params` to a column of its own."""
+    pattern = rf"(?:^| ){re.escape(name)}=(\S+)"
+    text = rows["params"].str.extract(pattern)[0]
+    numbers = pd.to_numeric(text, errors="coerce")
+    others = rows["params"].str.replace(pattern, "", regex=True).str.strip()
+    column = numbers if numbers.count() == text.count() else text
+    return rows.assign(params=others, **{name: column})[text.notna()]
+
+
+def _listed(name: str, wanted: Any) -> list[Any]:
+    return values.listed(name, wanted, lambda key, value: value)
 
 
 def _matching(axis: str, value: Any, labels: list[str]) -> list[int]:

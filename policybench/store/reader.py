@@ -12,6 +12,13 @@ from policybench.store.tables import Tables, build_tables
 
 def find_runs(path: Path) -> list[Path]:
     """The run at `path`, or the runs directly inside it."""
+    try:
+        return _runs_at(path)
+    except OSError as error:
+        raise UsageError(f"Cannot read {path}: {error.strerror}.") from None
+
+
+def _runs_at(path: Path) -> list[Path]:
     if path.name == META:
         return [path.parent]
     if (path / META).exists():

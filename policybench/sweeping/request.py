@@ -1,5 +1,6 @@
 """What was asked for: a spec, and the workloads and backend to carry it out with."""
 
+import logging
 from collections.abc import Mapping
 from dataclasses import dataclass
 from os import PathLike
@@ -11,7 +12,8 @@ from policybench.gpu.backend import CudaBackend
 from policybench.gpu.interface import Backend
 from policybench.kernels import BUILT_IN
 from policybench.kernels.own.definition import define_kernel
-from policybench.kernels.own.target import define_target
+from policybench.kernels.own.kernel import OwnKernel
+from policybench.kernels.own.target import Target, define_target
 from policybench.kernels.workload import Workload
 from policybench.plan import values
 from policybench.plan.presets import OWN_KERNEL
@@ -21,6 +23,7 @@ from policybench.plan.specfile import read_settings
 SpecSource = str | PathLike[str] | Mapping[str, Any] | None
 
 BACKEND: Backend = CudaBackend()
+log = logging.getLogger("policybench")
 
 
 @dataclass(frozen=True)
@@ -39,7 +42,11 @@ def make_request(source: SpecSource, overrides: Mapping[str, Any]) -> Request:
         raise values.rejected("spec", source, "the path of a TOML file, or a dict")
     own: dict[str, Workload] = {}
     layers = [_with_names(source or {}, folder, own), _with_names(overrides, Path(), own)]
-    return request_for(layers, own)
+    request = request_for(layers, own)
+    given = {key for layer in layers for key in layer}
+    if unused := given.intersection(*map(_decided_by, request.workloads.values())):
+        log.warning("Ignoring %s: the kernel sets that itself.", ", ".join(sorted(unused)))
+    return request
 
 
 def request_for(layers: list[dict[str, Any]], own: Mapping[str, Workload]) -> Request:
@@ -69,6 +76,14 @@ def stored_request(meta: Mapping[str, Any], kernel: object = None) -> Request:
                 "policybench.sweep(resume=..., kernel=...)."
             )
     return request_for([meta["spec"]], own)
+
+
+def _decided_by(workload: Workload) -> set[str]:
+    if isinstance(workload, Target):
+        return {"cluster_size", "blocks_per_sm", "block_size", "waves", "grid", "launch"}
+    return (
+        {"waves", "grid"} if isinstance(workload, OwnKernel) and "grid" in workload.sizes else set()
+    )
 
 
 def _with_names(given: Mapping[str, Any], folder: Path, own: dict[str, Workload]) -> dict[str, Any]:

@@ -11,7 +11,7 @@ from policybench.analysis.samples import cell_columns
 from policybench.errors import UsageError
 from policybench.plan import values
 from policybench.report.comparison import Outcome
-from policybench.tracking.sides import Side, side
+from policybench.tracking.sides import Side, sides
 
 _NEVER_MIXED = {"gpu": "GPUs", "l2": "cache modes"}
 
@@ -61,7 +61,7 @@ def compare(
     """
     threshold = values.number("threshold", threshold, 0, 0.99)
     strict = values.axis("fail_on", fail_on, _failing_status) if fail_on else ()
-    before, after = side("base", base), side("new", new)
+    before, after, notes = sides(base, new)
     for column in _NEVER_MIXED:
         before = _aligned(before, after, column, allow_mismatch)
     columns = _shared_columns(before, after)
@@ -78,7 +78,12 @@ def compare(
     comparison.environment = differences(*([run.meta for run in s.runs] for s in (before, after)))
     baseline = after.runs[0].meta["spec"]["baseline"] if after.runs else "DEFAULT"
     comparison.winners = winner_changes(before.samples, after.samples, columns, baseline)
-    comparison.warnings = [f"New run: {text}" for run in after.runs for text in run.warnings]
+    comparison.warnings = notes + [
+        f"{name} run: {text}"
+        for name, own in (("Base", before), ("New", after))
+        for run in own.runs
+        for text in run.warnings
+    ]
     if blind := (table["ratio"].notna() & table["ratio_low"].isna()).sum():
         comparison.warnings.append(
             f"{blind:,} series have one replicate a side, which cannot show a regression. "
@@ -149,8 +154,12 @@ def _with_trouble(
         table[keys].merge(throttled_before, "left", keys, indicator=True)["_merge"] == "both"
     )
 
-    stopped = table["base_us"].notna() & now["state"].isin(["failed", "skipped"])
-    untrusted = (now["state"] == "throttled") | (now["cause"] == "lost")
+    stopped = table["base_us"].notna() & now["state"].isin(["failed", "skipped", "incomplete"])
+    untrusted = (
+        (now["state"] == "throttled")
+        | (now["cause"] == "lost")
+        | was_throttled & table["new_us"].notna()
+    )
     note = (now["state"].astype(str) + ": " + now["reason"].astype(str)).where(
         now["state"].notna(), ""
     )
@@ -162,11 +171,13 @@ def _with_trouble(
     )
 
 
+def _values(of: Side, column: str) -> set[Any]:
+    return {None if pd.isna(value) else value for value in _present(of, column)}
+
+
 def _why_not(before: Side, after: Side, keys: list[str]) -> str:
     for name, own in (("base", before), ("new", after)):
         if own.samples.empty:
             return f": {name} has no samples"
-    apart = [
-        k for k in keys if not {*map(str, _present(before, k))} & {*map(str, _present(after, k))}
-    ]
+    apart = [key for key in keys if not _values(before, key) & _values(after, key)]
     return f": they differ in {', '.join(apart)}. Sweep both with one spec" if apart else ""

@@ -23,17 +23,33 @@ class Side:
     runs: Sequence[Run]
 
 
-def side(name: str, given: Any) -> Side:
+def sides(base: Any, new: Any) -> tuple[Side, Side, list[str]]:
+    """Both sides, and warnings. A run that is on both would hide its own regression."""
+    (base_frames, before), (new_frames, after) = _gathered("base", base), _gathered("new", new)
+    shared, notes = before.keys() & after.keys(), []
+    if shared and before.keys() == after.keys():
+        notes.append("The base and the new run are the same run.")
+    elif shared:
+        name, pooled = ("base", before) if len(before) > len(shared) else ("new side", after)
+        notes += [
+            f"{pooled.pop(run).path} was on both sides, so it was left out of the {name}."
+            for run in shared
+        ]
+    return _side(base_frames, [*before.values()]), _side(new_frames, [*after.values()]), notes
+
+
+def _gathered(name: str, given: Any) -> tuple[list[pd.DataFrame], dict[str, Run]]:
     parts = list(given) if isinstance(given, list | tuple) else [given]
     if not parts:
         raise values.rejected(name, given, "at least one run")
     frames = [part for part in parts if isinstance(part, pd.DataFrame)]
-    runs = [
-        run for part in parts if not isinstance(part, pd.DataFrame) for run in _runs(name, part)
-    ]
-    runs = list({run.meta["id"]: run for run in runs}.values())  # named twice is not measured twice
+    others = (part for part in parts if not isinstance(part, pd.DataFrame))
+    return frames, {run.meta["id"]: run for part in others for run in _runs(name, part)}
+
+
+def _side(frames: list[pd.DataFrame], runs: list[Run]) -> Side:
     # The model's own name, as runs that were loaded together may have been told apart by folder.
-    frames += [run.trusted_samples.assign(gpu=run.meta["gpu"]["name"]) for run in runs]
+    frames = [*frames, *(run.trusted_samples.assign(gpu=run.meta["gpu"]["name"]) for run in runs)]
 
     pooled, processes = [], 0
     for frame in map(validated, frames):

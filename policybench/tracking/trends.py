@@ -2,6 +2,7 @@
 
 import logging
 from dataclasses import dataclass
+from os import PathLike
 from pathlib import Path
 from typing import Any
 
@@ -38,6 +39,8 @@ class History:
 def history(folder: StrPath, threshold: float = 0.03) -> History:
     """Put the runs in `folder` in order of time, and find the steps of `threshold` or more."""
     threshold = values.number("threshold", threshold, 0, 0.99)
+    if not isinstance(folder, str | PathLike):
+        raise values.rejected("history", folder, "the path of one folder of runs")
     root = Path(folder).expanduser()
     paths, metas, cells, means = zip(*_read_all(root), strict=True)
     runs = pd.DataFrame(

@@ -14,7 +14,6 @@ from policybench.kernels.workload import Inputs
 from policybench.plan import arithmetic, values
 from policybench.plan.arithmetic import Names
 
-_POINTER_BYTES = 8
 _FILLS = ("random", "normal", "zeros", "ones", "arange")
 
 
@@ -35,8 +34,8 @@ class Scalar:
         number = arithmetic.count(key, self.value, names, low=limits.min)
         return dtype.type(values.integer(key, number, limits.min, limits.max))
 
-    def parameter_bytes(self, names: Names) -> int:
-        return _dtype(self.key, self.dtype, names)[0].itemsize
+    def element(self, names: Names) -> np.dtype[Any]:
+        return _dtype(self.key, self.dtype, names)[0]
 
 
 @dataclass(frozen=True)
@@ -69,8 +68,8 @@ class Declared:
         recipe = self.resolved(names)
         return inputs.latest(self.key, recipe, lambda: _filled(inputs, *recipe))
 
-    def parameter_bytes(self, names: Names) -> int:
-        return _POINTER_BYTES
+    def element(self, names: Names) -> np.dtype[Any]:
+        return _dtype(self.key, self.dtype, names)[0]
 
 
 @dataclass(frozen=True, eq=False)
@@ -88,8 +87,8 @@ class Given:
         upload = inputs.xp.asarray
         return inputs.once(self.key, lambda: replace(self.held, array=upload(self.held.array)))
 
-    def parameter_bytes(self, names: Names) -> int:
-        return _POINTER_BYTES
+    def element(self, names: Names) -> np.dtype[Any]:
+        return self.held.array.dtype
 
     def __repr__(self) -> str:
         array = self.held.array

@@ -14,6 +14,7 @@ from policybench.kernels.own.arguments import Argument, Scalar
 from policybench.kernels.own.arrays import Held
 from policybench.kernels.own.checking import Checking
 from policybench.kernels.own.functions import FileFunction
+from policybench.kernels.own.signature import check_against_source
 from policybench.kernels.source import Source
 from policybench.kernels.workload import Binding, Geometry, Inputs, Layout, Output
 from policybench.plan import arithmetic, values
@@ -105,11 +106,15 @@ class OwnKernel:
                 f"{len(self.arguments)} are given. List them all, in the kernel's order."
             )
         for argument, size in zip(self.arguments.values(), parameter_bytes, strict=True):
-            if (given := argument.parameter_bytes(names)) != size:
+            given = argument.element(names).itemsize if isinstance(argument, Scalar) else 8
+            if given != size:
                 raise UsageError(
                     f"{argument.key}: {entry} takes {size} bytes here, and this is {given}. "
                     "Check its dtype and the order of the arguments."
                 )
+        if not self.source.is_cubin:
+            dtypes = {name: each.element(names) for name, each in self.arguments.items()}
+            check_against_source(f"{self.name}.args", self.source.text(), entry, dtypes)
 
     def bind(self, cell: Cell, geometry: Geometry, inputs: Inputs) -> Binding:
         names = self._names(cell, geometry)

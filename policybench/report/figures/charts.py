@@ -35,8 +35,10 @@ def placement_of(run: "Run", cell: int) -> Figure:
 
 def most_telling_cell(run: "Run") -> int:
     traced = run.verdicts[run.verdicts["cell"].isin(run.traces["cell"])]
-    if traced.empty:
+    if run.traces.empty:
         raise UsageError("The run holds no traces. Only built-in kernels are traced.")
+    if traced.empty:
+        return int(run.traces["cell"].iloc[0])
     wins = traced[traced["verdict"] == "faster"]
     among = wins if len(wins) else traced
     return int(among.loc[(among["ratio"] - 1).abs().idxmax(), "cell"])

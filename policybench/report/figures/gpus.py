@@ -15,7 +15,7 @@ def gpu_against_gpu(rows: pd.DataFrame, y: str) -> Figure:
     rows = rows.dropna(subset=y)
     first, *others = rows["gpu"].unique() if len(rows) else [""]
     if not others:
-        raise UsageError("This plot needs results from two GPUs or more.")
+        raise UsageError(f"This plot needs two GPUs or more that each have a {y}.")
     what = "time ratio" if y == "ratio" else "time (µs)"
     keys = [*AXES, "policy", "baseline"]
     title = (

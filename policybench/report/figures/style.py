@@ -99,7 +99,8 @@ def require_few(count: int, varying: Sequence[str], most: int = MAX_PANELS) -> N
     """A plot never averages over an axis that it does not show. It asks for a choice instead."""
     if count > most:
         raise UsageError(
-            f"That would take {count:,} panels. Choose a value for some of: {', '.join(varying)}."
+            f"That would take {count:,} panels. Choose a value for some of: {', '.join(varying)} "
+            "(as keyword arguments, or with --where AXIS=VALUE)."
         )
 
 

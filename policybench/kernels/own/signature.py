@@ -1,0 +1,44 @@
+"""Hold arguments against the kernel's declaration, for mistakes that keep the sizes right.
+
+This reads C++ with a pattern, so it speaks only where the declaration is plain and unique.
+"""
+
+import functools
+import re
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+
+from policybench.errors import UsageError
+
+_PLAIN_TYPES = {"float": ("f", 4), "double": ("f", 8), "int": ("iu", 4), "unsigned": ("iu", 4)}
+_DECORATION = re.compile(r"\b(const|volatile|__restrict__)\b|\*")
+
+
+def check_against_source(
+    key: str, text: str, entry: str, given: Mapping[str, np.dtype[Any]]
+) -> None:
+    declared = _declared(text, re.split(r"[<\s]", entry)[0].rpartition(":")[2])
+    names = [name for _, name in declared]
+    if len(declared) != len(given):
+        return
+    if names != list(given) and set(names) == set(given):
+        raise UsageError(f"{key}: arguments go by position. List them as: {', '.join(names)}.")
+    for (c_type, _), (name, dtype) in zip(declared, given.items(), strict=True):
+        kinds, size = _PLAIN_TYPES.get(c_type, (dtype.kind, dtype.itemsize))
+        if dtype.kind not in kinds or dtype.itemsize != size:
+            raise UsageError(f"{key}.{name}: the kernel declares {c_type} here, not {dtype}.")
+
+
+@functools.lru_cache(maxsize=16)
+def _declared(text: str, function: str) -> list[tuple[str, str]]:
+    """The type, without its pointer, and the name of each parameter."""
+    code = re.sub(r"//[^\n]*|/\*.*?\*/", " ", text, flags=re.DOTALL)
+    found = re.findall(rf"__global__[^;{{}}]*?\b{re.escape(function)}\s*\(([^()]*)\)", code)
+    words = (
+        [_DECORATION.sub(" ", part).split() for part in found[0].split(",")]
+        if len(found) == 1
+        else []
+    )
+    return [(" ".join(each[:-1]), each[-1]) for each in words if each]
