@@ -13,3 +13,11 @@ class Block:
     text: str = ""
     style: Literal["plain", "strong", "warning", "error", "code"] = "plain"
     table: pd.DataFrame | None = None
+
+
+def numeric_columns(view: pd.DataFrame) -> list[bool]:
+    """For each column, whether it holds numbers and so is set flush right."""
+    return [
+        all(str(value)[:1].isdigit() or value in ("", "max") for value in column)
+        for _, column in view.items()
+    ]

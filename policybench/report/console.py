@@ -8,7 +8,7 @@ import pandas as pd
 from rich.console import Console
 from rich.table import Table
 
-from policybench.report.blocks import Block
+from policybench.report.blocks import Block, numeric_columns
 
 _STYLES = {"strong": "bold", "warning": "yellow", "error": "red"}
 _UNLIMITED = 10_000
@@ -34,8 +34,7 @@ def as_text(blocks: Iterable[Block]) -> str:
 
 def _table(console: Console, view: pd.DataFrame) -> Table:
     table = Table(box=None, pad_edge=False, header_style="dim", padding=(0, 1))
-    for name in view:
-        numeric = all(str(value)[:1].isdigit() or value in ("", "max") for value in view[name])
+    for name, numeric in zip(view, numeric_columns(view), strict=True):
         table.add_column(str(name), justify="right" if numeric else "left", overflow="fold")
     for row in view.itertuples(index=False):
         table.add_row(*map(str, row))

@@ -4,6 +4,8 @@ from typing import Any
 
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
+from policybench.report.blocks import numeric_columns
+
 _ENVIRONMENT = Environment(
     loader=PackageLoader("policybench.report"),
     autoescape=True,
@@ -11,7 +13,7 @@ _ENVIRONMENT = Environment(
     trim_blocks=True,
     lstrip_blocks=True,
 )
-_ENVIRONMENT.tests["numeric"] = lambda text: str(text)[:1].isdigit() and len(str(text)) < 16
+_ENVIRONMENT.filters["numeric_columns"] = numeric_columns
 
 
 def render(template: str, **context: Any) -> str:

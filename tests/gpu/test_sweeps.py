@@ -74,6 +74,7 @@ def test_caches_and_driver_settings_do_not_change_the_verdicts(tmp_path, gpu):
         "read-only": unwritable,
     }
     flags = ("--kernel", "fma", "--cluster-size", "2,4", *ONE_SHAPE[2:], "--replicates", 1)
+    flags += ("--policy", "load_balancing")  # SPREAD has two modes here, and stays unclear
     seen = {}
     for name, env in environments.items():
         if name == "corrupt":
