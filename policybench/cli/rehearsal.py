@@ -10,7 +10,7 @@ def dry_run(spec: Path | None, settings: dict[str, Any]) -> int:
     import pandas as pd
 
     from policybench.gpu.interface import MIN_COMPUTE_CAPABILITY
-    from policybench.report.labels import SHOWN_AXES
+    from policybench.report.labels import SHOWN_AXES, effort
     from policybench.report.views import cell_view
     from policybench.sweeping.planning import compile_cells
     from policybench.sweeping.request import make_request
@@ -22,7 +22,7 @@ def dry_run(spec: Path | None, settings: dict[str, Any]) -> int:
     print(view.loc[:, (view != "").any()].to_string(index=False))
     print(
         f"\n{len(cells):,} cells, each under {', '.join(plan.policy)} and a control, "
-        f"{plan.replicates} x {plan.rounds} rounds."
+        f"{effort(plan.as_settings())}."
     )
     if any(not cell.cluster_size for cell in cells):
         print("A target gets a cell for each of its cluster kernels, which takes a GPU to find.")

@@ -43,7 +43,12 @@ def sweep(
     launch: Annotated[Axis, option("--launch", "LIST", "stream or graph.")] = None,
     l2: Annotated[Axis, option("--l2", "LIST", "warm or flushed.")] = None,
     replicates: Annotated[Value, option("--replicates", "N", "Processes. [default: 5]")] = None,
-    rounds: Annotated[Value, option("--rounds", "N", "Rounds in each. [default: 32]")] = None,
+    rounds: Annotated[
+        Value, option("--rounds", "N", "Rounds in each. [default: 8, and more while unclear]")
+    ] = None,
+    max_rounds: Annotated[
+        Value, option("--max-rounds", "N", "For an unclear cell. [default: 256, or --rounds]")
+    ] = None,
     seed: Annotated[Value, option("--seed", "N", "For order and input. [default: random]")] = None,
     threshold: Annotated[
         Value, option("--threshold", "X", "The least difference that counts. [default: 0.02]")

@@ -1,4 +1,4 @@
-"""Ask a worker one question, so that the caller's process never takes the GPU."""
+"""Ask a worker one question, so that the caller's process never takes the GPU, or need not wait."""
 
 from collections.abc import Callable
 from contextlib import closing
@@ -13,7 +13,7 @@ from policybench.gpu.interface import Backend, GpuInfo
 T = TypeVar("T")
 
 
-def in_a_worker(backend: Backend, question: Callable[[Backend], T]) -> T:
+def in_a_worker(backend: Backend | None, question: Callable[[Any], T]) -> T:
     with closing(Worker(backend, Event())) as worker:
         try:
             worker.assign(partial(_answer, question))

@@ -1,41 +1,43 @@
 """Measure cells once each: stage one, check each policy, time the rounds, trace it."""
 
+import time
 import traceback
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import asdict
 from functools import partial
 from typing import Any
 
-import numpy as np
-
 from policybench.engine.job import Job
 from policybench.engine.measurement import Measurement
-from policybench.engine.placement import KEPT_TRACES, placement
-from policybench.engine.schedule import round_orders
-from policybench.gpu.interface import Backend, CellFailure, Conditions, Device, GpuInfo, Trial
+from policybench.engine.placement import placement
+from policybench.engine.rounds import time_rounds
+from policybench.engine.stopping import Moments
+from policybench.gpu.interface import Backend, CellFailure, Conditions, Device, GpuInfo
 from policybench.kernels.workload import Unlaunchable
 from policybench.plan.cells import Cell
 
 LAUNCHING = "launching"
-_ATTEMPTS = 3
-_THROTTLED_BELOW = (
-    0.75  # of the top clock; a busy card often sits a little under it at its power cap
-)
+_THROTTLED_BELOW = 0.75  # of the top clock, which a busy card at its power cap sits just under
 
 
 def measure_cells(
-    job: Job, replicate: int, indexes: list[int], backend: Backend, send: Callable[[Any], None]
+    job: Job,
+    replicate: int,
+    earlier: Mapping[int, Moments | None],
+    backend: Backend,
+    send: Callable[[Any], None],
 ) -> None:
-    """A worker's task. It sends the card's SM groups once it has the GPU.
+    """A worker's task. `earlier` has the cells in order, with what other replicates saw of them.
 
-    For each cell it then sends LAUNCHING, if it gets that far, and a measurement. It ends after
-    its first failed cell, whose kernel may have damaged the context.
+    It sends the card's SM groups once it has the GPU. For each cell it then sends LAUNCHING, if it
+    gets that far, and a measurement. It ends after its first failed cell, whose kernel may have
+    damaged the context.
     """
     device = backend.open(job.gpu, (job.spec.seed, replicate))
     send(device.sm_groups())
-    for index in indexes:
+    for index, seen in earlier.items():
         measurement = measure_cell(
-            device, job, job.cells[index], replicate, lambda: send(LAUNCHING)
+            device, job, job.cells[index], replicate, seen, lambda: send(LAUNCHING)
         )
         send(measurement)
         if measurement.status == "failed":
@@ -43,23 +45,28 @@ def measure_cells(
 
 
 def measure_cell(
-    device: Device, job: Job, cell: Cell, replicate: int, on_launch: Callable[[], None]
+    device: Device,
+    job: Job,
+    cell: Cell,
+    replicate: int = 0,
+    earlier: Moments | None = None,
+    on_launch: Callable[[], None] = lambda: None,
 ) -> Measurement:
     """`on_launch` is called between setting the cell up and its first launch."""
     spec, outcome = job.spec, partial(Measurement, cell.index, replicate)
+    began_s = time.perf_counter()
     try:
-        trial = device.stage(cell, job.workloads[cell.kernel], job.binaries(cell), spec.policy)
+        # Only the first replicate traces, so only it needs the traced build.
+        binaries = job.binaries(cell)[: 1 if replicate else None]
+        trial = device.stage(cell, job.workloads[cell.kernel], binaries, spec.policy)
         on_launch()
         # The baseline goes first: with no reference, its result is what the others must match.
         for policy in dict.fromkeys([spec.baseline, *spec.policy]):
             trial.check(policy)
-        policies = list(spec.arms.values())
-        planned = round_orders(len(policies), spec.rounds, (spec.seed, replicate, cell.index))
-        orders, times_us = _time(trial, policies, planned)
+        rounds = time_rounds(trial, spec, (spec.seed, replicate, cell.index), earlier)
         conditions, evidence = device.conditions(), []
         if replicate == 0:
-            keep = len(job.cells) <= KEPT_TRACES or _differ(orders, times_us)
-            evidence = placement(trial, spec.policy, cell.cluster_size, job.gpu.sm_count, keep)
+            evidence = placement(trial, job, cell, rounds)
     except Unlaunchable as reason:
         return outcome("skipped", "unlaunchable", str(reason))
     except Exception as error:
@@ -67,34 +74,16 @@ def measure_cell(
     return outcome(
         "throttled" if _is_throttled(conditions, job.gpu) else "ok",
         facts=asdict(trial.facts),
-        conditions={**asdict(conditions), "lost_rounds": spec.rounds - len(orders)},
-        orders=orders,
-        times_us=times_us,
+        conditions={
+            **asdict(conditions),
+            "lost_rounds": rounds.lost,
+            "timing_s": round(rounds.wall_s, 6),
+            "elapsed_s": round(time.perf_counter() - began_s, 6),
+        },
+        orders=rounds.orders,
+        times_us=rounds.times_us,
         placement=evidence,
     )
-
-
-def _time(
-    trial: Trial, policies: list[str], planned: list[list[int]]
-) -> tuple[list[list[int]], list[list[float]]]:
-    """The orders and times of the rounds that could be timed. Lost rounds get further tries."""
-    orders, times_us = [], []
-    for _ in range(_ATTEMPTS):
-        timed = trial.time([[policies[arm] for arm in order] for order in planned])
-        orders += [order for order, times in zip(planned, timed, strict=True) if times]
-        times_us += [times for times in timed if times]
-        planned = [order for order, times in zip(planned, timed, strict=True) if not times]
-        if not planned:
-            break
-    if not orders:
-        raise CellFailure("lost", "the host stalled in every round, so no sample could be trusted")
-    return orders, times_us
-
-
-def _differ(orders: list[list[int]], times_us: list[list[float]]) -> bool:
-    """Whether the arms are far enough apart for a full trace to be worth its space."""
-    totals = np.bincount(np.ravel(orders), np.ravel(times_us))
-    return bool(totals.max() > 1.05 * totals.min())
 
 
 def _cause_and_reason(error: Exception) -> tuple[str, str]:

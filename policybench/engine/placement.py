@@ -2,36 +2,40 @@
 
 import base64
 import zlib
-from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
+from policybench.engine.job import Job
+from policybench.engine.rounds import Rounds
 from policybench.engine.schedule import round_orders
 from policybench.gpu.interface import Traces, Trial
+from policybench.plan.cells import Cell
 
 KEPT_TRACES = 64
 """How many cells of a run have their traces stored in full."""
 _ROUNDS = 12  # placement varies from launch to launch, so one trace may mislead
+_ROUNDS_OF_A_TIE = 3
 _MOST_BLOCKS = 50_000
 
 
-def placement(
-    trial: Trial, policies: Sequence[str], cluster_size: int, sm_count: int, keep_traces: bool
-) -> list[dict[str, Any]]:
-    """A record for each policy. With `keep_traces`, it holds its most typical launch in full."""
+def placement(trial: Trial, job: Job, cell: Cell, timed: Rounds) -> list[dict[str, Any]]:
+    """A record for each policy. For a telling cell, it holds its most typical launch in full."""
+    policies, spread = job.spec.policy, timed.spread
     records: list[dict[str, Any]] = [
         {"policy": policy, "resident_clusters": trial.resident_clusters.get(policy)}
         for policy in policies
     ]
-    orders = np.array(round_orders(len(policies), _ROUNDS, (0,)))
+    keep_traces = len(job.cells) <= KEPT_TRACES or spread > 1.05
+    count = _ROUNDS if keep_traces or spread > 1 + job.spec.threshold / 2 else _ROUNDS_OF_A_TIE
+    orders = np.array(round_orders(len(policies), count, (0,)))
     rounds = [[policies[arm] for arm in order] for order in orders]
     traces = trial.trace(rounds) if (trial.facts.blocks or 0) <= _MOST_BLOCKS else None
     if traces is None:
         return records
     for arm, record in enumerate(records):
         own = traces[orders == arm]
-        figures = summarize(own, cluster_size, sm_count)
+        figures = summarize(own, cell.cluster_size, job.gpu.sm_count)
         record.update({name: round(float(each.mean()), 4) for name, each in figures.items()})
         if keep_traces:
             typical = np.abs(figures["span_us"] - figures["span_us"].mean()).argmin()

@@ -38,7 +38,7 @@ class Worker:
     It dies with the thread that started it.
     """
 
-    def __init__(self, backend: Backend, stop: Event) -> None:
+    def __init__(self, backend: Backend | None, stop: Event) -> None:
         self._stop = stop
         self._log = tempfile.TemporaryFile()  # noqa: SIM115 - lives until close()
         self._pipe, theirs = Pipe()

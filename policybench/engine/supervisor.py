@@ -2,8 +2,9 @@
 
 import itertools
 from collections import deque
-from collections.abc import Callable, Generator, Iterable, Iterator
+from collections.abc import Callable, Generator, Iterable, Iterator, Mapping
 from contextlib import closing
+from dataclasses import dataclass, field
 from functools import partial
 from threading import Event
 
@@ -12,9 +13,32 @@ from policybench.engine.measure import measure_cells
 from policybench.engine.measurement import Measurement
 from policybench.engine.process import SETUP_LIMIT_S, Worker, WorkerLost
 from policybench.engine.schedule import cell_order
+from policybench.engine.stopping import Moments, moments
 from policybench.errors import NoGpuError
 from policybench.gpu.interface import Backend, CellFailure
 from policybench.plan.cells import Cell
+
+
+@dataclass
+class _Ledger:
+    """What has been measured so far."""
+
+    done: set[tuple[int, int]] = field(default_factory=set)
+    ended: set[int] = field(default_factory=set)
+    seen: dict[int, Moments] = field(default_factory=dict)
+
+    def enter(self, measurement: Measurement) -> Measurement:
+        cell = measurement.cell
+        self.done.add((cell, measurement.replicate))
+        if measurement.ends_cell:
+            self.ended.add(cell)
+        else:
+            own = moments(measurement.orders, measurement.times_us)
+            self.seen[cell] = self.seen.get(cell, 0) + own
+        return measurement
+
+    def lacks(self, cell: Cell, replicate: int) -> bool:
+        return cell.index not in self.ended and (cell.index, replicate) not in self.done
 
 
 def measure_job(
@@ -25,33 +49,25 @@ def measure_job(
     on_sm_groups: Callable[[list[list[int]]], None] = lambda groups: None,
 ) -> Generator[Measurement, None, None]:
     """Yield, as they come, the measurements that `earlier` lacks."""
-    done, ended = set(), set()
+    ledger = _Ledger()
     for measurement in earlier:
-        done.add((measurement.cell, measurement.replicate))
-        if measurement.ends_cell:
-            ended.add(measurement.cell)
-    for cell in (cell for cell in job.cells if cell.index not in ended):
+        ledger.enter(measurement)
+    for cell in (cell for cell in job.cells if cell.index not in ledger.ended):
         try:
             job.binaries(cell)
-        except CellFailure as failure:
-            ended.add(cell.index)
-            untried = next(r for r in itertools.count() if (cell.index, r) not in done)
-            yield Measurement(cell.index, untried, "failed", failure.cause, str(failure))
+        except CellFailure as error:
+            untried = next(r for r in itertools.count() if ledger.lacks(cell, r))
+            yield ledger.enter(Measurement(cell.index, untried, "failed", error.cause, str(error)))
 
     with closing(_workers(backend, stop)) as workers:
         for replicate in range(job.spec.replicates):
-            queue = deque(
-                cell
-                for cell in cell_order(job.cells, (job.spec.seed, replicate))
-                if cell.index not in ended and (cell.index, replicate) not in done
-            )
+            cells = cell_order(job.cells, (job.spec.seed, replicate))
+            queue = deque(cell for cell in cells if ledger.lacks(cell, replicate))
             while queue:
                 worker = next(workers)
-                on_sm_groups(_start(worker, job, replicate, queue))
-                for measurement in _drain(queue, worker, job, replicate):
-                    if measurement.ends_cell:
-                        ended.add(measurement.cell)
-                    yield measurement
+                seen = {cell.index: ledger.seen.get(cell.index) for cell in queue}
+                on_sm_groups(_start(worker, job, replicate, seen))
+                yield from map(ledger.enter, _drain(queue, worker, job, replicate))
 
 
 def _workers(backend: Backend, stop: Event) -> Generator[Worker, None, None]:
@@ -67,9 +83,11 @@ def _workers(backend: Backend, stop: Event) -> Generator[Worker, None, None]:
             worker.close()
 
 
-def _start(worker: Worker, job: Job, replicate: int, queue: deque[Cell]) -> list[list[int]]:
+def _start(
+    worker: Worker, job: Job, replicate: int, seen: Mapping[int, Moments | None]
+) -> list[list[int]]:
     try:
-        worker.assign(partial(measure_cells, job, replicate, [cell.index for cell in queue]))
+        worker.assign(partial(measure_cells, job, replicate, seen))
         return worker.receive(SETUP_LIMIT_S)
     except WorkerLost as lost:
         raise NoGpuError(

@@ -1,7 +1,7 @@
 """A worker process: `python -m policybench.engine.worker SOCKET_FD PARENT_PID`.
 
-It receives the backend, does its imports and says so. It then receives one task, and calls it
-with the backend and a function that sends to the parent.
+It receives the backend, if its task needs one, does its imports and says so. It then receives one
+task, and calls it with the backend and a function that sends to the parent.
 """
 
 import ctypes
@@ -16,7 +16,8 @@ _PR_SET_PDEATHSIG = 1
 
 def serve(parent: Connection) -> None:
     backend = parent.recv()
-    backend.preload()
+    if backend:
+        backend.preload()
     parent.send("ready")
     parent.recv()(backend, parent.send)
 

@@ -38,7 +38,7 @@ class CudaBackend:
         # A launch that blocks could never be queued behind the gate.
         os.environ.pop("CUDA_LAUNCH_BLOCKING", None)
         _give_cupy_a_cache()
-        importlib.import_module("policybench.gpu.device")
+        importlib.import_module("policybench.gpu.device").load_libraries()
 
     def open(self, gpu: GpuInfo, seed: Sequence[int]) -> Device:
         _give_cupy_a_cache()

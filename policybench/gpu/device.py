@@ -6,6 +6,7 @@ from typing import cast
 
 import cupy
 import numpy as np
+from cuda.bindings import driver
 from cuda.core import Device
 
 from policybench.gpu.bench import Bench
@@ -13,14 +14,22 @@ from policybench.gpu.calls import faults_named
 from policybench.gpu.capture.graph import Replay
 from policybench.gpu.capture.recording import Recording, record
 from policybench.gpu.capture.trial import stage_recording
+from policybench.gpu.compiler import nvrtc_version
 from policybench.gpu.function import Function
 from policybench.gpu.interface import Binary, Conditions, GpuInfo
 from policybench.gpu.kernel_trial import stage_kernel
 from policybench.gpu.monitor import Monitor
+from policybench.gpu.noise import gpu_noise
 from policybench.gpu.trial import CudaTrial
 from policybench.kernels.own.target import Launch, Target
 from policybench.kernels.workload import Inputs, KernelWorkload, Workload
 from policybench.plan.cells import Cell, Params
+
+
+def load_libraries() -> None:
+    """Start the driver and NVRTC. That makes no context, so another process can be measuring."""
+    driver.cuInit(0)
+    nvrtc_version()
 
 
 class CudaDevice:
@@ -49,7 +58,7 @@ class CudaDevice:
                 recording = self._recording(workload, cell.params[:-1])
                 return stage_recording(self.bench, cell, workload, recording, policies)
             if cell.variant not in self._inputs:
-                self._inputs = {cell.variant: Inputs(cupy, self._rng)}
+                self._inputs = {cell.variant: Inputs(cupy, self._rng, gpu_noise)}
             kernel, builds = cast(KernelWorkload, workload), list(map(self._function, binaries))
             return stage_kernel(
                 self.bench, cell, kernel, builds, self._inputs[cell.variant], policies

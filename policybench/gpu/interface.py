@@ -140,7 +140,7 @@ class Backend(Protocol):
         """Needs no GPU. Raises `CellFailure` for bad source."""
 
     def preload(self) -> None:
-        """Do what a worker can before its turn, without touching the GPU."""
+        """Do what a worker can before its turn, without taking the GPU."""
 
     def open(self, gpu: GpuInfo, seed: Sequence[int]) -> Device:
         """Take the card for this process. `seed` decides the kernels' input."""

@@ -21,7 +21,7 @@ class Timer:
     ) -> list[list[float] | None]:
         """Microseconds for each launch; None for a round that the gate could not hold."""
         # First use loads a module, which waits for the GPU: behind the gate that would stall.
-        for enqueue in (*before_each, *rounds[0]):
+        for enqueue in (*before_each, rounds[0][0]):
             enqueue()
         self._stream.sync()
         return [self._round(launches, before_each) for launches in rounds]

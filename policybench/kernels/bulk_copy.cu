@@ -45,11 +45,11 @@ struct Barrier {
 // With multicast one block fetches a tile for all; without, each fetches it for itself.
 // Each stage of the pipeline belongs to one warp, so that no stage waits for another.
 template <bool MULTICAST>
-__device__ void sum_tiles(const uint4* data, unsigned available, unsigned tiles, unsigned* out) {
+__device__ void sum_tiles(const uint4* data, unsigned available, unsigned tiles, unsigned stages,
+                          unsigned* out) {
   extern __shared__ __align__(128) uint4 buffers[][VECTORS];
   __shared__ Barrier full[STAGES], read[STAGES], drained[STAGES];
   const bool shared_fetch = MULTICAST && cluster_size() > 1;
-  const unsigned stages = min(STAGES, blockDim.x / 32);
   const unsigned stage = threadIdx.x / 32, lane = threadIdx.x % 32;
   const unsigned fetcher = stage % cluster_size();
 
@@ -99,12 +99,14 @@ __device__ void sum_tiles(const uint4* data, unsigned available, unsigned tiles,
   if (threadIdx.x == 0) out[block_index()] = sum;
 }
 
-KERNEL(multicast, const uint4* data, unsigned available, unsigned tiles, unsigned* out) {
+KERNEL(multicast, const uint4* data, unsigned available, unsigned tiles, unsigned stages,
+       unsigned* out) {
   TRACE_BLOCK();
-  sum_tiles<true>(data, available, tiles, out);
+  sum_tiles<true>(data, available, tiles, stages, out);
 }
 
-KERNEL(unicast, const uint4* data, unsigned available, unsigned tiles, unsigned* out) {
+KERNEL(unicast, const uint4* data, unsigned available, unsigned tiles, unsigned stages,
+       unsigned* out) {
   TRACE_BLOCK();
-  sum_tiles<false>(data, available, tiles, out);
+  sum_tiles<false>(data, available, tiles, stages, out);
 }

@@ -9,6 +9,8 @@ from policybench.kernels.workload import Binding, Geometry, Inputs
 from policybench.plan.values import Parameter
 
 _STAGES, _TILE_BYTES = 6, 4096
+# With 48 copies in flight on each SM, the largest groups of SMs ran at a quarter of the speed.
+_COPIES_PER_SM = 24
 
 
 def shared_bytes(params: Params, cluster_size: int, block_size: int) -> int:
@@ -18,12 +20,12 @@ def shared_bytes(params: Params, cluster_size: int, block_size: int) -> int:
 def bind(params: Params, geometry: Geometry, inputs: Inputs) -> Binding:
     require_whole_warps(geometry)
     available, tiles = params["mib"] * 2**20 // _TILE_BYTES, params["tiles"]
-    words = inputs.once("host", lambda: inputs.words(available, _TILE_BYTES // 4))
-    data = inputs.once("gpu", lambda: inputs.xp.asarray(words))
-    tile_sums = inputs.once("sums", lambda: words.sum(1, dtype=np.uint32))
+    data = inputs.once("data", lambda: inputs.gpu_words(available, _TILE_BYTES // 4))
+    tile_sums = inputs.once("sums", lambda: inputs.on_host(data.sum(1, dtype=np.uint32)))
     cluster_sums = np.resize(tile_sums, (geometry.clusters, tiles)).sum(1, dtype=np.uint32)
     out = inputs.output(cluster_sums.repeat(geometry.cluster_size))
-    args = (data, np.uint32(available), np.uint32(tiles), out.buffer)
+    stages = min(_STAGES, _COPIES_PER_SM // geometry.blocks_per_sm, geometry.block_size // 32)
+    args = (data, *np.array([available, tiles, stages], np.uint32), out.buffer)
     return Binding(args, (out,), geometry.blocks * tiles * _TILE_BYTES)
 
 

@@ -11,13 +11,11 @@ _WORDS_PER_THREAD = 16
 
 def bind(params: Params, geometry: Geometry, inputs: Inputs) -> Binding:
     require_whole_warps(geometry)
-    words = inputs.once("host", lambda: inputs.words(params["mib"] * 2**18))
-    data = inputs.once("gpu", lambda: inputs.xp.asarray(words))
+    data = inputs.once("data", lambda: inputs.gpu_words(params["mib"] * 2**18))
     tile_words = geometry.block_size * _WORDS_PER_THREAD
-    tiles = words.size // tile_words
-    tile_sums = inputs.once(
-        tile_words, lambda: words[: tiles * tile_words].reshape(tiles, -1).sum(1, dtype=np.uint32)
-    )
+    tiles = data.size // tile_words
+    tiled = data[: tiles * tile_words].reshape(tiles, -1)
+    tile_sums = inputs.once(tile_words, lambda: inputs.on_host(tiled.sum(1, dtype=np.uint32)))
     turns = np.pad(tile_sums, (0, -tiles % geometry.blocks)).reshape(-1, geometry.blocks)
     out = inputs.output(turns.sum(0, dtype=np.uint32))
     return Binding((data, np.uint32(tiles), out.buffer), (out,), tiles * tile_words * 4)

@@ -66,15 +66,23 @@ class Binding:
     """Whether each timed launch, too, starts from the same input."""
 
 
+def host_noise(rng: np.random.Generator, shape: tuple[int, ...], dtype: Any) -> Array:
+    """Random uint32 of any value, or float32 in [0, 1)."""
+    if dtype == np.float32:
+        return rng.random(shape, dtype)
+    return rng.integers(0, 2**32, shape, dtype)
+
+
 @dataclass
 class Inputs:
     """Random data for one variant of a kernel in one process, shared by the variant's cells.
 
-    `xp` is CuPy. The host draws the numbers, which spares users the cuRAND package.
+    `xp` is CuPy, or NumPy where there is no GPU. `noise` makes arrays of that library.
     """
 
     xp: Any
     rng: np.random.Generator
+    noise: Callable[[np.random.Generator, tuple[int, ...], Any], Array] = host_noise
     _kept: dict[Hashable, Any] = field(default_factory=dict)
 
     def once(self, key: Hashable, make: Callable[[], Array]) -> Array:
@@ -90,11 +98,14 @@ class Inputs:
 
     def words(self, *shape: int) -> Array:
         """Random 32-bit words, on the host."""
-        return self.rng.integers(0, 2**32, shape, dtype=np.uint32)
+        return host_noise(self.rng, shape, np.uint32)
+
+    def gpu_words(self, *shape: int) -> Array:
+        return self.noise(self.rng, shape, np.uint32)
 
     def floats(self, *shape: int) -> Array:
         """Random float32 in [0, 1), on the GPU."""
-        return self.xp.asarray(self.rng.random(shape, dtype=np.float32))
+        return self.noise(self.rng, shape, np.float32)
 
     def on_host(self, array: Array) -> Array:
         return array if self.xp is np else array.get()

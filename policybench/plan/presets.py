@@ -11,7 +11,8 @@ _DEFAULT: dict[str, Any] = {
     "launch": "stream",
     "l2": "warm",
     "replicates": 5,
-    "rounds": 32,
+    "rounds": 8,
+    "max_rounds": 256,
     "threshold": 0.02,
     "timeout": 60,
 }

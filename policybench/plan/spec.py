@@ -3,7 +3,7 @@
 import math
 import secrets
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import asdict, dataclass, fields
+from dataclasses import asdict, dataclass, fields, replace
 from functools import partial
 from typing import Any
 
@@ -20,6 +20,7 @@ UNSET = "UNSET"
 
 MAX_CELLS = 100_000
 MAX_SAMPLES = 100_000_000
+_MAX_ROUNDS = 100_000
 _MAX_SEED = 2**53 - 1  # the largest integer that every JSON reader keeps exact
 
 
@@ -40,6 +41,7 @@ class Spec:
     l2: tuple[str, ...]
     replicates: int
     rounds: int
+    max_rounds: int
     seed: int
     threshold: float
     timeout: float
@@ -81,6 +83,8 @@ def build_spec(
     for layer in layers:
         if "waves" in layer or "grid" in layer:  # two ways to give one axis
             settings = {k: v for k, v in settings.items() if k not in ("waves", "grid")}
+        if "rounds" in layer:  # on its own, it is an exact count
+            settings["max_rounds"] = layer["rounds"]
         settings.update(layer)
 
     def listed(key: str, parse: Callable[..., Any], **limits: Any) -> tuple[Any, ...]:
@@ -92,6 +96,7 @@ def build_spec(
     kernel = listed("kernel", values.choice, allowed=kernels)
     given_params = [layer.get("params", {}) for layer in layers]
     narrowed_by = max((i for i, layer in enumerate(layers) if "kernel" in layer), default=0)
+    rounds = values.integer("rounds", settings["rounds"], 2, _MAX_ROUNDS)
     spec = Spec(
         kernel=kernel,
         params=resolve_params(given_params, kernel, kernels, narrowed_by),
@@ -105,13 +110,13 @@ def build_spec(
         launch=listed("launch", values.choice, allowed=("stream", "graph")),
         l2=listed("l2", values.choice, allowed=("warm", "flushed")),
         replicates=values.integer("replicates", settings["replicates"], 1, 1000),
-        rounds=values.integer("rounds", settings["rounds"], 2, 100_000),
+        rounds=rounds,
+        max_rounds=values.integer("max_rounds", settings["max_rounds"], rounds, _MAX_ROUNDS),
         seed=values.integer("seed", settings["seed"], 0, _MAX_SEED),
         threshold=values.number("threshold", settings["threshold"], 0, 0.99),
         timeout=values.number("timeout", settings["timeout"], 0.1, 86_400),
     )
-    _check_size(spec)
-    return spec
+    return _within_limits(spec)
 
 
 def _blocks_per_sm(key: str, value: object) -> int | None:
@@ -120,7 +125,7 @@ def _blocks_per_sm(key: str, value: object) -> int | None:
     return values.integer(key, value, 1, 32, also=", or max for no cap")
 
 
-def _check_size(spec: Spec) -> None:
+def _within_limits(spec: Spec) -> Spec:
     samples = spec.cell_count * len(spec.arms) * spec.replicates * spec.rounds
     for count, limit, what in (
         (spec.cell_count, MAX_CELLS, "cells"),
@@ -131,3 +136,4 @@ def _check_size(spec: Spec) -> None:
                 f"The spec asks for {count:,} {what}; the limit is {limit:,}. "
                 "List fewer values, or split the sweep."
             )
+    return replace(spec, max_rounds=min(spec.max_rounds, MAX_SAMPLES * spec.rounds // samples))

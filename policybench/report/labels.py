@@ -1,6 +1,6 @@
 """Words for cells, shared by tables and plots."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from typing import Any
 
 import pandas as pd
@@ -79,3 +79,9 @@ def phrase(row: Any, axes: Iterable[str]) -> str:
 
 def short_gpu(name: str) -> str:
     return name.removeprefix("NVIDIA ")
+
+
+def effort(spec: Mapping[str, Any]) -> str:
+    """Such as "5 x 8 to 256 rounds". A stored spec may have no `max_rounds`."""
+    least, most = spec["rounds"], spec.get("max_rounds", spec["rounds"])
+    return f"{spec['replicates']} x {least}{f' to {most}' if most > least else ''} rounds"

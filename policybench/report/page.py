@@ -16,10 +16,11 @@ from policybench.report import findings
 from policybench.report.advice import advice
 from policybench.report.figures.charts import placement_of
 from policybench.report.figures.gpus import gpu_against_gpu
-from policybench.report.figures.heatmap import PANEL_AXES, grid_labels, ink, square_text
+from policybench.report.figures.heatmap import grid_labels, ink, square_text
 from policybench.report.figures.lines import lines
-from policybench.report.figures.style import RATIO_COLOURS, RATIO_SCALE, rendered, split
-from policybench.report.labels import phrase, short_gpu, telling_axes, value_label, varying
+from policybench.report.figures.style import RATIO_COLOURS, RATIO_SCALE, rendered
+from policybench.report.labels import effort, phrase, short_gpu, telling_axes, value_label, varying
+from policybench.report.panels import PANEL_AXES, split
 from policybench.report.reproduce import reproduce_command
 from policybench.report.screen import trouble_lines
 from policybench.report.templating import render
@@ -68,7 +69,7 @@ def _about(run: "Run") -> dict[str, Any]:
     spec = run.meta["spec"]
     return {
         "name": findings.gpu_of(run),
-        "size": f"{len(run.cells):,} cells, {spec['replicates']} x {spec['rounds']} rounds",
+        "size": f"{len(run.cells):,} cells, {effort(spec)}",
         "threshold": f"{spec['threshold'] * 100:g}%",
         "control": control_sentence(run.control),
         "default": findings.default_sentence(run),

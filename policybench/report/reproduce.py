@@ -10,7 +10,8 @@ def reproduce_command(meta: Mapping[str, Any]) -> str:
     spec, kernels = dict(meta["spec"]), meta["kernels"]
     targets = {name: about["target"] for name, about in kernels.items() if "target" in about}
     if any("launches" in about and "target" not in about for about in kernels.values()):
-        return f"policybench.measure(fn, rounds={spec['rounds']}, seed={spec['seed']})"
+        given = (f"{key}={spec[key]}" for key in ("rounds", "max_rounds", "seed") if key in spec)
+        return f"policybench.measure(fn, {', '.join(given)})"
     words = ["python", "-m", "policybench", "sweep"]
     if any("definition" in about for about in kernels.values()):
         words.append("YOUR_SPEC.toml")

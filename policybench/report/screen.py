@@ -8,7 +8,7 @@ from policybench.analysis.verdicts import DIFFERENT
 from policybench.report.advice import advice
 from policybench.report.blocks import Block
 from policybench.report.findings import gpu_of
-from policybench.report.labels import telling_axes
+from policybench.report.labels import effort, telling_axes
 from policybench.report.views import full_view, gpus_view, tally_view, verdict_view
 from policybench.store.files import DIAGNOSTICS
 
@@ -83,8 +83,7 @@ def _heading(run: "Run") -> str:
     cells = f"{measured:,}" if measured == len(run.cells) else f"{measured:,} of {len(run.cells):,}"
     driver = run.meta["gpu"]["driver_version"] or "unknown"
     plural = "s" if len(run.cells) > 1 else ""
-    rounds = f"{spec['replicates']} x {spec['rounds']} rounds"
-    return f"{gpu_of(run)}, driver {driver}: {cells} cell{plural}, {rounds}"
+    return f"{gpu_of(run)}, driver {driver}: {cells} cell{plural}, {effort(spec)}"
 
 
 def _against(run: "Run") -> str:

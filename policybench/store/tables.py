@@ -32,6 +32,8 @@ _CONDITION_TYPES = {
     "throttle_reasons": "string",
     "other_processes": "Int64",
     "lost_rounds": "Int64",
+    "timing_s": "float64",
+    "elapsed_s": "float64",
 }
 
 

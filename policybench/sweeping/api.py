@@ -28,7 +28,7 @@ def sweep(
 
     - axes, each one value or a list: `kernel`, `policy`, `cluster_size`, `blocks_per_sm`,
       `block_size`, `waves`, `grid`, `launch`, `l2`, and `params={"fma.iterations": [64, 512]}`;
-    - `preset`, `baseline`, `replicates`, `rounds`, `seed`, `threshold` and `timeout`.
+    - `preset`, `baseline`, `replicates`, `rounds`, `max_rounds`, `seed`, `threshold` and `timeout`.
 
     A `kernel` can be a dict that defines your own, and `target="file.py:make_fn"` measures the
     function that `make_fn` returns: see docs/your-kernel.md.

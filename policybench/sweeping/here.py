@@ -27,7 +27,7 @@ from policybench.sweeping.planning import make_job
 from policybench.sweeping.publish import publish
 from policybench.sweeping.request import Request, request_for
 
-_SETTINGS = ("policy", "baseline", "l2", "rounds", "seed", "threshold")
+_SETTINGS = ("policy", "baseline", "l2", "rounds", "max_rounds", "seed", "threshold")
 _ROUNDS = 100
 
 
@@ -53,7 +53,9 @@ def measure(
     it returns, must match a plain call under every policy, within `rtol` and `atol`. Those that it
     changes in place are put back at the end, and with `reset` before every timed launch too.
 
-    `settings` are `policy`, `baseline`, `l2`, `rounds`, `seed` and `threshold`, as for `sweep`.
+    `settings` are `policy`, `baseline`, `l2`, `rounds`, `max_rounds`, `seed` and `threshold`, as
+    for `sweep`.
+
     The run is stored only if `out` is given. Print it for the advice; `Run.kernels` lists what was
     found, and `Run.graph()` is the graph with the winning policies.
     """
@@ -65,7 +67,7 @@ def measure(
     with job_here(request, device) as (job, card):
         meta = describe(request.backend, job)
         groups = card.sm_groups()
-        measurements = [measure_cell(card, job, cell, 0, lambda: None) for cell in job.cells]
+        measurements = [measure_cell(card, job, cell) for cell in job.cells]
     meta.update(sm_groups=list(map(len, groups)), sm_ids=groups)
     if folder:
         with writing_to(folder), closing(RunWriter.create(folder, meta, job.cells)) as writer:

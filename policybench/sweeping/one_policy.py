@@ -38,7 +38,7 @@ def time_policy(
             raise UsageError(
                 f"A benchmark is one cell, not {len(job.cells)}. Give each axis one value."
             )
-        result = measure_cell(card, job, cell, 0, lambda: None)
+        result = measure_cell(card, job, cell)
     if result.status != "ok":
         raise PolicybenchError(
             f"The cell is {result.status}: {result.reason or 'the clock was low'}"

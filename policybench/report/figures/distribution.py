@@ -6,8 +6,9 @@ import numpy as np
 import pandas as pd
 from matplotlib.figure import Figure
 
-from policybench.report.figures.style import panels, policy_style, require_few, split, styled
+from policybench.report.figures.style import panels, policy_style, require_few, styled
 from policybench.report.labels import SHOWN_AXES, phrase, varying
+from policybench.report.panels import split
 
 
 @styled

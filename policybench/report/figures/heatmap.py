@@ -1,8 +1,6 @@
 """The ratio over cluster size and occupancy. Every other axis gets its own panels."""
 
-import re
 import textwrap
-from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
@@ -17,36 +15,12 @@ from policybench.report.figures.style import (
     RATIO_SCALE,
     panels,
     require_few,
-    split,
     styled,
 )
 from policybench.report.labels import phrase, short_gpu, value_label, varying
+from policybench.report.panels import PANEL_AXES, PER_ROW, split
 
 _KEY = "bold: faster or slower     grey: same     ?: unclear     grey square: no result"
-PANEL_AXES = ("kernel", "params", "block_size", "waves", "grid", "launch", "l2")
-_PER_ROW = 4
-
-
-def heatmap_pages(summary: pd.DataFrame) -> Iterator[tuple[str, Figure]]:
-    """A file name and a figure for each kernel; several, where its panels would not fit in one."""
-    rows, taken = summary[summary["policy"] != summary["baseline"]], set()
-    for kernel, own in rows.groupby("kernel", sort=False):
-        settings = split(own, PANEL_AXES)
-        if len(settings) > _PER_ROW:  # keep the grids together, as they are the ones to compare
-            pages = split(own, [axis for axis in PANEL_AXES if axis not in ("waves", "grid")])
-            grouped = [split(page, PANEL_AXES) for page in pages]
-        else:
-            grouped = [settings]
-        chunks = [each[i : i + _PER_ROW] for each in grouped for i in range(0, len(each), _PER_ROW)]
-        stem = re.sub(r"[^\w.-]+", "_", kernel).strip("._")[:80] or "kernel"
-        while stem.lower() in taken:
-            stem += "_"
-        taken.add(stem.lower())
-        for number, chunk in enumerate(chunks, start=1):
-            yield (
-                (stem if len(chunks) == 1 else f"{stem}-{number}"),
-                heatmap(pd.concat(chunk), most=10_000),
-            )
 
 
 def grid_labels(rows: pd.DataFrame) -> tuple[list[str], list[str]]:
@@ -67,7 +41,7 @@ def heatmap(rows: pd.DataFrame, most: int = 48) -> Figure:
     require_few(len(parts), varying(rows, ["policy", "gpu", *PANEL_AXES]), most)
     xs, ys = grid_labels(rows)
     settings, gpus = rows["setting"].nunique(), rows["gpu"].nunique()
-    columns = min(settings, _PER_ROW) if settings > 1 else min(gpus, 3) if gpus > 1 else 3
+    columns = min(settings, PER_ROW) if settings > 1 else min(gpus, 3) if gpus > 1 else 3
     fixed = phrase(rows.iloc[0], [axis for axis in PANEL_AXES if axis not in changing])
     size = (max(2.7, 0.46 * len(xs) + 0.5), 0.3 * len(ys) + 0.85)
     figure, axes = panels(len(parts), columns, size, fixed)

@@ -11,10 +11,10 @@ from policybench.report.figures.style import (
     panels,
     policy_style,
     require_few,
-    split,
     styled,
 )
 from policybench.report.labels import AXIS_TITLES, SHOWN_AXES, phrase, value_label, varying
+from policybench.report.panels import split
 
 
 @styled

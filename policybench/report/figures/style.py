@@ -8,7 +8,6 @@ from collections.abc import Callable, Sequence
 from functools import wraps
 from typing import Any, ParamSpec
 
-import pandas as pd
 from matplotlib import colormaps, rc_context
 from matplotlib.axes import Axes
 from matplotlib.colors import LogNorm
@@ -87,12 +86,6 @@ def panels(
         unused.remove()
     figure.suptitle(textwrap.fill(title, int(inches[0] * 10)), weight="bold", size=11)
     return figure, axes[:count]
-
-
-def split(rows: pd.DataFrame, axes: Sequence[str]) -> list[pd.DataFrame]:
-    if not axes:
-        return [rows]
-    return [group for _, group in rows.groupby(list(axes), dropna=False, sort=False, observed=True)]
 
 
 def require_few(count: int, varying: Sequence[str], most: int = MAX_PANELS) -> None:

@@ -11,10 +11,10 @@ from policybench.report.figures.style import (
     panels,
     policy_style,
     require_few,
-    split,
     styled,
 )
 from policybench.report.labels import short_gpu
+from policybench.report.panels import split
 
 _MOST_STEP_LABELS = 4
 

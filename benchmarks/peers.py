@@ -1,0 +1,170 @@
+"""policybench beside NVBench, Triton's do_bench and cupyx.profiler.benchmark, on one GPU.
+
+    python benchmarks/peers.py OUT [KERNEL,...]
+
+Each harness gets a process of its own, which is timed from outside. All start with warm compile
+caches, except for the first sweep. It needs cuda-bench, Triton and PyTorch, and takes about five
+minutes. What OUT already holds is not measured again, so the tables can be printed anywhere.
+"""
+
+import json
+import os
+import subprocess
+import sys
+import tempfile
+import time
+from dataclasses import dataclass
+from pathlib import Path
+
+import pandas as pd
+
+import policybench
+from policybench.plan.cells import AXES
+
+RUNNERS = Path(__file__).with_name("peer_runners.py")
+STATE = [*(axis for axis in AXES if axis not in ("l2", "grid")), "policy"]
+# The slowest peers would take from minutes to hours for all the cells.
+SOME = {"cluster_size": [2, 4, 8], "blocks_per_sm": 2, "waves": 1}
+ONE = {**SOME, "kernel": "read", "cluster_size": 4}
+
+
+@dataclass(frozen=True)
+class Result:
+    wall_s: float
+    states: pd.DataFrame
+    """For each cell and policy: `time_us`, `samples`, and the `timing_s` that they took."""
+    run: policybench.Run | None = None
+
+
+def wall_s(record: Path, *arguments: object) -> float:
+    """How long Python took with those arguments."""
+    if not record.exists():
+        began_s = time.perf_counter()
+        subprocess.run([sys.executable, *map(str, arguments)], check=True, stdout=sys.stderr)
+        record.write_text(f"{time.perf_counter() - began_s:.2f}\n")
+    return float(record.read_text())
+
+
+def ours(out: Path, *flags: str) -> Result:
+    seconds = wall_s(
+        out.with_suffix(".seconds"), "-m", "policybench", "sweep", "--out", out, *flags
+    )
+    run = policybench.load(out)
+    counts = run.samples.groupby(["cell", "policy"]).size().rename("samples")
+    loops = run.conditions.groupby("cell")["timing_s"].sum() / len(run.meta["arms"])
+    states = run.summary.join(counts, ["cell", "policy"], "inner").join(loops, "cell")
+    return Result(seconds, states, run)
+
+
+def theirs(out: Path, spec: dict[str, object]) -> Result:
+    table = out.with_suffix(".json")
+    seconds = wall_s(out.with_suffix(".seconds"), RUNNERS, out.name, json.dumps(spec), table)
+    return Result(seconds, pd.DataFrame(json.loads(table.read_text())))
+
+
+def paired(a: Result, b: Result) -> tuple[pd.DataFrame, pd.DataFrame]:
+    """The states that both measured."""
+    left, right = (side.states.set_index(STATE) for side in (a, b))
+    return left.align(right, "inner", axis=0)
+
+
+def agreement(a: Result, b: Result) -> float:
+    """The share of states in which a's mean is within 2% or 0.3 us of b's."""
+    first, second = (side["time_us"] for side in paired(a, b))
+    return ((first - second).abs() <= (0.02 * second).clip(lower=0.3)).mean()
+
+
+def per_sample_us(states: pd.DataFrame) -> float:
+    return 1e6 * states["timing_s"].sum() / states["samples"].sum()
+
+
+def busy_share(run: policybench.Run, phase: str) -> float:
+    """Of that phase of the cells that take 20 us or more, the share inside their samples."""
+    times_us = run.samples.groupby("cell")["time_us"].agg(["mean", "sum"]).query("mean >= 20")
+    return (
+        times_us["sum"].sum()
+        / 1e6
+        / run.conditions.groupby("cell")[phase].sum()[times_us.index].sum()
+    )
+
+
+def targets(results: dict[str, Result], help_s: float) -> list[tuple[str, str]]:
+    warm, cold, entropy = (results[name] for name in ("warm", "flushed", "nvbench-entropy"))
+    mine, fixed = paired(cold, results["nvbench-64"])
+    short = fixed["time_us"] < 30
+    sample_us, their_sample_us = per_sample_us(mine[short]), per_sample_us(fixed[short])
+    clear = [(each.run.verdicts["verdict"] != "unclear").mean() for each in (warm, cold)]
+    control = pd.concat([each.run.control for each in (warm, cold)])["verdict"]
+    in_loop, in_cell = (busy_share(warm.run, phase) for phase in ("timing_s", "elapsed_s"))
+    overall = warm.run.samples["time_us"].sum() / 1e6 / warm.run.meta["measuring_s"]
+    return [
+        (
+            "whole process, cold L2, over NVBench's with the entropy criterion",
+            f"{cold.wall_s / entropy.wall_s:.2f} ({cold.wall_s:.0f} s, {entropy.wall_s:.0f} s)",
+        ),
+        (
+            "wall time per sample, cold L2, under 30 us, over NVBench's with 64 samples",
+            f"{sample_us / their_sample_us:.2f} ({sample_us:.0f} us, {their_sample_us:.0f} us)",
+        ),
+        ("GPU in timed kernels of 20 us or more, warm L2: of the rounds", f"{in_loop:.0%}"),
+        ("the same, with each cell's set-up, checks and traces", f"{in_cell:.0%}"),
+        ("the same, all kernels, with the workers' start-up too", f"{overall:.0%}"),
+        ("means within 2% or 0.3 us of NVBench's, cold L2", f"{agreement(cold, entropy):.1%}"),
+        ("verdicts that are not unclear: warm L2, cold L2", "{:.1%}, {:.1%}".format(*clear)),
+        (
+            "control arms called faster or slower",
+            f"{control.isin(['faster', 'slower']).sum()} of {len(control):,}",
+        ),
+        ("sweep --preset quick", f"{results['quick'].wall_s:.1f} s"),
+        ("--help", f"{help_s:.2f} s"),
+    ]
+
+
+def harness_row(name: str, result: Result, reference: Result | None) -> str:
+    states = result.states
+    figures = (
+        name,
+        f"{len(states):,}",
+        f"{result.wall_s:.0f}",
+        f"{1000 * result.wall_s / len(states):,.0f}",
+        f"{states['samples'].mean():,.0f}",
+        f"{per_sample_us(states):,.0f}",
+        f"{agreement(result, reference):.1%}" if reference else "",
+    )
+    return f"| {' | '.join(figures)} |"
+
+
+def measure_all(out: Path, kernel: str | None) -> dict[str, Result]:
+    flags, cells = (("--kernel", kernel), {"kernel": kernel}) if kernel else ((), {})
+    return {
+        "warm": ours(out / "warm", *flags),
+        "flushed": ours(out / "flushed", *flags, "--l2", "flushed"),
+        "quick": ours(out / "quick", "--preset", "quick"),
+        "nvbench-entropy": theirs(out / "nvbench-entropy", cells),
+        "nvbench-64": theirs(out / "nvbench-64", cells),
+        "nvbench-defaults": theirs(out / "nvbench-defaults", ONE),
+        "do_bench": theirs(out / "do_bench", cells | SOME),
+        "cupyx": theirs(out / "cupyx", cells | SOME),
+    }
+
+
+def main(out: Path, kernel: str | None = None) -> None:
+    out.mkdir(parents=True, exist_ok=True)
+    with tempfile.TemporaryDirectory() as cache:
+        os.environ.update(POLICYBENCH_CACHE=f"{cache}/ours", CUPY_CACHE_DIR=f"{cache}/cupy")
+        results = measure_all(out, kernel)
+    help_s = wall_s(out / "help.seconds", "-m", "policybench", "--help")
+
+    print(results["warm"].run.meta["gpu"]["name"], "\n\n| measure | result |\n|---|---|")
+    for measure, result in targets(results, help_s):
+        print(f"| {measure} | {result} |")
+    print("\n| harness | states | wall, s | ms a state | samples a state | us a sample | agrees |")
+    print("|---" * 7 + "|")
+    # cupyx leaves L2 warm, so it is held against the warm sweep. The others flush it.
+    references = dict.fromkeys(["warm", "quick", "nvbench-entropy"]) | {"cupyx": results["warm"]}
+    for name, result in results.items():
+        print(harness_row(name, result, references.get(name, results["nvbench-entropy"])))
+
+
+if __name__ == "__main__":
+    main(Path(sys.argv[1]), *sys.argv[2:])

@@ -1,0 +1,59 @@
+"""Time one cell in one replicate: shuffled rounds, in batches, until there are enough."""
+
+import time
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from policybench.engine.schedule import round_orders
+from policybench.engine.stopping import Moments, moments, rounds_wanted
+from policybench.gpu.interface import CellFailure, Trial
+from policybench.plan.spec import Spec
+
+_ATTEMPTS = 3
+
+
+@dataclass
+class Rounds:
+    """`orders` and `times_us` are as in a `Measurement`."""
+
+    orders: list[list[int]] = field(default_factory=list)
+    times_us: list[list[float]] = field(default_factory=list)
+    lost: int = 0
+    wall_s: float = 0.0
+
+    @property
+    def spread(self) -> float:
+        """The slowest arm's time over the fastest's."""
+        totals = np.bincount(np.ravel(self.orders), np.ravel(self.times_us))
+        return float(totals.max() / totals.min())
+
+
+def time_rounds(trial: Trial, spec: Spec, seed: Sequence[int], earlier: Moments | None) -> Rounds:
+    policies, rounds, began_s = list(spec.arms.values()), Rounds(), time.perf_counter()
+    planned, wanted = 0, spec.rounds
+    while planned < wanted:
+        _time(
+            trial, policies, round_orders(len(policies), wanted - planned, (*seed, planned)), rounds
+        )
+        if not rounds.orders:
+            raise CellFailure("lost", "the host stalled in every round, so no sample is trusted")
+        planned = wanted
+        if planned < spec.max_rounds:
+            seen = moments(rounds.orders, rounds.times_us)
+            wanted = rounds_wanted(spec, planned, seen if earlier is None else seen + earlier)
+    rounds.wall_s = time.perf_counter() - began_s
+    return rounds
+
+
+def _time(trial: Trial, policies: list[str], orders: list[list[int]], rounds: Rounds) -> None:
+    """Add a batch to `rounds`. Those that are lost get further tries."""
+    for _ in range(_ATTEMPTS):
+        timed = trial.time([[policies[arm] for arm in order] for order in orders])
+        rounds.orders += [order for order, times in zip(orders, timed, strict=True) if times]
+        rounds.times_us += [times for times in timed if times]
+        orders = [order for order, times in zip(orders, timed, strict=True) if not times]
+        if not orders:
+            return
+    rounds.lost += len(orders)
