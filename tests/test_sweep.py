@@ -10,6 +10,7 @@ from hypothesis import strategies as st
 
 import policybench
 from policybench.engine.schedule import round_orders
+from policybench.sweeping.drawing import heatmap_images
 
 
 def balancing(run):
@@ -150,3 +151,13 @@ def test_unusable_devices(script, sweep):
     with pytest.raises(policybench.NoGpuError, match=r"9\.0"):
         sweep(device=2)
     assert not Path("results").exists()
+
+
+def test_plots_are_the_same_when_workers_draw_them(script, sweep, monkeypatch):
+    script()
+    summary = sweep(kernel="empty,fma,read,skew,barrier", replicates=1).summary
+    drawn = []
+    for cores in (1, 4):
+        monkeypatch.setattr("os.sched_getaffinity", lambda pid, cores=cores: range(cores))
+        drawn.append(heatmap_images(summary))
+    assert drawn[0] == drawn[1] and len(drawn[0]) == 5

@@ -33,13 +33,16 @@ def placement(trial: Trial, job: Job, cell: Cell, timed: Rounds) -> list[dict[st
     traces = trial.trace(rounds) if (trial.facts.blocks or 0) <= _MOST_BLOCKS else None
     if traces is None:
         return records
-    for arm, record in enumerate(records):
-        own = traces[orders == arm]
-        figures = summarize(own, cell.cluster_size, job.gpu.sm_count)
-        record.update({name: round(float(each.mean()), 4) for name, each in figures.items()})
+    by_policy = traces[np.arange(count), orders.argsort().T]
+    figures = summarize(
+        by_policy.reshape(-1, *traces.shape[2:]), cell.cluster_size, job.gpu.sm_count
+    )
+    means = np.reshape(list(figures.values()), (len(figures), len(policies), count)).mean(axis=2)
+    spans_us = figures["span_us"].reshape(len(policies), count)
+    for record, own, mean, span_us in zip(records, by_policy, means.T, spans_us, strict=True):
+        record.update(zip(figures, mean.round(4).tolist(), strict=True))
         if keep_traces:
-            typical = np.abs(figures["span_us"] - figures["span_us"].mean()).argmin()
-            record["trace"] = pack(own[typical])
+            record["trace"] = pack(own[np.abs(span_us - span_us.mean()).argmin()])
     return records
 
 

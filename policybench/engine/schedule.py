@@ -1,7 +1,7 @@
 """The order of things. All of it follows from the run's seed."""
 
 import itertools
-import math
+import random
 from collections.abc import Sequence
 
 import numpy as np
@@ -15,12 +15,12 @@ def round_orders(arms: int, rounds: int, seed: Sequence[int]) -> list[list[int]]
     Rounds come in random Latin squares: each arm takes each position equally often, so what a
     position costs cancels instead of adding noise.
     """
-    rng = np.random.default_rng(seed)
-    squares = math.ceil(rounds / arms)
-    rows, columns, names = rng.permuted(np.tile(np.arange(arms), (3, squares, 1)), axis=-1)
-    cyclic = (rows[:, :, None] + columns[:, None, :]) % arms
-    orders = np.take_along_axis(names[:, None, :], cyclic, axis=-1)
-    return orders.reshape(-1, arms)[:rounds].tolist()
+    rng = random.Random(str(tuple(seed)))  # NumPy's takes as long to seed as a round takes to run
+    orders: list[list[int]] = []
+    while len(orders) < rounds:
+        rows, columns, names = (rng.sample(range(arms), arms) for _ in range(3))
+        orders += [[names[(row + column) % arms] for column in columns] for row in rows]
+    return orders[:rounds]
 
 
 def cell_order(cells: Sequence[Cell], seed: Sequence[int]) -> list[Cell]:

@@ -1,5 +1,6 @@
 """Run the traced build of a kernel."""
 
+import itertools
 from collections.abc import Callable, Sequence
 from functools import partial
 
@@ -21,10 +22,8 @@ def run_traced(
 ) -> Traces:
     """They go through the timing loop, to meet the GPU as timed launches do. No time is kept."""
     records = cupy.zeros((len(rounds), len(rounds[0]), blocks, 3), cupy.uint64)
-    launches = [
-        [partial(traced, records[r, position].data.ptr) for position, traced in enumerate(in_round)]
-        for r, in_round in enumerate(rounds)
-    ]
+    addresses = itertools.count(records.data.ptr, records.strides[1])
+    launches = [[partial(traced, next(addresses)) for traced in in_round] for in_round in rounds]
     timer.time(launches, before_each)
     traces = records.get().view(np.int64)
     traces[..., 1:] -= traces[..., 1].min(axis=-1)[..., None, None]

@@ -1,3 +1,4 @@
+import numpy as np
 import pytest
 
 from policybench.gpu.interface import CellFailure
@@ -72,3 +73,14 @@ def test_declared_cluster_dims_run_at_their_own_size(stage):
     trial = stage("pairs", cluster_size=2)
     trial.check("LOAD_BALANCING")
     assert trial.facts.blocks % 2 == 0
+
+
+def test_noise_is_uniform_and_fresh(device):
+    from policybench.gpu.noise import gpu_noise
+
+    rng = np.random.default_rng(0)
+    words, again = (gpu_noise(rng, (1000, 1000), np.uint32).get() for _ in range(2))
+    floats = gpu_noise(rng, (1000, 1000), np.float32).get()
+    assert (words == again).mean() < 1e-4 and floats.min() >= 0 and floats.max() < 1
+    for digits in (words >> 28, words & 15, (floats * 16).astype(int)):
+        assert np.bincount(digits.ravel()) == pytest.approx([62_500] * 16, rel=0.02)

@@ -39,7 +39,7 @@ def test_buggy_kernels_fail_only_their_own_cells(tmp_path):
 
 
 def test_a_killed_sweep_resumes(tmp_path):
-    flags = ("--kernel", "barrier", "--replicates", 2, "--out", tmp_path)
+    flags = ("--kernel", "barrier", "--replicates", 2, "--rounds", 32, "--out", tmp_path)
     process = start(None, "sweep", *flags)
     wait_for(lambda: len(journal_lines(tmp_path)) >= 20)
     workers = children(process.pid)

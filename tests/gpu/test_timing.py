@@ -18,15 +18,17 @@ def pausing(launch, seconds):
     return paused
 
 
+@pytest.mark.parametrize("l2", ["warm", "flushed"])
 @pytest.mark.parametrize("launch", ["stream", "graph"])
-def test_a_host_pause_does_not_change_the_time(stage, launch):
-    trial = stage("empty", launch=launch)
+def test_a_host_pause_does_not_change_the_time(stage, launch, l2):
+    trial = stage("empty", launch=launch, l2=l2)
     trial.launches["PAUSED"] = pausing(trial.launches["DEFAULT"], 0.001)
     assert mean_us(trial, "PAUSED") == pytest.approx(mean_us(trial), abs=0.3)
 
 
-def test_a_pause_longer_than_the_gate_loses_the_round(stage):
-    trial = stage("empty")
+@pytest.mark.parametrize("l2", ["warm", "flushed"])
+def test_a_pause_longer_than_the_gate_loses_the_round(stage, l2):
+    trial = stage("empty", l2=l2)
     trial.launches["PAUSED"] = pausing(trial.launches["DEFAULT"], 0.2)
     rounds = trial.time([["DEFAULT"], ["PAUSED"], ["DEFAULT"], ["DEFAULT"]])
     assert [times is None for times in rounds] == [False, True, False, False]
