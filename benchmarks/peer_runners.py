@@ -3,7 +3,8 @@
     python benchmarks/peer_runners.py PEER SPEC_JSON OUT.json
 
 A state is a cell under one policy. Each gets its mean, its count of samples, and the seconds that
-the peer's timing loop took. A peer checks no result, and has one process and no control.
+it took: in the peer's timing loop, and with its set-up. A peer checks no result, and has one
+process and no control.
 """
 
 import json
@@ -12,6 +13,7 @@ import tempfile
 import time
 from collections.abc import Callable, Iterator
 from functools import partial
+from itertools import islice
 from pathlib import Path
 from typing import Any
 
@@ -29,6 +31,7 @@ Row = dict[str, Any]
 
 def states(job: Job, card: CudaDevice) -> Iterator[tuple[Row, Launch | None]]:
     """A cell is set up once for all its policies. One that cannot launch has no launches."""
+    began_s = time.perf_counter()
     for cell in job.cells:
         try:
             workload, binaries = job.workloads[cell.kernel], job.binaries(cell)[:1]
@@ -37,21 +40,24 @@ def states(job: Job, card: CudaDevice) -> Iterator[tuple[Row, Launch | None]]:
             trial = None
         card.bench.stream.sync()
         for policy in job.spec.policy:
-            yield {**cell.row(), "policy": policy}, trial and trial.launches[policy]
+            row = {**cell.row(), "policy": policy}
+            yield row, trial and trial.launches[policy]
+            row["elapsed_s"], began_s = time.perf_counter() - began_s, time.perf_counter()
 
 
 def nvbench(flags: str, job: Job, card: CudaDevice) -> Iterator[Row]:
     from cuda import bench
 
-    upcoming, rows = states(job, card), []
+    upcoming = states(job, card)
+    begun = [next(upcoming)]
 
     def state_of_a_cell(state: bench.State) -> None:
-        row, launch = next(upcoming)
-        rows.append(row)
-        if launch is None:
-            return state.skip("cannot launch")
-        state.set_stream(card.bench.stream)
-        state.exec(lambda _: launch())
+        if launch := begun[-1][1]:
+            state.set_stream(card.bench.stream)
+            state.exec(lambda _: launch())
+        else:
+            state.skip("cannot launch")
+        begun.extend(islice(upcoming, 1))
 
     count = len(job.cells) * len(job.spec.policy)
     bench.register(state_of_a_cell).add_int64_axis("state", list(range(count)))
@@ -59,7 +65,7 @@ def nvbench(flags: str, job: Job, card: CudaDevice) -> Iterator[Row]:
         common = ["--devices", str(job.gpu.index), "--quiet", "--json", report.name]
         bench.run_all_benchmarks(["nvbench", *common, *flags.split()])
         results = json.loads(Path(report.name).read_text())["benchmarks"][0]["states"]
-    for row, result in zip(rows, results, strict=True):
+    for (row, _), result in zip(begun, results, strict=True):
         if not result["is_skipped"]:
             found = {s["tag"]: s["data"][0]["value"] for s in result["summaries"] if s.get("data")}
             yield row | {
@@ -92,7 +98,8 @@ def _each(job: Job, card: CudaDevice, milliseconds: Callable[[Launch], Any]) -> 
             began_s = time.perf_counter()
             times_ms = milliseconds(launch)
             timing_s, time_us = time.perf_counter() - began_s, 1000 * np.mean(times_ms)
-            yield row | {"time_us": time_us, "samples": len(times_ms), "timing_s": timing_s}
+            row.update(time_us=time_us, samples=len(times_ms), timing_s=timing_s)
+            yield row
 
 
 PEERS = {

@@ -1,10 +1,10 @@
 """policybench beside NVBench, Triton's do_bench and cupyx.profiler.benchmark, on one GPU.
 
-    python benchmarks/peers.py OUT [KERNEL,...]
+    python benchmarks/peers.py OUT
 
 Each harness gets a process of its own, which is timed from outside. All start with warm compile
-caches, except for the first sweep. It needs cuda-bench, Triton and PyTorch, and takes about five
-minutes. What OUT already holds is not measured again, so the tables can be printed anywhere.
+caches, except for the first sweep. It needs cuda-bench, Triton and PyTorch, and takes about six
+minutes. Given a finished OUT it only prints the tables, which needs no GPU.
 """
 
 import json
@@ -23,6 +23,7 @@ from policybench.plan.cells import AXES
 
 RUNNERS = Path(__file__).with_name("peer_runners.py")
 STATE = [*(axis for axis in AXES if axis not in ("l2", "grid")), "policy"]
+PHASES = ["timing_s", "elapsed_s"]
 # The slowest peers would take from minutes to hours for all the cells.
 SOME = {"cluster_size": [2, 4, 8], "blocks_per_sm": 2, "waves": 1}
 ONE = {**SOME, "kernel": "read", "cluster_size": 4}
@@ -32,7 +33,7 @@ ONE = {**SOME, "kernel": "read", "cluster_size": 4}
 class Result:
     wall_s: float
     states: pd.DataFrame
-    """For each cell and policy: `time_us`, `samples`, and the `timing_s` that they took."""
+    """For each cell and policy: `time_us`, `samples`, and the seconds of each of PHASES."""
     run: policybench.Run | None = None
 
 
@@ -51,7 +52,7 @@ def ours(out: Path, *flags: str) -> Result:
     )
     run = policybench.load(out)
     counts = run.samples.groupby(["cell", "policy"]).size().rename("samples")
-    loops = run.conditions.groupby("cell")["timing_s"].sum() / len(run.meta["arms"])
+    loops = run.conditions.groupby("cell")[PHASES].sum() / len(run.meta["arms"])
     states = run.summary.join(counts, ["cell", "policy"], "inner").join(loops, "cell")
     return Result(seconds, states, run)
 
@@ -74,8 +75,8 @@ def agreement(a: Result, b: Result) -> float:
     return ((first - second).abs() <= (0.02 * second).clip(lower=0.3)).mean()
 
 
-def per_sample_us(states: pd.DataFrame) -> float:
-    return 1e6 * states["timing_s"].sum() / states["samples"].sum()
+def per_sample_us(states: pd.DataFrame, phase: str = "timing_s") -> float:
+    return 1e6 * states[phase].sum() / states["samples"].sum()
 
 
 def busy_share(run: policybench.Run, phase: str) -> float:
@@ -88,24 +89,29 @@ def busy_share(run: policybench.Run, phase: str) -> float:
     )
 
 
+def over(mine: float, other: float, unit: str) -> str:
+    return f"{mine / other:.2f} ({mine:.0f} {unit} against {other:.0f} {unit})"
+
+
 def targets(results: dict[str, Result], help_s: float) -> list[tuple[str, str]]:
     warm, cold, entropy = (results[name] for name in ("warm", "flushed", "nvbench-entropy"))
     mine, fixed = paired(cold, results["nvbench-64"])
     short = fixed["time_us"] < 30
-    sample_us, their_sample_us = per_sample_us(mine[short]), per_sample_us(fixed[short])
+    loop, whole = ([per_sample_us(s[short], phase) for s in (mine, fixed)] for phase in PHASES)
     clear = [(each.run.verdicts["verdict"] != "unclear").mean() for each in (warm, cold)]
     control = pd.concat([each.run.control for each in (warm, cold)])["verdict"]
-    in_loop, in_cell = (busy_share(warm.run, phase) for phase in ("timing_s", "elapsed_s"))
+    in_loop, in_cell = (busy_share(warm.run, phase) for phase in PHASES)
     overall = warm.run.samples["time_us"].sum() / 1e6 / warm.run.meta["measuring_s"]
     return [
         (
             "whole process, cold L2, over NVBench's with the entropy criterion",
-            f"{cold.wall_s / entropy.wall_s:.2f} ({cold.wall_s:.0f} s, {entropy.wall_s:.0f} s)",
+            over(cold.wall_s, entropy.wall_s, "s"),
         ),
         (
             "wall time per sample, cold L2, under 30 us, over NVBench's with 64 samples",
-            f"{sample_us / their_sample_us:.2f} ({sample_us:.0f} us, {their_sample_us:.0f} us)",
+            over(*loop, "us"),
         ),
+        ("the same, with each state's set-up", over(*whole, "us")),
         ("GPU in timed kernels of 20 us or more, warm L2: of the rounds", f"{in_loop:.0%}"),
         ("the same, with each cell's set-up, checks and traces", f"{in_cell:.0%}"),
         ("the same, all kernels, with the workers' start-up too", f"{overall:.0%}"),
@@ -134,25 +140,26 @@ def harness_row(name: str, result: Result, reference: Result | None) -> str:
     return f"| {' | '.join(figures)} |"
 
 
-def measure_all(out: Path, kernel: str | None) -> dict[str, Result]:
-    flags, cells = (("--kernel", kernel), {"kernel": kernel}) if kernel else ((), {})
+def measure_all(out: Path) -> dict[str, Result]:
     return {
-        "warm": ours(out / "warm", *flags),
-        "flushed": ours(out / "flushed", *flags, "--l2", "flushed"),
+        "warm": ours(out / "warm"),
+        "flushed": ours(out / "flushed", "--l2", "flushed"),
         "quick": ours(out / "quick", "--preset", "quick"),
-        "nvbench-entropy": theirs(out / "nvbench-entropy", cells),
-        "nvbench-64": theirs(out / "nvbench-64", cells),
+        "nvbench-entropy": theirs(out / "nvbench-entropy", {}),
+        "nvbench-64": theirs(out / "nvbench-64", {}),
         "nvbench-defaults": theirs(out / "nvbench-defaults", ONE),
-        "do_bench": theirs(out / "do_bench", cells | SOME),
-        "cupyx": theirs(out / "cupyx", cells | SOME),
+        "do_bench": theirs(out / "do_bench", SOME),
+        "cupyx": theirs(out / "cupyx", SOME),
     }
 
 
-def main(out: Path, kernel: str | None = None) -> None:
+def main(out: Path) -> None:
     out.mkdir(parents=True, exist_ok=True)
+    if any(out.iterdir()) and not (out / "help.seconds").exists():
+        sys.exit(f"{out} holds something other than a finished comparison. Give a new folder.")
     with tempfile.TemporaryDirectory() as cache:
         os.environ.update(POLICYBENCH_CACHE=f"{cache}/ours", CUPY_CACHE_DIR=f"{cache}/cupy")
-        results = measure_all(out, kernel)
+        results = measure_all(out)
     help_s = wall_s(out / "help.seconds", "-m", "policybench", "--help")
 
     print(results["warm"].run.meta["gpu"]["name"], "\n\n| measure | result |\n|---|---|")
@@ -167,4 +174,4 @@ def main(out: Path, kernel: str | None = None) -> None:
 
 
 if __name__ == "__main__":
-    main(Path(sys.argv[1]), *sys.argv[2:])
+    main(Path(sys.argv[1]))

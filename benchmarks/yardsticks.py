@@ -75,6 +75,8 @@ def compare(kernel: str, params: dict[str, int], yardstick: Callable[..., Launch
         trial.check(policy)
         work: Any = trial.facts.work
         others = yardstick(trial.owned.args, work) if yardstick else {}
+        for launch in others.values():  # a first call compiles or loads
+            launch()
         # Each runs twice and the second counts, or it would pay to evict what another left in L2.
         twice = [each for each in (trial.launches[policy], *others.values()) for _ in range(2)]
         rounds = card.bench.timer.time([twice] * 40)

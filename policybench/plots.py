@@ -11,6 +11,7 @@ import pandas as pd
 from matplotlib.figure import Figure
 
 from policybench.analysis.samples import validated
+from policybench.analysis.winners import without_baseline
 from policybench.errors import UsageError
 from policybench.plan import values
 from policybench.plan.cells import AXES
@@ -18,6 +19,7 @@ from policybench.report.figures import charts, gpus, lines, trend
 from policybench.report.figures import distribution as histograms
 from policybench.report.figures import heatmap as heatmaps
 from policybench.report.figures import placement as placements
+from policybench.report.labels import part_on
 from policybench.report.selection import (
     as_summary,
     parameter_names,
@@ -33,7 +35,7 @@ __all__ = ["along", "distribution", "gpu_against_gpu", "heatmap", "history", "pl
 
 def heatmap(data: Any, **where: Any) -> Figure:
     """The ratio over cluster size and blocks per SM, with a panel for each GPU."""
-    return heatmaps.heatmap(selected(_without_baseline(_summary(data)), where))
+    return heatmaps.heatmap(selected(without_baseline(_summary(data)), where))
 
 
 def along(data: Any, x: str = "cluster_size", y: str = "time_us", **where: Any) -> Figure:
@@ -71,7 +73,7 @@ def placement(data: Any, **where: Any) -> Figure:
         return placements.placement(traces, list(traces["policy"].unique()), [], "Placement")
     run = _run(data)
     cells = selected(run.cells, where)
-    part = next(each for each in run.runs if each.cells["gpu"].iloc[0] == cells["gpu"].iloc[0])
+    part = part_on(run, cells["gpu"].iloc[0])
     if not set(map(values.normal, where)) - {"gpu"}:
         return charts.placement_of(part, charts.most_telling_cell(part))
     _require_one(own := cells[cells["gpu"] == cells["gpu"].iloc[0]])
@@ -100,10 +102,6 @@ def _summary(data: Any) -> pd.DataFrame:
     if isinstance(data, list | tuple) and data and all(isinstance(d, pd.DataFrame) for d in data):
         data = pd.concat(data, ignore_index=True)
     return as_summary(data) if isinstance(data, pd.DataFrame) else _run(data).summary
-
-
-def _without_baseline(summary: pd.DataFrame) -> pd.DataFrame:
-    return summary[summary["policy"] != summary["baseline"]]
 
 
 def _require_one(cells: pd.DataFrame) -> None:

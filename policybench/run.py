@@ -7,7 +7,6 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 from os import PathLike
 from pathlib import Path
-from shlex import quote
 from typing import Any
 
 import pandas as pd
@@ -18,6 +17,7 @@ from policybench.analysis.summary import side_by_side, summarize
 from policybench.analysis.verdicts import VERDICTS
 from policybench.errors import UsageError
 from policybench.plan.spec import CONTROL
+from policybench.report.labels import gpu_label, incomplete
 from policybench.store.reader import find_runs, read_run
 from policybench.store.tables import Tables, launch_table
 
@@ -71,7 +71,7 @@ class Run:
     @cached_property
     def kernels(self) -> pd.DataFrame:
         """The kernels that a captured function was found to launch."""
-        return _stacked(launch_table(run.meta, _gpu(run)) for run in self.runs)
+        return _stacked(launch_table(run.meta, gpu_label(run)) for run in self.runs)
 
     def graph(self) -> Any:
         """The graph with the winning policies. Call its `launch()` in place of the function."""
@@ -118,9 +118,9 @@ class Run:
     def warnings(self) -> list[str]:
         """Reasons to trust the run less."""
         if self._parts:
-            return [f"{_gpu(run)}: {text}" for run in self._parts for text in run.warnings]
+            return [f"{gpu_label(run)}: {text}" for run in self._parts for text in run.warnings]
         found = list(caveats(self.verdicts, self.cells, self.conditions))
-        return found if self.complete else [_incomplete(self), *found]
+        return found if self.complete else [incomplete(self.path), *found]
 
     def side_by_side(self) -> pd.DataFrame:
         """The ratio and verdict of each cell and policy, with a column for each GPU."""
@@ -150,9 +150,8 @@ class Run:
         counts = self.verdicts["verdict"].value_counts()
         tally = ", ".join(f"{counts.get(verdict, 0)} {verdict}" for verdict in VERDICTS)
         state = "" if self.complete else "incomplete, "
-        return (
-            f"<Run on {', '.join(map(_gpu, self.runs))}: {state}{len(self.cells)} cells; {tally}>"
-        )
+        gpus = ", ".join(map(gpu_label, self.runs))
+        return f"<Run on {gpus}: {state}{len(self.cells)} cells; {tally}>"
 
 
 def load(path: StrPath | Iterable[StrPath], *more: StrPath) -> Run:
@@ -164,7 +163,7 @@ def load(path: StrPath | Iterable[StrPath], *more: StrPath) -> Run:
     run = read_all([Path(each).expanduser() for each in given])
     for part in run.runs:
         if not part.complete:
-            log.warning(_incomplete(part))
+            log.warning(incomplete(part.path))
     return run
 
 
@@ -184,7 +183,7 @@ def combined(runs: Sequence[Run]) -> Run:
         return runs[0]
     parts = tuple(map(_relabelled, runs, _labels(runs)))
     tables = {
-        name: _stacked(getattr(run._tables, name).assign(gpu=_gpu(run)) for run in parts)
+        name: _stacked(getattr(run._tables, name).assign(gpu=gpu_label(run)) for run in parts)
         for name in vars(parts[0]._tables)
     }
     return Run(None, {"runs": [run.meta for run in parts]}, Tables(**tables), parts)
@@ -192,7 +191,7 @@ def combined(runs: Sequence[Run]) -> Run:
 
 def _labels(runs: Sequence[Run]) -> list[str]:
     """A name for each run's GPU. Two runs on one model must not be pooled as if they were one."""
-    names = [_gpu(run) for run in runs]
+    names = [gpu_label(run) for run in runs]
     models = Counter(names)
     folders = [run.path.resolve().name if run.path else "" for run in runs]
     if len(set(zip(names, folders, strict=True))) < len(runs):
@@ -205,16 +204,5 @@ def _relabelled(run: Run, gpu: str) -> Run:
     return replace(run, _tables=replace(run._tables, cells=cells, samples=samples))
 
 
-def _gpu(run: Run) -> str:
-    return run.cells["gpu"].iloc[0]
-
-
 def _stacked(frames: Iterable[pd.DataFrame]) -> pd.DataFrame:
     return pd.concat(frames, ignore_index=True)
-
-
-def _incomplete(run: Run) -> str:
-    return (
-        "The run is incomplete. "
-        f"Finish it with: python -m policybench sweep --resume {quote(str(run.path))}"
-    )

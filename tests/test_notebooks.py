@@ -31,8 +31,6 @@ def test_it_runs(path):
 @pytest.mark.parametrize("path", NOTEBOOKS, ids=lambda path: path.stem)
 def test_it_is_committed_with_outputs_and_keeps_to_the_public_api(path):
     code = [cell for cell in json.loads(path.read_bytes())["cells"] if cell["cell_type"] == "code"]
-    if path.stem == "4-your-own-kernel" and not code[0]["execution_count"]:
-        pytest.xfail("it has yet to be executed on a GPU")
     assert all(cell["execution_count"] for cell in code) and any(cell["outputs"] for cell in code)
     source = "".join(line for cell in code for line in cell["source"])
     assert "from policybench." not in source and "._" not in source

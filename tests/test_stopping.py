@@ -1,6 +1,7 @@
 """Rounds go to the cells that need them, and stopping early makes no false verdicts."""
 
 import json
+from unittest.mock import Mock
 
 import numpy as np
 import pandas as pd
@@ -12,6 +13,7 @@ from policybench.engine.stopping import moments
 from policybench.sweeping.request import make_request, stored_request
 from tests.drive import ROOT
 
+EXAMPLE = ROOT / "examples/01_row_sum.toml"
 DIFFERENT = ["faster", "slower"]
 
 
@@ -25,9 +27,9 @@ class Replayed:
         return [[self.draw(policy) for policy in order] for order in rounds]
 
 
-def measured(draws, **settings):
+def measured(draws, source=None, **settings):
     """The samples of one cell for each of `draws`, which take a replicate and a policy."""
-    spec = make_request({"kernel": "fma"}, settings).spec
+    spec = make_request(source or {"kernel": "fma"}, settings).spec
     frames = []
     for cell, draw in enumerate(draws):
         seen = None
@@ -70,10 +72,17 @@ def test_only_a_noisy_cell_gets_more_rounds():
     assert set(policybench.verdicts(samples).query("kernel < 2")["verdict"]) == {"same"}
 
 
-def test_more_rounds_never_run_into_the_time_limit():
-    draw = two_modes(np.random.default_rng(0), 0.5, 1.1)
-    samples = measured([lambda *arm: 5000 * draw(*arm)], timeout=30)
-    assert rounds_of(samples)[0] > 8 and samples.groupby("replicate")["time_us"].sum().max() < 10e6
+def test_more_rounds_never_run_into_the_time_limit(monkeypatch):
+    """Each launch costs a tenth of a second, though little of that is in its sample."""
+    draw, clock = two_modes(np.random.default_rng(0), 0.5, 1.2), [0.0]
+
+    def slowly(*arm):
+        clock[0] += 0.1
+        return draw(*arm)
+
+    monkeypatch.setattr("policybench.engine.rounds.time", Mock(perf_counter=lambda: clock[0]))
+    samples = measured([slowly], timeout=60)
+    assert rounds_of(samples)[0] > 8 and samples.groupby("replicate").size().max() * 0.1 < 20
 
 
 @pytest.mark.parametrize("ratio", [1.0, 1.015, 0.985])
@@ -119,6 +128,10 @@ def test_on_real_timings_it_never_contradicts_all_the_rounds(h100):
         ({}, {"max_rounds": 64}, (8, 64)),
         ({"rounds": 20}, {"max_rounds": 64}, (20, 64)),
         ({"max_rounds": 64}, {"rounds": 100}, (100, 100)),
+        ({}, {"max_rounds": 4}, (4, 4)),
+        ({"rounds": 500, "max_rounds": 256}, {}, (500, 500)),
+        (EXAMPLE, {}, (32, 256)),
+        (EXAMPLE, {"preset": "quick"}, (32, 256)),
     ],
 )
 def test_rounds_alone_is_an_exact_count(in_spec, flags, expected):
@@ -133,9 +146,20 @@ def test_a_run_stored_without_max_rounds_resumes_with_its_exact_count():
     assert (spec.rounds, spec.max_rounds) == (32, 32)
 
 
-def test_fewer_at_most_than_at_least_is_refused(cli):
-    result = cli("sweep --rounds 16 --max-rounds 4")
-    assert result.returncode == 2 and "max_rounds" in result.stderr and "16" in result.stderr
+def test_a_rare_mode_of_one_policy_in_an_own_kernel_is_not_called_a_tie():
+    rng = np.random.default_rng(2)
+    rare, quiet = two_modes(rng, 0.05, 2), two_modes(rng, 0)
+    draws = [lambda r, policy: (rare if policy == "LOAD_BALANCING" else quiet)(r, policy)] * 60
+    verdicts = policybench.verdicts(measured(draws, EXAMPLE)).query("policy == 'LOAD_BALANCING'")
+    assert "same" not in set(verdicts["verdict"])
+    assert verdicts["ratio"].mean() == pytest.approx(1.05, abs=0.005)
+
+
+def test_a_threshold_of_zero_still_gives_a_small_win_its_rounds():
+    rng = np.random.default_rng(3)
+    samples = measured([two_modes(rng, 0.5, 1.06, 0.99)] * 20, threshold=0, policy="load_balancing")
+    verdicts = policybench.verdicts(samples, threshold=0).query("policy == 'LOAD_BALANCING'")
+    assert (verdicts["verdict"] == "faster").mean() >= 0.7
 
 
 def test_a_sweep_stops_early_and_says_so(script):

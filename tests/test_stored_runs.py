@@ -24,6 +24,7 @@ def test_a_complete_run_of_format_1_opens_whole():
     assert list(run.summary["verdict"]) == list(then["verdict"])
     assert list(run.summary["time_us"]) == pytest.approx(list(then["time_us"]), rel=1e-5)
     assert len(run.traces) and len(run.conditions) and len(run.explanations)
+    assert run.conditions["timing_s"].isna().all()
 
 
 def test_an_unfinished_run_of_format_1_opens_whole():
@@ -74,18 +75,14 @@ def test_the_reference_runs(reference, index):
     assert sum(path.stat().st_size for path in run.path.rglob("*")) < 5_000_000
     assert (run.cells["status"] == "ok").sum() >= 500 and "failed" not in set(run.cells["status"])
     assert not run.control["verdict"].isin(["faster", "slower"]).any()
+    assert (run.verdicts["verdict"] != "unclear").mean() >= 0.95
 
     predicted = policybench.predict(None, "1-16", "1-8", run=run).drop(columns=["blocks", "waves"])
     queried = run.placement.merge(run.cells[["cell", "cluster_size", "blocks_per_sm"]])
     assert len(queried.merge(predicted)) == len(queried)
 
 
-NO_BUSIEST_SM = pytest.mark.xfail(
-    strict=True, reason="this run has no busiest_sm_us: record it again"
-)
-
-
-@pytest.mark.parametrize("index", [pytest.param(0, marks=NO_BUSIEST_SM), 1], ids=["h100", "h200"])
+@pytest.mark.parametrize("index", [0, 1], ids=["h100", "h200"])
 def test_nine_in_ten_large_differences_are_explained(reference, index):
     explanations = reference.runs[index].explanations
     large = explanations[(explanations["ratio"] - 1).abs() > 0.1]

@@ -2,6 +2,7 @@
 
 from pathlib import Path
 
+import matplotlib
 import numpy as np
 import pandas as pd
 import pytest
@@ -159,5 +160,7 @@ def test_plots_are_the_same_when_workers_draw_them(script, sweep, monkeypatch):
     drawn = []
     for cores in (1, 4):
         monkeypatch.setattr("os.sched_getaffinity", lambda pid, cores=cores: range(cores))
-        drawn.append(heatmap_images(summary))
+        with matplotlib.rc_context({"savefig.dpi": 50}):
+            drawn.append(heatmap_images(summary))
+        monkeypatch.setattr("policybench.report.figures.heatmap.heatmap", None)
     assert drawn[0] == drawn[1] and len(drawn[0]) == 5

@@ -6,10 +6,10 @@ import pandas as pd
 from policybench.analysis.intervals import unpaired_ratio
 from policybench.analysis.samples import number_cells
 from policybench.analysis.verdicts import judge
+from policybench.plan.presets import THRESHOLD
 
 STATUSES = ("regressed", "improved", "unchanged", "unclear", "added", "missing")
 _FALSE_DISCOVERY_RATE = 0.05
-_WINNING_MARGIN = 0.02
 
 
 def compare_samples(
@@ -51,7 +51,7 @@ def winner_changes(
     """The cells whose best policy is another, with `base_winner` and `new_winner`."""
     cell, cells = number_cells(pd.concat([base, new], ignore_index=True), columns)
     numbered = (base.assign(cell=cell[: len(base)].array), new.assign(cell=cell[len(base) :].array))
-    judged = [judge(side, ["cell"], baseline, _WINNING_MARGIN) for side in numbered]
+    judged = [judge(side, ["cell"], baseline, THRESHOLD) for side in numbered]
     shared = judged[0].merge(judged[1], on=["cell", "policy"], suffixes=("_base", "_new"))
     wins = {side: shared[f"verdict_{side}"] == "faster" for side in ("base", "new")}
     winners = pd.DataFrame(index=shared["cell"].unique())
@@ -61,8 +61,8 @@ def winner_changes(
             best["policy"].astype(str).reindex(winners.index).fillna(baseline)
         )
     # A lead that hovers at the margin, or among noise, has not changed.
-    apart = (shared["ratio_low_new"] > shared["ratio_high_base"] + _WINNING_MARGIN) | (
-        shared["ratio_high_new"] < shared["ratio_low_base"] - _WINNING_MARGIN
+    apart = (shared["ratio_low_new"] > shared["ratio_high_base"] + THRESHOLD) | (
+        shared["ratio_high_new"] < shared["ratio_low_base"] - THRESHOLD
     )
     moved = winners.index.isin(shared.loc[apart & (wins["base"] | wins["new"]), "cell"])
     changed = winners[moved & (winners["base_winner"] != winners["new_winner"])]

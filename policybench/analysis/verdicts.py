@@ -9,6 +9,7 @@ import pandas as pd
 from policybench.analysis.intervals import paired_ratio, unpaired_ratio
 from policybench.analysis.samples import cell_columns, number_cells, validated
 from policybench.plan import values
+from policybench.plan.presets import THRESHOLD
 
 VERDICTS = ("faster", "slower", "same", "unclear")
 DIFFERENT = ("faster", "slower")
@@ -18,7 +19,7 @@ ONE_PROCESS = (
 )
 
 
-def verdicts(samples: Any, baseline: str = "DEFAULT", threshold: float = 0.02) -> pd.DataFrame:
+def verdicts(samples: Any, baseline: str = "DEFAULT", threshold: float = THRESHOLD) -> pd.DataFrame:
     """Judge every other policy of every cell against `baseline`.
 
     `samples` is a Run, or a DataFrame with `policy`, `replicate`, `round` and `time_us`. The
@@ -32,9 +33,7 @@ def verdicts(samples: Any, baseline: str = "DEFAULT", threshold: float = 0.02) -
     if len(frame):
         present = [str(name) for name in frame["policy"].unique()]
         baseline = baseline if baseline in present else values.choice("baseline", baseline, present)
-    judged = judge(
-        frame, cell_columns(frame), baseline, values.number("threshold", threshold, 0, 0.99)
-    )
+    judged = judge(frame, cell_columns(frame), baseline, values.threshold("threshold", threshold))
     if (judged["replicates"] == 1).any():
         warnings.warn(ONE_PROCESS, stacklevel=2)
     return judged

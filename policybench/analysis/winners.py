@@ -5,6 +5,10 @@ import pandas as pd
 from policybench.kernels.own.target import NODE
 
 
+def without_baseline(summary: pd.DataFrame) -> pd.DataFrame:
+    return summary[summary["policy"] != summary["baseline"]]
+
+
 def best_per_cell(summary: pd.DataFrame) -> pd.DataFrame:
     """Each measured cell's fastest clear winner, or else its baseline."""
     candidates = summary[summary["verdict"].isin(["faster", "baseline"])]

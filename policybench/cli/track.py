@@ -29,7 +29,7 @@ def compare(
 ) -> None:
     """Compare a run with a baseline. Exit 1 on a regression, or on a cell that no longer runs."""
     import policybench
-    from policybench.plan.values import choice, number
+    from policybench.plan import values
     from policybench.report import ci_formats
     from policybench.report.comparison import comparison_markdown, comparison_screen
     from policybench.report.console import print_blocks
@@ -42,10 +42,10 @@ def compare(
         "benchmark-action": ci_formats.benchmark_action_json,
         "csv": lambda outcome: to_csv(outcome.table),
     }
-    format = choice("--format", format, ["table", *writers])
+    format = values.choice("--format", format, ["table", *writers])
     if len(runs) < 2:
         raise UsageError("compare needs a base run and a new one.")
-    least = number("--threshold", threshold, 0, 0.99)
+    least = values.threshold("--threshold", threshold)
     outcome = policybench.compare(
         runs[:-1], runs[-1], least, fail_on=fail_on or (), allow_mismatch=allow_mismatch
     ).outcome()
@@ -69,14 +69,14 @@ def history(
 ) -> None:
     """Find the commit or driver at which times stepped up or down."""
     import policybench
-    from policybench.plan.values import choice, number
+    from policybench.plan import values
     from policybench.report.comparison import history_screen
     from policybench.report.console import print_blocks
     from policybench.report.export import EXPORTERS
     from policybench.sweeping.folders import slug
 
-    format = choice("--format", format, ["table", *EXPORTERS])
-    found = policybench.history(folder, number("--threshold", threshold, 0, 0.99))
+    format = values.choice("--format", format, ["table", *EXPORTERS])
+    found = policybench.history(folder, values.threshold("--threshold", threshold))
     if format == "table" and not times:
         print_blocks(history_screen(found.runs, found.steps))
     else:

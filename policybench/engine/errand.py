@@ -1,4 +1,4 @@
-"""Ask a worker one question, so that the caller's process never takes the GPU, or need not wait."""
+"""Ask a worker one question, so that the caller's process need not take the GPU, or do it all."""
 
 from collections.abc import Callable
 from contextlib import closing
@@ -6,15 +6,16 @@ from functools import partial
 from threading import Event
 from typing import Any, TypeVar
 
-from policybench.engine.process import SETUP_LIMIT_S, Worker, WorkerLost
+from policybench.engine.process import SETUP_LIMIT_S, Tool, Worker, WorkerLost
 from policybench.errors import PolicybenchError
 from policybench.gpu.interface import Backend, GpuInfo
 
 T = TypeVar("T")
+U = TypeVar("U", bound=Tool)
 
 
-def in_a_worker(backend: Backend | None, question: Callable[[Any], T]) -> T:
-    with closing(Worker(backend, Event())) as worker:
+def in_a_worker(tool: U, question: Callable[[U], T], stop: Event | None = None) -> T:
+    with closing(Worker(tool, stop or Event())) as worker:
         try:
             worker.assign(partial(_answer, question))
             answer = worker.receive(SETUP_LIMIT_S)
@@ -29,10 +30,8 @@ def sm_groups_of(gpu: GpuInfo, backend: Backend) -> list[list[int]]:
     return backend.open(gpu, (0,)).sm_groups()
 
 
-def _answer(
-    question: Callable[[Backend], Any], backend: Backend, send: Callable[[Any], None]
-) -> None:
+def _answer(question: Callable[[U], Any], tool: U, send: Callable[[Any], None]) -> None:
     try:
-        send(question(backend))
+        send(question(tool))
     except PolicybenchError as error:
         send(error)

@@ -37,7 +37,7 @@ def measure_cells(
     send(device.sm_groups())
     for index, seen in earlier.items():
         measurement = measure_cell(
-            device, job, job.cells[index], replicate, seen, lambda: send(LAUNCHING)
+            device, job, job.cells[index], replicate, lambda: send(LAUNCHING), seen
         )
         send(measurement)
         if measurement.status == "failed":
@@ -49,8 +49,8 @@ def measure_cell(
     job: Job,
     cell: Cell,
     replicate: int = 0,
-    earlier: Moments | None = None,
     on_launch: Callable[[], None] = lambda: None,
+    earlier: Moments | None = None,
 ) -> Measurement:
     """`on_launch` is called between setting the cell up and its first launch."""
     spec, outcome = job.spec, partial(Measurement, cell.index, replicate)

@@ -3,6 +3,9 @@
 from dataclasses import dataclass, field
 from typing import Any
 
+import numpy as np
+from numpy.typing import NDArray
+
 
 @dataclass(frozen=True)
 class Measurement:
@@ -29,3 +32,8 @@ class Measurement:
     def ends_cell(self) -> bool:
         """Whether later replicates leave the cell out."""
         return self.status in ("skipped", "failed")
+
+
+def totals_us(orders: list[list[int]], times_us: list[list[float]]) -> NDArray[np.float64]:
+    """The sum of each arm's samples."""
+    return np.bincount(np.ravel(orders), np.ravel(times_us)).astype(np.float64)

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from policybench.engine.job import Job
+from policybench.engine.measurement import totals_us
 from policybench.engine.rounds import Rounds
 from policybench.engine.schedule import round_orders
 from policybench.gpu.interface import Traces, Trial
@@ -16,33 +17,33 @@ KEPT_TRACES = 64
 """How many cells of a run have their traces stored in full."""
 _ROUNDS = 12  # placement varies from launch to launch, so one trace may mislead
 _ROUNDS_OF_A_TIE = 3
+_TELLING = 1.05  # arms this far apart are worth the space of a full trace
 _MOST_BLOCKS = 50_000
 
 
 def placement(trial: Trial, job: Job, cell: Cell, timed: Rounds) -> list[dict[str, Any]]:
     """A record for each policy. For a telling cell, it holds its most typical launch in full."""
-    policies, spread = job.spec.policy, timed.spread
+    policies, totals = job.spec.policy, totals_us(timed.orders, timed.times_us)
+    spread = totals.max() / totals.min()
     records: list[dict[str, Any]] = [
         {"policy": policy, "resident_clusters": trial.resident_clusters.get(policy)}
         for policy in policies
     ]
-    keep_traces = len(job.cells) <= KEPT_TRACES or spread > 1.05
+    keep_traces = len(job.cells) <= KEPT_TRACES or spread > _TELLING
     count = _ROUNDS if keep_traces or spread > 1 + job.spec.threshold / 2 else _ROUNDS_OF_A_TIE
     orders = np.array(round_orders(len(policies), count, (0,)))
     rounds = [[policies[arm] for arm in order] for order in orders]
     traces = trial.trace(rounds) if (trial.facts.blocks or 0) <= _MOST_BLOCKS else None
     if traces is None:
         return records
-    by_policy = traces[np.arange(count), orders.argsort().T]
-    figures = summarize(
-        by_policy.reshape(-1, *traces.shape[2:]), cell.cluster_size, job.gpu.sm_count
-    )
-    means = np.reshape(list(figures.values()), (len(figures), len(policies), count)).mean(axis=2)
-    spans_us = figures["span_us"].reshape(len(policies), count)
-    for record, own, mean, span_us in zip(records, by_policy, means.T, spans_us, strict=True):
-        record.update(zip(figures, mean.round(4).tolist(), strict=True))
+    for arm, record in enumerate(records):
+        own = traces[orders == arm]
+        figures = summarize(own, cell.cluster_size, job.gpu.sm_count)
+        means = np.mean(list(figures.values()), axis=1).round(4).tolist()
+        record.update(zip(figures, means, strict=True))
         if keep_traces:
-            record["trace"] = pack(own[np.abs(span_us - span_us.mean()).argmin()])
+            typical = np.abs(figures["span_us"] - figures["span_us"].mean()).argmin()
+            record["trace"] = pack(own[typical])
     return records
 
 

@@ -10,9 +10,7 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from multiprocessing import Pipe
 from threading import Event
-from typing import Any
-
-from policybench.gpu.interface import Backend
+from typing import Any, Protocol
 
 SETUP_LIMIT_S = 300
 """For a worker's start, and for a cell's input and reference unless its timeout is longer."""
@@ -32,13 +30,19 @@ class WorkerLost(Exception):
         self.cause, self.log = cause, log
 
 
+class Tool(Protocol):
+    """What a worker's task is given to work with, such as a backend."""
+
+    def preload(self) -> None: ...
+
+
 class Worker:
     """A fresh interpreter. Unlike multiprocessing's, it does not run the user's script again.
 
     It dies with the thread that started it.
     """
 
-    def __init__(self, backend: Backend | None, stop: Event) -> None:
+    def __init__(self, tool: Tool, stop: Event) -> None:
         self._stop = stop
         self._log = tempfile.TemporaryFile()  # noqa: SIM115 - lives until close()
         self._pipe, theirs = Pipe()
@@ -53,9 +57,9 @@ class Worker:
                 stderr=self._log,
                 start_new_session=True,  # so that its own children can be ended with it
             )
-        self._send(backend)
+        self._send(tool)
 
-    def assign(self, task: Callable[[Backend, Callable[[Any], None]], None]) -> None:
+    def assign(self, task: Callable[[Any, Callable[[Any], None]], None]) -> None:
         self.receive(SETUP_LIMIT_S)  # until it reads, a large task would block the sender
         self._send(task)
 

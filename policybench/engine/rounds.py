@@ -3,10 +3,9 @@
 import time
 from collections.abc import Sequence
 from dataclasses import dataclass, field
+from itertools import islice
 
-import numpy as np
-
-from policybench.engine.schedule import round_orders
+from policybench.engine.schedule import endless_orders
 from policybench.engine.stopping import Moments, moments, rounds_wanted
 from policybench.gpu.interface import CellFailure, Trial
 from policybench.plan.spec import Spec
@@ -23,27 +22,19 @@ class Rounds:
     lost: int = 0
     wall_s: float = 0.0
 
-    @property
-    def spread(self) -> float:
-        """The slowest arm's time over the fastest's."""
-        totals = np.bincount(np.ravel(self.orders), np.ravel(self.times_us))
-        return float(totals.max() / totals.min())
-
 
 def time_rounds(trial: Trial, spec: Spec, seed: Sequence[int], earlier: Moments | None) -> Rounds:
     policies, rounds, began_s = list(spec.arms.values()), Rounds(), time.perf_counter()
-    planned, wanted = 0, spec.rounds
-    while planned < wanted:
-        _time(
-            trial, policies, round_orders(len(policies), wanted - planned, (*seed, planned)), rounds
-        )
+    orders, done, wanted = endless_orders(len(policies), seed), 0, spec.rounds
+    while done < wanted:
+        _time(trial, policies, list(islice(orders, wanted - done)), rounds)
         if not rounds.orders:
             raise CellFailure("lost", "the host stalled in every round, so no sample is trusted")
-        planned = wanted
-        if planned < spec.max_rounds:
+        done, rounds.wall_s = wanted, time.perf_counter() - began_s
+        # A batch at most doubles the rounds, so extra ones stay well inside the time limit.
+        if done < spec.max_rounds and rounds.wall_s < spec.timeout / 6:
             seen = moments(rounds.orders, rounds.times_us)
-            wanted = rounds_wanted(spec, planned, seen if earlier is None else seen + earlier)
-    rounds.wall_s = time.perf_counter() - began_s
+            wanted = min(rounds_wanted(spec, seen if earlier is None else seen + earlier), 2 * done)
     return rounds
 
 

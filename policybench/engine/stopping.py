@@ -17,6 +17,9 @@ Moments = NDArray[np.float64]
 """Over some rounds, the sums of products of (1, each arm's time). Those of two sets add up."""
 
 _STANDARD_ERRORS = 4  # 2.8 make a 95% interval from five processes; the rest is for bad luck
+_WIDEST = 0.04  # however clear a verdict is, the size of the difference is wanted too
+_OUT_OF_REACH = 2  # times `max_rounds`
+_ROUNDS_OUT_OF_REACH = 32  # enough to show the modes
 
 
 def moments(orders: list[list[int]], times_us: list[list[float]]) -> Moments:
@@ -25,36 +28,36 @@ def moments(orders: list[list[int]], times_us: list[list[float]]) -> Moments:
     return rounds.T @ rounds
 
 
-def rounds_wanted(spec: Spec, done: int, seen: Moments) -> int:
-    """For a replicate that has `done` rounds. `seen` covers those, and earlier replicates'."""
-    arms, round_us = len(spec.arms), seen[0, 1:].sum() / seen[0, 0]
-    needed = max(
-        _rounds_needed(spec, ratio, scatter, seen[0, 0])
-        for ratio, scatter in _against(list(spec.arms).index(spec.baseline), seen)
-    )
-    whole_squares = arms * math.ceil(needed / arms)
-    affordable = spec.timeout * 1e6 / 4 / round_us
-    # At most doubling, as an estimate from few rounds is rough.
-    return int(min(whole_squares, 2 * done, spec.max_rounds, affordable))
+def rounds_wanted(spec: Spec, seen: Moments) -> int:
+    """For each replicate, in whole Latin squares, going by all that has been `seen` of the cell."""
+    arms, baseline = len(spec.arms), list(spec.arms).index(spec.baseline)
+    needed = max(_needed(spec, *arm) for arm in _against(baseline, seen))
+    return min(arms * math.ceil(needed / arms), spec.max_rounds)
 
 
-def _against(base: int, seen: Moments) -> Iterator[tuple[float, float]]:
-    """Each arm's ratio to the baseline, and that ratio's relative scatter from round to round."""
-    count, sums = seen[0, 0], seen[0, 1:]
-    products = seen[1:, 1:] * count / np.outer(sums, sums)
-    variance = products.diagonal() - 2 * products[base] + products[base, base]
-    return zip((sums / sums[base]).tolist(), np.sqrt(np.abs(variance)).tolist(), strict=True)
+def _against(base: int, seen: Moments) -> Iterator[tuple[float, float, float]]:
+    """For each arm: its ratio, that ratio's scatter from round to round, and its standard error."""
+    count, sums, products = seen[0, 0], seen[0, 1:], seen[1:, 1:]
+    relative = products * count / np.outer(sums, sums)
+    variances = relative.diagonal() - 2 * relative[base] + relative[base, base]
+    for ratio, variance in zip((sums / sums[base]).tolist(), variances.tolist(), strict=True):
+        yield ratio, math.sqrt(abs(variance)), math.sqrt(abs(variance) / count)
 
 
-def _rounds_needed(spec: Spec, ratio: float, scatter: float, count: float) -> float:
-    def to_fit(room: float) -> float:
-        return (_STANDARD_ERRORS * scatter / max(room, 1e-6)) ** 2 / spec.replicates
+def _needed(spec: Spec, ratio: float, scatter: float, error: float) -> float:
+    def to_fit(margin: float) -> float:
+        return (_STANDARD_ERRORS * scatter / margin) ** 2 / spec.replicates
 
-    threshold = spec.threshold
+    room = _room(ratio, error, spec.threshold)
+    needed = to_fit(max(room, spec.threshold / 4))
+    if to_fit(room) > _OUT_OF_REACH * spec.max_rounds:
+        return min(needed, _ROUNDS_OUT_OF_REACH)
+    return needed
+
+
+def _room(ratio: float, error: float, threshold: float) -> float:
+    """How far the interval may reach from the ratio, for a clear verdict."""
     room = abs(abs(ratio - 1) - threshold)
-    if room < threshold:  # noise moves a tie towards the threshold, so allow it some
-        room = min(room + scatter / math.sqrt(count) / 2, threshold)
-    room = min(room, 2 * threshold)  # however clear a verdict is, its size is wanted too
-    needed = to_fit(max(room, threshold / 4))
-    # A verdict far out of reach is not worth the rounds. Enough are left to show its modes.
-    return min(needed, 4 * spec.rounds) if to_fit(room) > 1.5 * spec.max_rounds else needed
+    if room < threshold:  # noise tends to move a tie towards the threshold, so allow for some
+        room = min(room + error / 2, threshold)
+    return min(max(room, 1e-6), max(_WIDEST, threshold))

@@ -1,7 +1,7 @@
 """A worker process: `python -m policybench.engine.worker SOCKET_FD PARENT_PID`.
 
-It receives the backend, if its task needs one, does its imports and says so. It then receives one
-task, and calls it with the backend and a function that sends to the parent.
+It receives a tool, such as the backend, preloads it and says so. It then receives one task, and
+calls it with the tool and a function that sends to the parent.
 """
 
 import ctypes
@@ -15,11 +15,10 @@ _PR_SET_PDEATHSIG = 1
 
 
 def serve(parent: Connection) -> None:
-    backend = parent.recv()
-    if backend:
-        backend.preload()
+    tool = parent.recv()
+    tool.preload()
     parent.send("ready")
-    parent.recv()(backend, parent.send)
+    parent.recv()(tool, parent.send)
 
 
 def _die_with(parent_pid: int) -> None:

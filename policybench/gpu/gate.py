@@ -1,7 +1,7 @@
 """Keep host time out of the samples.
 
 Python takes longer to issue a launch than a small kernel takes to run. So a kernel holds the
-stream until a whole round is queued, and the GPU then runs the round without waiting for the host.
+stream until launches and their events are queued, and the GPU then runs them without the host.
 """
 
 from collections.abc import Iterator

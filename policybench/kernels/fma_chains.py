@@ -9,7 +9,7 @@ FLOP_PER_ITERATION = 8
 
 def chains(geometry: Geometry, inputs: Inputs, iterations: Array) -> tuple[Array, Output, Array]:
     """Start values, the output and (a, b), for blocks that run `iterations[block]` times."""
-    start = inputs.once(geometry.threads, lambda: inputs.floats(geometry.threads))
+    start = inputs.once(geometry.threads, lambda: inputs.gpu_floats(geometry.threads))
     # With `a` this near 1 the result still depends on the start after the longest chain.
     longest = int(iterations.max())
     a, b = np.float32(1 - 1 / (longest + 1)), np.float32(inputs.rng.uniform(8, 16) / longest)

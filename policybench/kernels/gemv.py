@@ -15,8 +15,8 @@ def shared_bytes(params: Params, cluster_size: int, block_size: int) -> int:
 def bind(params: Params, geometry: Geometry, inputs: Inputs) -> Binding:
     require_whole_warps(geometry)
     rows, vectors = params["rows"], params["row_kib"] * 64
-    a = inputs.once("a", lambda: inputs.floats(rows, 4 * vectors))
-    x = inputs.once("x", lambda: inputs.floats(4 * vectors))
+    a = inputs.once("a", lambda: inputs.gpu_floats(rows, 4 * vectors))
+    x = inputs.once("x", lambda: inputs.gpu_floats(4 * vectors))
     y = inputs.once("y", lambda: inputs.on_host((a * x).sum(1, dtype=np.float64, keepdims=True)))
     out = inputs.output(y.astype(np.float32).ravel(), rtol=1e-5)
     return Binding((a, x, out.buffer, np.uint32(rows), np.uint32(vectors)), (out,), a.nbytes)

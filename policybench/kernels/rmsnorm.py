@@ -19,8 +19,10 @@ def bind(params: Params, geometry: Geometry, inputs: Inputs) -> Binding:
     require_whole_warps(geometry)
     rows, vectors = params["rows"], params["row_kib"] * 64
     # Rows differ in scale, so that using another row's sum shows.
-    x = inputs.once("x", lambda: inputs.floats(rows, 4 * vectors) * (inputs.floats(rows, 1) + 1))
-    weight = inputs.once("weight", lambda: inputs.floats(4 * vectors))
+    x = inputs.once(
+        "x", lambda: inputs.gpu_floats(rows, 4 * vectors) * (inputs.gpu_floats(rows, 1) + 1)
+    )
+    weight = inputs.once("weight", lambda: inputs.gpu_floats(4 * vectors))
 
     def reference() -> Output:
         mean_square = (x * x).sum(1, dtype=np.float64, keepdims=True) / x.shape[1]

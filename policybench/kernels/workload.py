@@ -103,17 +103,17 @@ class Inputs:
     def gpu_words(self, *shape: int) -> Array:
         return self.noise(self.rng, shape, np.uint32)
 
-    def floats(self, *shape: int) -> Array:
+    def gpu_floats(self, *shape: int) -> Array:
         """Random float32 in [0, 1), on the GPU."""
         return self.noise(self.rng, shape, np.float32)
 
     def on_host(self, array: Array) -> Array:
         return array if self.xp is np else array.get()
 
-    def output(self, expected: Array, rtol: float = 0.0, atol: float = 0.0) -> Output:
+    def output(self, expected: Array, rtol: float = 0.0) -> Output:
         """A new buffer that must come to equal `expected`."""
         on_gpu = self.xp.ascontiguousarray(self.xp.asarray(expected))
-        return Output(self.xp.empty_like(on_gpu), on_gpu, rtol, atol)
+        return Output(self.xp.empty_like(on_gpu), on_gpu, rtol)
 
 
 @dataclass(frozen=True)

@@ -2,6 +2,8 @@
 
 from typing import Any
 
+THRESHOLD = 0.02
+
 _DEFAULT: dict[str, Any] = {
     "baseline": "DEFAULT",
     "cluster_size": [1, 2, 4, 6, 8, 16],
@@ -13,7 +15,7 @@ _DEFAULT: dict[str, Any] = {
     "replicates": 5,
     "rounds": 8,
     "max_rounds": 256,
-    "threshold": 0.02,
+    "threshold": THRESHOLD,
     "timeout": 60,
 }
 
@@ -43,3 +45,6 @@ OWN_KERNEL: dict[str, Any] = {
     "waves": 1,
 }
 """In place of the default preset's, for a spec that brings its own kernel."""
+
+OWN_KERNEL_ROUNDS: dict[str, Any] = {"rounds": 32, "max_rounds": _DEFAULT["max_rounds"]}
+"""Under any preset. Eight rounds can miss a rare slow mode, and an unknown kernel may have one."""

@@ -74,17 +74,16 @@ def build_spec(
     """Merge `layers` of settings over a preset. Later layers win; `None` sets nothing."""
     layers = [values.table("key", layer, KEYS) for layer in layers]
     presets = [layer["preset"] for layer in layers if "preset" in layer] or ["default"]
+    preset = PRESETS[values.choice("preset", presets[-1], PRESETS)]
     settings: dict[str, Any] = {
         "kernel": list(kernels),
         "policy": policies,
         "seed": secrets.randbits(32),
-        **PRESETS[values.choice("preset", presets[-1], PRESETS)],
+        **preset,
     }
     for layer in layers:
         if "waves" in layer or "grid" in layer:  # two ways to give one axis
             settings = {k: v for k, v in settings.items() if k not in ("waves", "grid")}
-        if "rounds" in layer:  # on its own, it is an exact count
-            settings["max_rounds"] = layer["rounds"]
         settings.update(layer)
 
     def listed(key: str, parse: Callable[..., Any], **limits: Any) -> tuple[Any, ...]:
@@ -96,7 +95,7 @@ def build_spec(
     kernel = listed("kernel", values.choice, allowed=kernels)
     given_params = [layer.get("params", {}) for layer in layers]
     narrowed_by = max((i for i, layer in enumerate(layers) if "kernel" in layer), default=0)
-    rounds = values.integer("rounds", settings["rounds"], 2, _MAX_ROUNDS)
+    rounds, max_rounds = _rounds([preset, *layers])
     spec = Spec(
         kernel=kernel,
         params=resolve_params(given_params, kernel, kernels, narrowed_by),
@@ -111,12 +110,24 @@ def build_spec(
         l2=listed("l2", values.choice, allowed=("warm", "flushed")),
         replicates=values.integer("replicates", settings["replicates"], 1, 1000),
         rounds=rounds,
-        max_rounds=values.integer("max_rounds", settings["max_rounds"], rounds, _MAX_ROUNDS),
+        max_rounds=max_rounds,
         seed=values.integer("seed", settings["seed"], 0, _MAX_SEED),
-        threshold=values.number("threshold", settings["threshold"], 0, 0.99),
+        threshold=values.threshold("threshold", settings["threshold"]),
         timeout=values.number("timeout", settings["timeout"], 0.1, 86_400),
     )
     return _within_limits(spec)
+
+
+def _rounds(layers: Sequence[Mapping[str, Any]]) -> tuple[int, int]:
+    """The least and the most. `rounds` alone is an exact count; `max_rounds` alone is a cap."""
+    least = most = 0
+    for layer in layers:
+        if "rounds" in layer:
+            least = most = values.integer("rounds", layer["rounds"], 2, _MAX_ROUNDS)
+        if "max_rounds" in layer:
+            cap = values.integer("max_rounds", layer["max_rounds"], 2, _MAX_ROUNDS)
+            least, most = (least, max(least, cap)) if "rounds" in layer else (min(least, cap), cap)
+    return least, most
 
 
 def _blocks_per_sm(key: str, value: object) -> int | None:
@@ -126,6 +137,7 @@ def _blocks_per_sm(key: str, value: object) -> int | None:
 
 
 def _within_limits(spec: Spec) -> Spec:
+    """Refuses a spec that is too large at its least, and lowers `max_rounds` to what fits."""
     samples = spec.cell_count * len(spec.arms) * spec.replicates * spec.rounds
     for count, limit, what in (
         (spec.cell_count, MAX_CELLS, "cells"),

@@ -124,6 +124,10 @@ def number(key: str, value: object, low: float, high: float) -> float:
     return parsed
 
 
+def threshold(key: str, value: object) -> float:
+    return number(key, value, 0, 0.99)
+
+
 def cluster_shape(key: str, value: object) -> Shape:
     """A cluster's three dimensions, from `4`, `"2x2"` or `[2, 2, 2]`."""
     parts = value.lower().split("x") if isinstance(value, str) else value

@@ -9,17 +9,13 @@ import pandas as pd
 from policybench.analysis.explain import UNEXPLAINED, default_behaviour
 from policybench.gpu.policies import MOST_BLOCKS_PER_SM
 from policybench.report.blocks import Block
-from policybench.report.labels import phrase, short_gpu, telling_axes
+from policybench.report.labels import gpu_label, gpu_of, phrase, telling_axes
 from policybench.report.views import verdict_view
 
 if TYPE_CHECKING:
     from policybench.run import Run
 
 _LARGE = 0.1
-
-
-def gpu_of(run: "Run") -> str:
-    return short_gpu(run.cells["gpu"].iloc[0])
 
 
 def default_sentence(run: "Run") -> str:
@@ -113,7 +109,7 @@ def _region(policy: str, own: pd.DataFrame) -> list[str]:
 
 def explanation_screen(run: "Run", rows: pd.DataFrame, cell: int | None) -> Iterator[Block]:
     for part in run.runs:
-        own, axes = rows[rows["gpu"] == part.cells["gpu"].iloc[0]], telling_axes(part.cells)
+        own, axes = rows[rows["gpu"] == gpu_label(part)], telling_axes(part.cells)
         yield Block(gpu_of(part), "strong")
         if cell is not None:
             asked = part.summary[part.summary["cell"] == cell]

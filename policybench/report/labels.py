@@ -1,11 +1,16 @@
 """Words for cells, shared by tables and plots."""
 
 from collections.abc import Iterable, Mapping
-from typing import Any
+from pathlib import Path
+from shlex import quote
+from typing import TYPE_CHECKING, Any
 
 import pandas as pd
 
 from policybench.plan.cells import AXES
+
+if TYPE_CHECKING:
+    from policybench.run import Run
 
 AXIS_TITLES = {
     "cluster_shape": "cluster size",
@@ -79,6 +84,24 @@ def phrase(row: Any, axes: Iterable[str]) -> str:
 
 def short_gpu(name: str) -> str:
     return name.removeprefix("NVIDIA ")
+
+
+def gpu_label(run: "Run") -> str:
+    """What a single run has in its `gpu` columns."""
+    return run.cells["gpu"].iloc[0]
+
+
+def gpu_of(run: "Run") -> str:
+    return short_gpu(gpu_label(run))
+
+
+def part_on(run: "Run", gpu: str) -> "Run":
+    return next(part for part in run.runs if gpu_label(part) == gpu)
+
+
+def incomplete(folder: Path | None) -> str:
+    command = f"python -m policybench sweep --resume {quote(str(folder))}"
+    return f"The run is incomplete. Finish it with: {command}"
 
 
 def effort(spec: Mapping[str, Any]) -> str:

@@ -12,6 +12,7 @@ from policybench import __version__
 from policybench.analysis.caveats import control_sentence
 from policybench.analysis.changes import environment
 from policybench.analysis.verdicts import DIFFERENT
+from policybench.analysis.winners import without_baseline
 from policybench.report import findings
 from policybench.report.advice import advice
 from policybench.report.figures.charts import placement_of
@@ -19,8 +20,17 @@ from policybench.report.figures.gpus import gpu_against_gpu
 from policybench.report.figures.heatmap import grid_labels, ink, square_text
 from policybench.report.figures.lines import lines
 from policybench.report.figures.style import RATIO_COLOURS, RATIO_SCALE, rendered
-from policybench.report.labels import effort, phrase, short_gpu, telling_axes, value_label, varying
-from policybench.report.panels import PANEL_AXES, split
+from policybench.report.labels import (
+    effort,
+    gpu_of,
+    part_on,
+    phrase,
+    short_gpu,
+    telling_axes,
+    value_label,
+    varying,
+)
+from policybench.report.paging import PANEL_AXES, split
 from policybench.report.reproduce import reproduce_command
 from policybench.report.screen import trouble_lines
 from policybench.report.templating import render
@@ -39,7 +49,7 @@ def report_html(run: "Run") -> str:
     # One row for each kernel, or the list would repeat one finding from every GPU and size.
     wins = explained[explained["verdict"] == "faster"].drop_duplicates("kernel")
     losses = explained[explained["verdict"] == "slower"][::-1].drop_duplicates("kernel")
-    compared = run.summary[run.summary["policy"] != run.summary["baseline"]]
+    compared = without_baseline(run.summary)
     why = {(row.gpu, row.cell, row.policy): row.why for row in explained.itertuples()}
     return render(
         "report.html",
@@ -68,7 +78,7 @@ def _image(figure: Figure) -> str:
 def _about(run: "Run") -> dict[str, Any]:
     spec = run.meta["spec"]
     return {
-        "name": findings.gpu_of(run),
+        "name": gpu_of(run),
         "size": f"{len(run.cells):,} cells, {effort(spec)}",
         "threshold": f"{spec['threshold'] * 100:g}%",
         "control": control_sentence(run.control),
@@ -84,7 +94,7 @@ def _about(run: "Run") -> dict[str, Any]:
 
 def _placement(run: "Run", explained: pd.DataFrame) -> dict[str, str] | None:
     for row in explained.itertuples():
-        part = next(part for part in run.runs if part.cells["gpu"].iloc[0] == row.gpu)
+        part = part_on(run, row.gpu)
         if (part.traces["cell"] == row.cell).any():
             return {"image": _image(placement_of(part, row.cell)), "caption": row.why}
     return None
@@ -175,6 +185,6 @@ def _environment(run: "Run") -> pd.DataFrame:
         yield "SM groups", ", ".join(map(str, part.meta.get("sm_groups", [])))
         yield from environment(part.meta).items()
 
-    columns = {findings.gpu_of(part): pd.Series(dict(facts(part))) for part in run.runs}
+    columns = {gpu_of(part): pd.Series(dict(facts(part))) for part in run.runs}
     names = list(dict.fromkeys(name for column in columns.values() for name in column.index))
     return pd.DataFrame(columns).reindex(names).fillna("").reset_index(names="")

@@ -7,8 +7,7 @@ from policybench.analysis.caveats import control_sentence
 from policybench.analysis.verdicts import DIFFERENT
 from policybench.report.advice import advice
 from policybench.report.blocks import Block
-from policybench.report.findings import gpu_of
-from policybench.report.labels import effort, telling_axes
+from policybench.report.labels import effort, gpu_of, telling_axes
 from policybench.report.views import full_view, gpus_view, tally_view, verdict_view
 from policybench.store.files import DIAGNOSTICS
 

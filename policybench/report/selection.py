@@ -12,6 +12,7 @@ from policybench.analysis.summary import summarize
 from policybench.errors import UsageError
 from policybench.plan import values
 from policybench.plan.cells import AXES
+from policybench.plan.presets import THRESHOLD
 from policybench.plan.spec import CONTROL
 from policybench.report.labels import short_gpu, value_label
 
@@ -47,7 +48,7 @@ def as_summary(frame: pd.DataFrame) -> pd.DataFrame:
     cells = with_all_axes(cells, ("blocks", "occupancy", "work", "unit", "status", "reason"))
     baseline = "DEFAULT" if "DEFAULT" in arms else arms[0]
     return summarize(
-        cells.assign(cell=cells.index), samples.assign(cell=cell), arms, baseline, 0.02
+        cells.assign(cell=cells.index), samples.assign(cell=cell), arms, baseline, THRESHOLD
     )
 
 

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 import numpy as np
 import pandas as pd
 
-from policybench.engine.measurement import Measurement
+from policybench.engine.measurement import Measurement, totals_us
 from policybench.engine.placement import KEPT_TRACES, unpack
 
 _TRACED = (
@@ -53,7 +53,7 @@ def _most_telling(cells: pd.DataFrame, timed: Sequence[Measurement]) -> set[int]
     traced = {m.cell for m in timed if m.placement and "trace" in m.placement[0]}
     totals: dict[int, np.ndarray] = defaultdict(lambda: np.zeros(1))
     for m in (m for m in timed if m.cell in traced):
-        totals[m.cell] = totals[m.cell] + np.bincount(np.ravel(m.orders), np.ravel(m.times_us))
+        totals[m.cell] = totals[m.cell] + totals_us(m.orders, m.times_us)
     spread = {cell: total.max() / total.min() for cell, total in totals.items()}
     taken: dict[tuple[str, bool], int] = defaultdict(int)
     turn = {}

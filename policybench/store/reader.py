@@ -7,7 +7,7 @@ from typing import Any
 from policybench.errors import UsageError
 from policybench.store.files import JOURNAL, META, read_meta, read_table
 from policybench.store.journal import read_journal
-from policybench.store.tables import Tables, build_tables
+from policybench.store.tables import WALL_TIMES, Tables, build_tables
 
 
 def find_runs(path: Path) -> list[Path]:
@@ -40,6 +40,7 @@ def read_run(folder: Path) -> tuple[dict[str, Any], Tables]:
             meta = read_meta(folder)  # its sweep may have finished just now
             if not meta["complete"]:
                 raise
-    return meta, Tables(
-        *(read_table(folder, table.name, meta["id"]).to_pandas() for table in fields(Tables))
-    )
+    tables = {t.name: read_table(folder, t.name, meta["id"]).to_pandas() for t in fields(Tables)}
+    for column in WALL_TIMES:  # a stored run may lack them
+        tables["conditions"][column] = tables["conditions"].get(column, float("nan"))
+    return meta, Tables(**tables)

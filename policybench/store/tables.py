@@ -13,6 +13,7 @@ from policybench.plan.cells import AXES
 from policybench.plan.values import shape_name
 from policybench.store.evidence import placement_table, traces_table
 
+WALL_TIMES = ("timing_s", "elapsed_s")
 _AXIS_TYPES = {"blocks_per_sm": "Int64", "waves": "float64", "grid": "Int64"}
 _FACT_TYPES = {
     "blocks": "Int64",
@@ -32,8 +33,7 @@ _CONDITION_TYPES = {
     "throttle_reasons": "string",
     "other_processes": "Int64",
     "lost_rounds": "Int64",
-    "timing_s": "float64",
-    "elapsed_s": "float64",
+    **dict.fromkeys(WALL_TIMES, "float64"),
 }
 
 

@@ -62,7 +62,7 @@ class RunWriter:
 
     def note_sm_groups(self, groups: list[list[int]]) -> None:
         if "sm_groups" not in self.meta:
-            self.meta.update(sm_groups=[len(group) for group in groups], sm_ids=groups)
+            self.meta.update(about_groups(groups))
             files.write_meta(self.folder, self.meta)
 
     def finish(self) -> None:
@@ -101,6 +101,10 @@ def new_meta(description: dict[str, Any]) -> dict[str, Any]:
         "complete": False,
         **description,
     }
+
+
+def about_groups(groups: list[list[int]]) -> dict[str, Any]:
+    return {"sm_groups": list(map(len, groups)), "sm_ids": groups}
 
 
 def require_vacant(folder: Path) -> None:

@@ -1,34 +1,60 @@
 """Draw a run's heatmaps. matplotlib takes most of a second for each, so many are shared out."""
 
 import os
+import sys
 from collections.abc import Mapping
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
+from dataclasses import dataclass, field
 from functools import partial
+from threading import Event
+from typing import Any
 
 import pandas as pd
 
 from policybench.engine.errand import in_a_worker
-from policybench.report.panels import heatmap_pages
+from policybench.errors import PolicybenchError
+from policybench.report.paging import heatmap_pages
 
-_FEWEST_WORKERS, _MOST_WORKERS = 4, 12
+_FEWEST_WORKERS, _MOST_WORKERS = 4, 12  # fewer would not make up for their start
+
+
+@dataclass(frozen=True)
+class _Painter:
+    """It imports matplotlib late, as that is slow and the workers may do all the drawing."""
+
+    style: dict[Any, Any] = field(default_factory=dict)
+
+    def preload(self) -> None:
+        import matplotlib
+
+        matplotlib.rcParams.update(self.style)
+
+    def draw(self, pages: Mapping[str, pd.DataFrame]) -> dict[str, bytes]:
+        from policybench.report.figures.heatmap import heatmap
+        from policybench.report.figures.style import rendered
+
+        return {name: rendered(heatmap(rows, most=10_000), "png") for name, rows in pages.items()}
 
 
 def heatmap_images(summary: pd.DataFrame) -> dict[str, bytes]:
-    """PNG files, by name."""
-    pages = list(heatmap_pages(summary).items())
+    """The PNG of each page, by its name."""
+    pages = heatmap_pages(summary)
     cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else 1
-    workers = min(len(pages), cores, _MOST_WORKERS)
-    if workers < _FEWEST_WORKERS:  # they would not make up for their start
-        return _draw(dict(pages))
-    shares = [partial(_draw, dict(pages[start::workers])) for start in range(workers)]
+    if (workers := min(len(pages), cores, _MOST_WORKERS)) >= _FEWEST_WORKERS:
+        with suppress(PolicybenchError):  # if a worker is lost, this process can still draw
+            return _shared_out(list(pages.items()), workers)
+    return _Painter().draw(pages)
+
+
+def _shared_out(pages: list[tuple[str, pd.DataFrame]], workers: int) -> dict[str, bytes]:
+    callers = sys.modules["matplotlib"].rcParams if "matplotlib" in sys.modules else {}
+    painter = _Painter({key: callers[key] for key in callers if key != "backend"})
+    shares = [partial(_Painter.draw, pages=dict(pages[n::workers])) for n in range(workers)]
+    stop = Event()
     with ThreadPoolExecutor(workers) as pool:
-        drawn = pool.map(partial(in_a_worker, None), shares)
-        return {name: image for share in drawn for name, image in share.items()}
-
-
-def _draw(pages: Mapping[str, pd.DataFrame], backend: None = None) -> dict[str, bytes]:
-    # Here, as matplotlib is slow to import.
-    from policybench.report.figures.heatmap import heatmap
-    from policybench.report.figures.style import rendered
-
-    return {f"{name}.png": rendered(heatmap(rows, 10_000), "png") for name, rows in pages.items()}
+        try:
+            drawn = pool.map(partial(in_a_worker, painter, stop=stop), shares)
+            return {name: image for share in drawn for name, image in share.items()}
+        finally:
+            stop.set()

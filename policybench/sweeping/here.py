@@ -21,7 +21,7 @@ from policybench.plan import values
 from policybench.plan.cells import Cell
 from policybench.run import Run, StrPath, read
 from policybench.store.tables import build_tables
-from policybench.store.writer import RunWriter, new_meta, require_vacant
+from policybench.store.writer import RunWriter, about_groups, new_meta, require_vacant
 from policybench.sweeping.folders import writing_to
 from policybench.sweeping.planning import make_job
 from policybench.sweeping.publish import publish
@@ -68,7 +68,7 @@ def measure(
         meta = describe(request.backend, job)
         groups = card.sm_groups()
         measurements = [measure_cell(card, job, cell) for cell in job.cells]
-    meta.update(sm_groups=list(map(len, groups)), sm_ids=groups)
+    meta.update(about_groups(groups))
     if folder:
         with writing_to(folder), closing(RunWriter.create(folder, meta, job.cells)) as writer:
             for measurement in measurements:
@@ -90,9 +90,9 @@ def request_for_function(
     if not callable(callee.fn):
         raise values.rejected("fn", callee.fn, "a function, such as lambda: model(x)")
     name = (name or getattr(callee.fn, "__name__", type(callee.fn).__name__)).replace(",", " ")
-    layer = {"rounds": _ROUNDS, **values.table("key", settings, _SETTINGS)}
+    layer = {**values.table("key", settings, _SETTINGS), "kernel": name, "replicates": 1}
     target = Target(name, callee, checking)
-    return request_for([{**layer, "kernel": name, "replicates": 1}], {name: target})
+    return request_for([{"rounds": _ROUNDS}, layer], {name: target})
 
 
 @contextmanager

@@ -4,13 +4,13 @@ import logging
 from collections.abc import Callable, Sequence
 from contextlib import ExitStack, closing
 from pathlib import Path
-from shlex import quote
 from typing import Any
 
 from policybench.engine.devices import select_gpus
 from policybench.engine.provenance import describe
 from policybench.errors import UsageError
 from policybench.gpu.interface import Backend, GpuInfo
+from policybench.report.labels import incomplete
 from policybench.run import Run, combined, read
 from policybench.store.files import PLOTS, read_meta
 from policybench.store.reader import find_runs
@@ -18,7 +18,7 @@ from policybench.store.writer import RunWriter, require_vacant
 from policybench.sweeping.folders import card_name, new_folder, slug, writing_to
 from policybench.sweeping.planning import make_job
 from policybench.sweeping.publish import publish, write_plots
-from policybench.sweeping.recording import Recording, record_all
+from policybench.sweeping.recording import Card, record_all
 from policybench.sweeping.request import Request, stored_request
 
 log = logging.getLogger("policybench")
@@ -34,12 +34,12 @@ def start(request: Request, device: object, out: Path | None, progress: bool) ->
         out = out or new_folder(slug(gpus[0].name) if len(gpus) == 1 else f"{len(gpus)}-gpus")
     folders = [out] if len(gpus) == 1 else [out / card_name(gpu) for gpu in gpus]
     with ExitStack() as stack:
-        recordings = []
+        cards = []
         for job, folder in zip(jobs, folders, strict=True):
             with writing_to(folder):
                 writer = RunWriter.create(folder, describe(request.backend, job), job.cells)
-            recordings.append(Recording(job, stack.enter_context(closing(writer))))
-        _record(request.backend, recordings, out, progress)
+            cards.append(Card(job, stack.enter_context(closing(writer))))
+        _record(request.backend, cards, out, progress)
     return published(folders, out)
 
 
@@ -54,7 +54,7 @@ def resume(
             f"{path} holds several unfinished runs of one GPU. Resume them one by one."
         )
     with ExitStack() as stack:
-        recordings = []
+        cards = []
         for folder, meta in unfinished.items():
             asked = request_of(meta)
             job = make_job(asked, _same_gpu(asked.backend, folder, meta))
@@ -67,18 +67,17 @@ def resume(
                 raise UsageError(
                     f"The spec in {folder} no longer gives its cells. Start a new run."
                 )
-            recordings.append(Recording(job, writer))
-        if recordings:
-            _record(asked.backend, recordings, path, progress)
+            cards.append(Card(job, writer))
+        if cards:
+            _record(asked.backend, cards, path, progress)
     return published(folders, path)
 
 
-def _record(backend: Backend, recordings: Sequence[Recording], out: Path, progress: bool) -> None:
+def _record(backend: Backend, cards: Sequence[Card], out: Path, progress: bool) -> None:
     try:
-        record_all(backend, recordings, progress)
+        record_all(backend, cards, progress)
     except BaseException:
-        hint = "The run is incomplete. Finish it with: python -m policybench sweep --resume %s"
-        log.warning(hint, quote(str(out)))
+        log.warning(incomplete(out))
         raise
 
 
@@ -108,5 +107,5 @@ def _require_same_kernels(folder: Path, then: dict[str, Any], now: dict[str, Any
     if changed := [name for name in hashes[0] if hashes[0][name] != hashes[1].get(name)]:
         raise UsageError(
             f"The source of {', '.join(changed)} has changed since {folder} was started. "
-            "Restore it, or start a new run."
+            "Restore it (for a built-in kernel, the release that started it), or start a new run."
         )

@@ -9,17 +9,13 @@ from policybench.store.files import PLOTS, SUMMARY, write_atomically
 from policybench.sweeping.drawing import heatmap_images
 
 
-def write_summary(run: Run, folder: Path) -> None:
-    _write(folder / SUMMARY, to_csv(run.summary).encode())
-
-
 def write_plots(run: Run, folder: Path) -> None:
     for name, image in heatmap_images(run.summary).items():
-        _write(folder / name, image)
+        _write(folder / f"{name}.png", image)
 
 
 def publish(run: Run, folder: Path) -> None:
-    write_summary(run, folder)
+    _write(folder / SUMMARY, to_csv(run.summary).encode())
     write_plots(run, folder / PLOTS)
 
 

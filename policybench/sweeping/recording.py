@@ -9,6 +9,7 @@ from threading import Event
 from rich.progress import Progress
 
 from policybench.engine.job import Job
+from policybench.engine.measurement import Measurement
 from policybench.engine.supervisor import measure_job
 from policybench.errors import PolicybenchError
 from policybench.gpu.interface import Backend
@@ -17,20 +18,22 @@ from policybench.store.writer import RunWriter
 
 
 @dataclass(frozen=True)
-class Recording:
+class Card:
+    """One GPU's job, and the run that it goes into."""
+
     job: Job
     writer: RunWriter
 
 
-def record_all(backend: Backend, recordings: Sequence[Recording], progress: bool) -> None:
+def record_all(backend: Backend, cards: Sequence[Card], progress: bool) -> None:
     """Trouble on one card is raised once the others are done.
 
     The work is in threads even for one card, so Ctrl-C never lands in the middle of a write.
     """
     stop = Event()
-    with progress_bars(progress) as (bars, draw), ThreadPoolExecutor(len(recordings)) as pool:
+    with progress_bars(progress) as (bars, draw), ThreadPoolExecutor(len(cards)) as pool:
         try:
-            futures = [pool.submit(_record, backend, each, bars, stop) for each in recordings]
+            futures = [pool.submit(_record, backend, each, bars, stop) for each in cards]
             # With a timeout, as a signal that another thread received would not end the wait.
             while wait(futures, timeout=0.25).not_done:
                 draw()
@@ -41,21 +44,22 @@ def record_all(backend: Backend, recordings: Sequence[Recording], progress: bool
         future.result()
 
 
-def _record(backend: Backend, recording: Recording, bars: Progress, stop: Event) -> None:
-    job, writer = recording.job, recording.writer
+def _record(backend: Backend, card: Card, bars: Progress, stop: Event) -> None:
+    job, writer = card.job, card.writer
     cells, replicates = job.cells, job.spec.replicates
     bar = bars.add_task(job.gpu.name, total=len(cells) * replicates, doing="starting")
-    steps = [replicates - m.replicate if m.ends_cell else 1 for m in writer.measurements]
-    bars.update(bar, completed=sum(steps))
+
+    def steps(m: Measurement) -> int:
+        return replicates - m.replicate if m.ends_cell else 1
+
+    bars.update(bar, completed=sum(map(steps, writer.measurements)))
     measurements = measure_job(backend, job, writer.measurements, stop, writer.note_sm_groups)
     try:
         with closing(measurements):
             for m in measurements:
                 writer.append(m)
                 doing = f"replicate {m.replicate + 1}/{replicates}, {cells[m.cell].kernel}"
-                bars.update(
-                    bar, advance=replicates - m.replicate if m.ends_cell else 1, doing=doing
-                )
+                bars.update(bar, advance=steps(m), doing=doing)
         writer.finish()
     except OSError as error:
         raise PolicybenchError(

@@ -16,7 +16,7 @@ from policybench.kernels.own.kernel import OwnKernel
 from policybench.kernels.own.target import Target, define_target
 from policybench.kernels.workload import Workload
 from policybench.plan import values
-from policybench.plan.presets import OWN_KERNEL
+from policybench.plan.presets import OWN_KERNEL, OWN_KERNEL_ROUNDS
 from policybench.plan.spec import KEYS, Spec, build_spec
 from policybench.plan.specfile import read_settings
 
@@ -53,6 +53,8 @@ def request_for(layers: list[dict[str, Any]], own: Mapping[str, Workload]) -> Re
     """The layers name their kernels. One of `own` hides a built-in kernel of the same name."""
     if own and not any("preset" in layer for layer in layers):
         layers = [OWN_KERNEL, *layers]
+    if own:
+        layers = [OWN_KERNEL_ROUNDS, *layers]
     known = {**BUILT_IN, **own}
     parameters = {name: workload.parameters for name, workload in known.items()}
     spec = build_spec(layers, parameters, BACKEND.policies)

@@ -59,7 +59,7 @@ def compare(
 
     Different GPU models, or a warm cache against a flushed one, need `allow_mismatch`.
     """
-    threshold = values.number("threshold", threshold, 0, 0.99)
+    threshold = values.threshold("threshold", threshold)
     strict = values.axis("fail_on", fail_on, _failing_status) if fail_on else ()
     before, after, notes = sides(base, new)
     for column in _NEVER_MIXED:

@@ -38,7 +38,7 @@ class History:
 
 def history(folder: StrPath, threshold: float = 0.03) -> History:
     """Put the runs in `folder` in order of time, and find the steps of `threshold` or more."""
-    threshold = values.number("threshold", threshold, 0, 0.99)
+    threshold = values.threshold("threshold", threshold)
     if not isinstance(folder, str | PathLike):
         raise values.rejected("history", folder, "the path of one folder of runs")
     root = Path(folder).expanduser()

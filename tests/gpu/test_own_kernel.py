@@ -38,7 +38,7 @@ def kernel(entry="twice<float>", x=None, **keys):
 
 def outcome(definition, **settings):
     with job_here(make_request(SHAPE, {"kernel": definition, **settings}), None) as (job, card):
-        result = measure_cell(card, job, job.cells[0], 0, lambda: None)
+        result = measure_cell(card, job, job.cells[0])
     return result.reason + result.diagnosis if result.cause == "error" else result.reason or "ok"
 
 

@@ -8,7 +8,7 @@ from matplotlib.figure import Figure
 
 from policybench.report.figures.style import panels, policy_style, require_few, styled
 from policybench.report.labels import SHOWN_AXES, phrase, varying
-from policybench.report.panels import split
+from policybench.report.paging import split
 
 
 @styled

@@ -18,7 +18,7 @@ from policybench.report.figures.style import (
     styled,
 )
 from policybench.report.labels import phrase, short_gpu, value_label, varying
-from policybench.report.panels import PANEL_AXES, PER_ROW, split
+from policybench.report.paging import PANEL_AXES, PER_ROW, split
 
 _KEY = "bold: faster or slower     grey: same     ?: unclear     grey square: no result"
 

@@ -14,7 +14,7 @@ from policybench.report.figures.style import (
     styled,
 )
 from policybench.report.labels import AXIS_TITLES, SHOWN_AXES, phrase, value_label, varying
-from policybench.report.panels import split
+from policybench.report.paging import split
 
 
 @styled

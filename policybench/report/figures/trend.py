@@ -14,7 +14,7 @@ from policybench.report.figures.style import (
     styled,
 )
 from policybench.report.labels import short_gpu
-from policybench.report.panels import split
+from policybench.report.paging import split
 
 _MOST_STEP_LABELS = 4
 

@@ -5,6 +5,8 @@ from collections.abc import Sequence
 
 import pandas as pd
 
+from policybench.analysis.winners import without_baseline
+
 PANEL_AXES = ("kernel", "params", "block_size", "waves", "grid", "launch", "l2")
 """Those that a heatmap does not show."""
 PER_ROW = 4
@@ -18,7 +20,7 @@ def split(rows: pd.DataFrame, axes: Sequence[str]) -> list[pd.DataFrame]:
 
 def heatmap_pages(summary: pd.DataFrame) -> dict[str, pd.DataFrame]:
     """By file name, the rows of each kernel; several, where its panels would not fit in one."""
-    rows, taken, pages = summary[summary["policy"] != summary["baseline"]], set(), {}
+    rows, taken, pages = without_baseline(summary), set(), {}
     for kernel, own in rows.groupby("kernel", sort=False):
         stem = re.sub(r"[^\w.-]+", "_", kernel).strip("._")[:80] or "kernel"
         while stem.lower() in taken:
