@@ -72,6 +72,12 @@ def test_only_a_noisy_cell_gets_more_rounds():
     assert set(policybench.verdicts(samples).query("kernel < 2")["verdict"]) == {"same"}
 
 
+def test_fewer_replicates_get_the_rounds_that_their_wider_intervals_need():
+    draws = [two_modes(np.random.default_rng(4), 0.5, 1.03)] * 40
+    verdicts = policybench.verdicts(measured(draws, replicates=3))
+    assert (verdicts["verdict"] == "same").mean() >= 0.9
+
+
 def test_more_rounds_never_run_into_the_time_limit(monkeypatch):
     """Each launch costs a tenth of a second, though little of that is in its sample."""
     draw, clock = two_modes(np.random.default_rng(0), 0.5, 1.2), [0.0]
@@ -164,6 +170,6 @@ def test_a_threshold_of_zero_still_gives_a_small_win_its_rounds():
 
 def test_a_sweep_stops_early_and_says_so(script):
     script()
-    run = policybench.sweep(kernel="fma", cluster_size=4, waves=1, replicates=2, progress=False)
-    assert run.samples["round"].max() == 7 and "2 x 8 to 256 rounds" in str(run)
+    run = policybench.sweep(kernel="fma", cluster_size=4, waves=1, seed=1, progress=False)
+    assert run.samples["round"].max() == 7 and "5 x 8 to 256 rounds" in str(run)
     assert (run.conditions["timing_s"] <= run.conditions["elapsed_s"]).all()

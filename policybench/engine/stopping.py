@@ -16,7 +16,9 @@ from policybench.plan.spec import Spec
 Moments = NDArray[np.float64]
 """Over some rounds, the sums of products of (1, each arm's time). Those of two sets add up."""
 
-_STANDARD_ERRORS = 4  # 2.8 make a 95% interval from five processes; the rest is for bad luck
+# A 95% interval from five processes takes 2.8, and the rest is for bad luck. Fewer processes
+# take more, in step with Student's t. One process is judged by its rounds.
+_STANDARD_ERRORS, _STANDARD_ERRORS_OF_FEW = 4, {2: 18, 3: 6.2, 4: 4.6}
 _WIDEST = 0.04  # however clear a verdict is, the size of the difference is wanted too
 _OUT_OF_REACH = 2  # times `max_rounds`
 _ROUNDS_OUT_OF_REACH = 32  # enough to show the modes
@@ -46,7 +48,8 @@ def _against(base: int, seen: Moments) -> Iterator[tuple[float, float, float]]:
 
 def _needed(spec: Spec, ratio: float, scatter: float, error: float) -> float:
     def to_fit(margin: float) -> float:
-        return (_STANDARD_ERRORS * scatter / margin) ** 2 / spec.replicates
+        errors = _STANDARD_ERRORS_OF_FEW.get(spec.replicates, _STANDARD_ERRORS)
+        return (errors * scatter / margin) ** 2 / spec.replicates
 
     room = _room(ratio, error, spec.threshold)
     needed = to_fit(max(room, spec.threshold / 4))

@@ -1,5 +1,6 @@
 """Draw a run's heatmaps. matplotlib takes most of a second for each, so many are shared out."""
 
+import importlib
 import os
 import sys
 from collections.abc import Mapping
@@ -21,7 +22,7 @@ _FEWEST_WORKERS, _MOST_WORKERS = 4, 12  # fewer would not make up for their star
 
 @dataclass(frozen=True)
 class _Painter:
-    """It imports matplotlib late, as that is slow and the workers may do all the drawing."""
+    """It imports matplotlib late, as that is slow."""
 
     style: dict[Any, Any] = field(default_factory=dict)
 
@@ -35,6 +36,11 @@ class _Painter:
         from policybench.report.figures.style import rendered
 
         return {name: rendered(heatmap(rows, most=10_000), "png") for name, rows in pages.items()}
+
+
+def load_matplotlib() -> None:
+    """Ahead of need, while this process would only wait. It also fills the workers' font cache."""
+    importlib.import_module("policybench.report.figures.heatmap")
 
 
 def heatmap_images(summary: pd.DataFrame) -> dict[str, bytes]:

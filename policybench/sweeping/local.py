@@ -15,6 +15,7 @@ from policybench.run import Run, combined, read
 from policybench.store.files import PLOTS, read_meta
 from policybench.store.reader import find_runs
 from policybench.store.writer import RunWriter, require_vacant
+from policybench.sweeping.drawing import load_matplotlib
 from policybench.sweeping.folders import card_name, new_folder, slug, writing_to
 from policybench.sweeping.planning import make_job
 from policybench.sweeping.publish import publish, write_plots
@@ -75,7 +76,7 @@ def resume(
 
 def _record(backend: Backend, cards: Sequence[Card], out: Path, progress: bool) -> None:
     try:
-        record_all(backend, cards, progress)
+        record_all(backend, cards, progress, meanwhile=load_matplotlib)
     except BaseException:
         log.warning(incomplete(out))
         raise

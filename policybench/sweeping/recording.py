@@ -1,6 +1,6 @@
 """Measure on each card at once, each into its own run folder."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor, wait
 from contextlib import closing
 from dataclasses import dataclass
@@ -25,8 +25,10 @@ class Card:
     writer: RunWriter
 
 
-def record_all(backend: Backend, cards: Sequence[Card], progress: bool) -> None:
-    """Trouble on one card is raised once the others are done.
+def record_all(
+    backend: Backend, cards: Sequence[Card], progress: bool, meanwhile: Callable[[], None]
+) -> None:
+    """Trouble on one card is raised once the others are done. `meanwhile` runs as they start.
 
     The work is in threads even for one card, so Ctrl-C never lands in the middle of a write.
     """
@@ -34,6 +36,7 @@ def record_all(backend: Backend, cards: Sequence[Card], progress: bool) -> None:
     with progress_bars(progress) as (bars, draw), ThreadPoolExecutor(len(cards)) as pool:
         try:
             futures = [pool.submit(_record, backend, each, bars, stop) for each in cards]
+            meanwhile()
             # With a timeout, as a signal that another thread received would not end the wait.
             while wait(futures, timeout=0.25).not_done:
                 draw()
