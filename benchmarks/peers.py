@@ -116,7 +116,7 @@ def targets(results: dict[str, Result], help_s: float) -> list[tuple[str, str]]:
         ("the same, with each cell's set-up, checks and traces", f"{in_cell:.0%}"),
         ("the same, all kernels, with the workers' start-up too", f"{overall:.0%}"),
         ("means within 2% or 0.3 us of NVBench's, cold L2", f"{agreement(cold, entropy):.1%}"),
-        ("verdicts that are not unclear: warm L2, cold L2", "{:.1%}, {:.1%}".format(*clear)),
+        ("verdicts that are not unclear: warm L2, cold L2", "{:.2%}, {:.2%}".format(*clear)),
         (
             "control arms called faster or slower",
             f"{control.isin(['faster', 'slower']).sum()} of {len(control):,}",
