@@ -1,14 +1,12 @@
-"""What every trial on a card shares: its stream, its timer and its L2 flush."""
+"""What every trial on a card shares: its stream and its timers."""
 
 from functools import cached_property
 
 from cuda.core import Device
 
-from policybench.gpu.check import Checker
 from policybench.gpu.interface import GpuInfo
-from policybench.gpu.l2_flush import L2Flush
 from policybench.gpu.survey import Survey
-from policybench.gpu.timer import Enqueue, Timer
+from policybench.gpu.timer import Timer
 from policybench.plan.cells import Cell
 
 
@@ -20,11 +18,9 @@ class Bench:
         self.survey = Survey(card, self.stream, self.timer)
         self.most_blocks_per_sm = self.survey.most_blocks_per_sm()
 
-    def before_each(self, cell: Cell, checker: Checker, reset: bool) -> list[Enqueue]:
-        """What precedes a timed launch. The flush is last, as a reset fills the cache."""
-        steps: list[Enqueue] = [checker.reset_in_place] if reset else []
-        return [*steps, self._flush] if cell.l2 == "flushed" else steps
+    def timer_for(self, cell: Cell) -> Timer:
+        return self._cold_timer if cell.l2 == "flushed" else self.timer
 
     @cached_property
-    def _flush(self) -> L2Flush:
-        return L2Flush(self.stream, self.gpu.l2_bytes)
+    def _cold_timer(self) -> Timer:
+        return Timer(self.card, self.stream, self.gpu.l2_bytes)

@@ -68,8 +68,8 @@ def stage_kernel(
         resident_clusters=resident,
         launches={p: _launcher(bench, cell, configs[p], function.kernel, args) for p in policies},
         checker=checker,
-        before_each=bench.before_each(cell, checker, binding.reset),
-        timer=bench.timer,
+        before_each=[checker.reset_in_place] if binding.reset else [],
+        timer=bench.timer_for(cell),
         owned=binding,
         traced=traced,
     )

@@ -1,6 +1,8 @@
 """The timing loop: rounds of launches between CUDA events, queued behind the gate."""
 
 from collections.abc import Callable, Sequence
+from itertools import islice
+from typing import Any
 
 from cuda.core import Device, Event, EventOptions, Stream
 
@@ -10,10 +12,11 @@ Enqueue = Callable[[], None]
 
 
 class Timer:
-    def __init__(self, card: Device, stream: Stream) -> None:
-        self._card = card
-        self._stream = stream
-        self._gate = Gate(stream, card.compute_capability)
+    """With `flush_bytes`, each launch follows a flush of that much L2."""
+
+    def __init__(self, card: Device, stream: Stream, flush_bytes: int = 0) -> None:
+        self._card, self._stream, self._flushes = card, stream, bool(flush_bytes)
+        self._gate = Gate(stream, card.compute_capability, flush_bytes)
         self._events: list[tuple[Event, Event]] = []
 
     def time(
@@ -24,32 +27,53 @@ class Timer:
         for enqueue in (*before_each, rounds[0][0]):
             enqueue()
         self._stream.sync()
-        return [self._round(launches, before_each) for launches in rounds]
 
-    def _round(
-        self, launches: Sequence[Enqueue], before_each: Sequence[Enqueue]
-    ) -> list[float] | None:
-        while len(self._events) < len(launches):
+        alone = before_each or self._flushes
+        bursts = [[each] for launches in rounds for each in launches] if alone else rounds
+        self._make_events(max(map(len, bursts)))
+        try:
+            times = iter(self._release(bursts, before_each))
+        finally:
+            self._gate.open()
+        by_round: list[Any] = [list(islice(times, len(launches))) for launches in rounds]
+        return [None if None in in_round else in_round for in_round in by_round]
+
+    def prepare(self, before_each: Sequence[Enqueue]) -> None:
+        """Leave the GPU as a timed launch finds it."""
+        for step in before_each:
+            step()
+        self._gate.flush()
+
+    def _release(
+        self, bursts: Sequence[Sequence[Enqueue]], before_each: Sequence[Enqueue]
+    ) -> list[float | None]:
+        """Queue each burst behind the gate, and let it run. It leaves the gate closed."""
+        times: list[float | None] = []
+        following = self._close(before_each)
+        for burst in bursts:
+            events = self._events[: len(burst)]
+            for enqueue, (start, end) in zip(burst, events, strict=True):
+                self._stream.record(start)
+                enqueue()
+                self._stream.record(end)
+            # The next closing is queued now, so that its flush starts the moment this burst ends.
+            ticket, following = following, self._close(before_each)
+            self._gate.open(ticket)
+            # The host stays idle now. Queueing more meanwhile adds up to 0.7 us to these launches.
+            end.sync()
+            held = self._gate.held(ticket)
+            times += [round((end - start) * 1000, 3) if held else None for start, end in events]
+        return times
+
+    def _close(self, before_each: Sequence[Enqueue]) -> int:
+        """The gate's flush comes last, as a reset fills the cache."""
+        for step in before_each:
+            step()
+        return self._gate.close()
+
+    def _make_events(self, pairs: int) -> None:
+        while len(self._events) < pairs:
             options = EventOptions(timing_enabled=True)
             self._events.append(
                 (self._card.create_event(options), self._card.create_event(options))
             )
-        timed = list(zip(launches, self._events, strict=False))
-        # Where each launch is prepared for, the host queues it while that preparation runs.
-        for burst in [[each] for each in timed] if before_each else [timed]:
-            for prepare in before_each:
-                prepare()
-            if not self._release(burst):
-                return None
-        return [round((end - start) * 1000, 3) for _, (start, end) in timed]
-
-    def _release(self, burst: Sequence[tuple[Enqueue, tuple[Event, Event]]]) -> bool:
-        """Queue launches behind the gate, and let them run. False if the gate gave up first."""
-        with self._gate.closed():
-            for enqueue, (start, end) in burst:
-                self._stream.record(start)
-                enqueue()
-                self._stream.record(end)
-        # The host stays idle now. Queueing more meanwhile adds up to 0.7 us to these launches.
-        end.sync()
-        return self._gate.held()

@@ -29,8 +29,8 @@ class CudaTrial:
         with faults_named():
             self.checker.reset()
             self.launches[policy]()
-            checked(driver.cuCtxSynchronize())
             self.checker.verify(policy)
+            checked(driver.cuCtxSynchronize())  # a kernel with nothing to verify can still fault
 
     def time(self, rounds: Sequence[Sequence[str]]) -> list[list[float] | None]:
         launches = [[self.launches[policy] for policy in order] for order in rounds]
@@ -47,8 +47,7 @@ class CudaTrial:
     def profile(self, policy: str) -> None:
         with faults_named():
             self.checker.reset()
-            for prepare in self.before_each:
-                prepare()
+            self.timer.prepare(self.before_each)
             with _profiled():
                 self.launches[policy]()
 

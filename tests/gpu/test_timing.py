@@ -1,4 +1,7 @@
 import time
+from dataclasses import replace
+from functools import partial
+from unittest.mock import Mock
 
 import numpy as np
 import pytest
@@ -46,6 +49,26 @@ def test_flushing_evicts_a_buffer_that_fits_in_l2(stage):
         mean_us(stage("read", params={"mib": 16}, l2=l2)) for l2 in ("warm", "flushed")
     )
     assert flushed > 1.15 * warm
+
+
+def test_the_flush_leaves_the_cache_as_cold_as_a_memset_does(stage, gpu):
+    import cupy
+
+    trial, scratch = stage("read", params={"mib": 16}), cupy.empty(gpu.l2_bytes, cupy.uint8)
+    memset = partial(scratch.data.memset_async, 0, scratch.size)
+    after_memset = mean_us(replace(trial, before_each=[memset]))
+    flushed = mean_us(stage("read", params={"mib": 16}, l2="flushed"))
+    assert flushed == pytest.approx(after_memset, rel=0.03)
+
+
+def test_a_launch_that_raises_leaves_the_gate_open(stage, device):
+    trial = stage("empty", l2="flushed")
+    trial.launches["BROKEN"] = Mock(side_effect=ValueError)
+    with pytest.raises(ValueError):
+        trial.timer.time([[trial.launches["DEFAULT"], trial.launches["BROKEN"]]])
+    began_s = time.perf_counter()
+    device.bench.stream.sync()
+    assert time.perf_counter() - began_s < 0.05
 
 
 @pytest.mark.parametrize("launch", ["stream", "graph"])

@@ -48,7 +48,7 @@ def stage_recording(
         resident_clusters=resident,
         launches={policy: partial(replay.launch, stream) for policy, replay in replays.items()},
         checker=checker,
-        before_each=bench.before_each(cell, checker, target.checking.reset),
-        timer=bench.timer,
+        before_each=[checker.reset_in_place] if target.checking.reset else [],
+        timer=bench.timer_for(cell),
         owned=recording,
     )
