@@ -9,7 +9,8 @@ import numpy as np
 import pandas as pd
 from scipy.special import stdtr, stdtrit
 
-CONFIDENCE = 0.95
+from policybench.plan.presets import CONFIDENCE
+
 _PROCESS = ["series", "replicate"]
 
 

@@ -7,20 +7,23 @@ threshold. It aims at a width: it does not stop at the first verdict that lucky 
 
 import math
 from collections.abc import Iterator
+from functools import cache
 
 import numpy as np
 from numpy.typing import NDArray
+from scipy.special import stdtrit
 
+from policybench.plan.presets import CONFIDENCE
 from policybench.plan.spec import Spec
 
 Moments = NDArray[np.float64]
 """Over some rounds, the sums of products of (1, each arm's time). Those of two sets add up."""
 
-# A 95% interval from five processes takes 2.8, and the rest is for bad luck. Fewer processes
-# take more, in step with Student's t. One process is judged by its rounds.
-_STANDARD_ERRORS, _STANDARD_ERRORS_OF_FEW = 4, {2: 18, 3: 6.2, 4: 4.6}
+# Against bad luck, a cell that needs `_TYPICAL` rounds aims at an interval `_ALLOWANCE` times
+# narrower than it must be. That costs little in a quieter cell, so those get more of it.
+_ALLOWANCE, _TYPICAL, _TAPER = 1.6, 32, 0.8
 _WIDEST = 0.04  # however clear a verdict is, the size of the difference is wanted too
-_OUT_OF_REACH = 2  # times `max_rounds`
+_OUT_OF_REACH = 2.5  # times `max_rounds`
 _ROUNDS_OUT_OF_REACH = 32  # enough to show the modes
 
 
@@ -48,14 +51,19 @@ def _against(base: int, seen: Moments) -> Iterator[tuple[float, float, float]]:
 
 def _needed(spec: Spec, ratio: float, scatter: float, error: float) -> float:
     def to_fit(margin: float) -> float:
-        errors = _STANDARD_ERRORS_OF_FEW.get(spec.replicates, _STANDARD_ERRORS)
-        return (errors * scatter / margin) ** 2 / spec.replicates
+        return (_ALLOWANCE * _student(spec.replicates) * scatter / margin) ** 2 / spec.replicates
 
     room = _room(ratio, error, spec.threshold)
-    needed = to_fit(max(room, spec.threshold / 4))
+    needed = _TYPICAL * (to_fit(max(room, spec.threshold / 4)) / _TYPICAL) ** _TAPER
     if to_fit(room) > _OUT_OF_REACH * spec.max_rounds:
         return min(needed, _ROUNDS_OUT_OF_REACH)
     return needed
+
+
+@cache
+def _student(replicates: int) -> float:
+    """The standard errors on each side of an interval. One process is judged by its rounds."""
+    return float(stdtrit(replicates - 1 or _TYPICAL, (1 + CONFIDENCE) / 2))
 
 
 def _room(ratio: float, error: float, threshold: float) -> float:

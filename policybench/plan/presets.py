@@ -3,6 +3,7 @@
 from typing import Any
 
 THRESHOLD = 0.02
+CONFIDENCE = 0.95
 
 _DEFAULT: dict[str, Any] = {
     "baseline": "DEFAULT",
