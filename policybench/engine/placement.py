@@ -36,14 +36,15 @@ def placement(trial: Trial, job: Job, cell: Cell, timed: Rounds) -> list[dict[st
     traces = trial.trace(rounds) if (trial.facts.blocks or 0) <= _MOST_BLOCKS else None
     if traces is None:
         return records
+    launches = traces.reshape(orders.size, -1, 3)
+    figures = summarize(launches, cell.cluster_size, job.gpu.sm_count)
+    table = np.array(list(figures.values()))
     for arm, record in enumerate(records):
-        own = traces[orders == arm]
-        figures = summarize(own, cell.cluster_size, job.gpu.sm_count)
-        means = np.mean(list(figures.values()), axis=1).round(4).tolist()
-        record.update(zip(figures, means, strict=True))
+        own = np.flatnonzero(orders == arm)
+        record.update(zip(figures, table[:, own].mean(axis=1).round(4).tolist(), strict=True))
         if keep_traces:
-            typical = np.abs(figures["span_us"] - figures["span_us"].mean()).argmin()
-            record["trace"] = pack(own[typical])
+            spans = figures["span_us"][own]
+            record["trace"] = pack(launches[own[np.abs(spans - spans.mean()).argmin()]])
     return records
 
 

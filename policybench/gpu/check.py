@@ -35,7 +35,7 @@ class Checker:
         self.outputs = [o if o.expected is None else expecting(o, o.expected) for o in outputs]
         self._in_place: list[Output] | None = None
         for output in self.outputs:  # CuPy compiles on first use: not on the cell's time limit
-            mismatch(output, None)
+            _tally(output, None)
 
     def reset(self) -> None:
         for output in self.outputs:
@@ -93,21 +93,27 @@ def expecting(output: Output, expected: Array) -> Output:
     return replace(output, expected=expected, rtol=rtol, atol=atol)
 
 
-def mismatch(output: Output, expected: Array | None) -> str | None:
-    """What is wrong with the output, if anything. With None, it is compared with itself."""
-    actual, tally = numbers(output), cupy.zeros(2, cupy.uint64)
-    expected = actual if expected is None else expected
-    for part in ("real", "imag") if actual.dtype.kind == "c" else ("real",):
-        sides = getattr(actual, part), getattr(expected, part)
-        _count_wrong(*sides, output.rtol or 0.0, output.atol or 0.0, tally)
-    count, last = tally.get().tolist()
+def mismatch(output: Output, expected: Array) -> str | None:
+    """What is wrong with the output, if anything."""
+    count, last = _tally(output, expected).get().tolist()
     if not count:
         return None
+    actual = numbers(output)
     got, wanted = (array.ravel()[last].item() for array in (actual, expected))
     return (
         f"{count:,} of {actual.size:,} values of {output.name} are wrong "
         f"(index {last} is {got}, not {wanted})"
     )
+
+
+def _tally(output: Output, expected: Array | None) -> Array:
+    """How many values are wrong, and the last one's index. None compares it with itself."""
+    actual, tally = numbers(output), cupy.zeros(2, cupy.uint64)
+    expected = actual if expected is None else expected
+    for part in ("real", "imag") if actual.dtype.kind == "c" else ("real",):
+        sides = getattr(actual, part), getattr(expected, part)
+        _count_wrong(*sides, output.rtol or 0.0, output.atol or 0.0, tally)
+    return tally
 
 
 def _changed(output: Output) -> bool:

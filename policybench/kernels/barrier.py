@@ -13,7 +13,7 @@ def bind(params: Params, geometry: Geometry, inputs: Inputs) -> Binding:
     for _ in range(params["barriers"]):
         values = 3 * values[:, previous] + seeds
     out = inputs.output(values)
-    return Binding((inputs.xp.asarray(seeds), out.buffer, np.uint32(params["barriers"])), (out,))
+    return Binding((inputs.on_gpu(seeds), out.buffer, np.uint32(params["barriers"])), (out,))
 
 
 WORKLOAD = BuiltIn(

@@ -16,7 +16,7 @@ def bind(params: Params, geometry: Geometry, inputs: Inputs) -> Binding:
     )
     strides = inputs.words(geometry.clusters, geometry.cluster_size) % _SLOTS
     out = inputs.output(visited_by_stride[np.roll(strides, -1, axis=1)])
-    return Binding((inputs.xp.asarray(strides), out.buffer, np.uint32(hops.size)), (out,))
+    return Binding((inputs.on_gpu(strides), out.buffer, np.uint32(hops.size)), (out,))
 
 
 WORKLOAD = BuiltIn(

@@ -15,8 +15,7 @@ def chains(geometry: Geometry, inputs: Inputs, iterations: Array) -> tuple[Array
     a, b = np.float32(1 - 1 / (longest + 1)), np.float32(inputs.rng.uniform(8, 16) / longest)
     decay = float(a) ** iterations[:, None].astype(np.float64)
     offset = 6 * decay + 4 * float(b) * (1 - decay) / (1 - float(a))
-    xp = inputs.xp
-    expected = xp.asarray(4 * decay) * start.reshape(geometry.blocks, -1) + xp.asarray(offset)
+    expected = inputs.on_gpu(4 * decay) * start.reshape(geometry.blocks, -1) + inputs.on_gpu(offset)
     # Each step rounds by at most half a unit in the last place.
     tolerance = (longest + 8) * 2.0**-24
     return start, inputs.output(expected.astype(np.float32).ravel(), rtol=tolerance), (a, b)

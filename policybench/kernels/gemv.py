@@ -17,8 +17,8 @@ def bind(params: Params, geometry: Geometry, inputs: Inputs) -> Binding:
     rows, vectors = params["rows"], params["row_kib"] * 64
     a = inputs.once("a", lambda: inputs.gpu_floats(rows, 4 * vectors))
     x = inputs.once("x", lambda: inputs.gpu_floats(4 * vectors))
-    y = inputs.once("y", lambda: inputs.on_host((a * x).sum(1, dtype=np.float64, keepdims=True)))
-    out = inputs.output(y.astype(np.float32).ravel(), rtol=1e-5)
+    y = inputs.once("y", lambda: inputs.row_products(a, x))
+    out = inputs.output(y.astype(np.float32), rtol=1e-5)
     return Binding((a, x, out.buffer, np.uint32(rows), np.uint32(vectors)), (out,), a.nbytes)
 
 

@@ -25,8 +25,8 @@ def bind(params: Params, geometry: Geometry, inputs: Inputs) -> Binding:
     weight = inputs.once("weight", lambda: inputs.gpu_floats(4 * vectors))
 
     def reference() -> Output:
-        mean_square = (x * x).sum(1, dtype=np.float64, keepdims=True) / x.shape[1]
-        scale = inputs.xp.asarray(1 / np.sqrt(inputs.on_host(mean_square) + 1e-6), np.float32)
+        mean_square = inputs.row_products(x, x)[:, None] / x.shape[1]
+        scale = inputs.on_gpu((1 / np.sqrt(mean_square + 1e-6)).astype(np.float32))
         return inputs.output(x * scale * weight, rtol=1e-5)
 
     out = inputs.once("out", reference)

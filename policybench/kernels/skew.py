@@ -17,7 +17,7 @@ def bind(params: Params, geometry: Geometry, inputs: Inputs) -> Binding:
     iterations = (params["iterations"] * np.where(is_long, params["factor"], 1)).astype(np.uint32)
     start, out, factors = chains(geometry, inputs, iterations)
     work = int(iterations.sum()) * geometry.block_size * FLOP_PER_ITERATION
-    return Binding((start, out.buffer, *factors, inputs.xp.asarray(iterations)), (out,), work)
+    return Binding((start, out.buffer, *factors, inputs.on_gpu(iterations)), (out,), work)
 
 
 WORKLOAD = BuiltIn(

@@ -110,10 +110,22 @@ class Inputs:
     def on_host(self, array: Array) -> Array:
         return array if self.xp is np else array.get()
 
+    def on_gpu(self, array: Array) -> Array:
+        """Contiguous. For a small host array this takes half the time of `asarray`."""
+        if self.xp is np or not isinstance(array, np.ndarray):
+            return self.xp.ascontiguousarray(array)
+        copy = self.xp.empty(array.shape, array.dtype)
+        copy.set(array)
+        return copy
+
+    def row_products(self, a: Array, b: Array) -> Array:
+        """The dot product of each row, in float64, on the host."""
+        # CuPy takes seconds to compile a sum that changes the type, so the product does that.
+        return self.on_host(self.xp.multiply(a, b, dtype=np.float64).sum(1))
+
     def output(self, expected: Array, rtol: float = 0.0) -> Output:
         """A new buffer that must come to equal `expected`."""
-        on_gpu = self.xp.ascontiguousarray(self.xp.asarray(expected))
-        return Output(self.xp.empty_like(on_gpu), on_gpu, rtol)
+        return Output(self.xp.empty(expected.shape, expected.dtype), self.on_gpu(expected), rtol)
 
 
 @dataclass(frozen=True)
