@@ -112,12 +112,14 @@ def sweep(
         return rehearsal.profile(spec, settings, device or None, cell or 0)
 
     import policybench
-    from policybench.report.console import print_blocks
-    from policybench.report.screen import run_screen
 
     run = policybench.sweep(
         spec, out=out, device=device or None, resume=resume, slurm=slurm and job, **settings
     )
+    # Only now, as the sweep starts its first worker before it imports pandas.
+    from policybench.report.console import print_blocks
+    from policybench.report.screen import run_screen
+
     print_blocks(run_screen(run))
     for part in run.runs:
         typer.echo(f"Stored in {part.path}", err=True)

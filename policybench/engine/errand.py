@@ -6,7 +6,8 @@ from functools import partial
 from threading import Event
 from typing import Any, TypeVar
 
-from policybench.engine.process import SETUP_LIMIT_S, Tool, Worker, WorkerLost
+from policybench.engine.process import SETUP_LIMIT_S, Tool, WorkerLost
+from policybench.engine.standby import hire
 from policybench.errors import PolicybenchError
 from policybench.gpu.interface import Backend, GpuInfo
 
@@ -15,7 +16,7 @@ U = TypeVar("U", bound=Tool)
 
 
 def in_a_worker(tool: U, question: Callable[[U], T], stop: Event | None = None) -> T:
-    with closing(Worker(tool, stop or Event())) as worker:
+    with closing(hire(tool, stop or Event())) as worker:
         try:
             worker.assign(partial(_answer, question))
             answer = worker.receive(SETUP_LIMIT_S)

@@ -43,7 +43,7 @@ class Worker:
     """
 
     def __init__(self, tool: Tool, stop: Event) -> None:
-        self._stop = stop
+        self.stop = stop
         self._log = tempfile.TemporaryFile()  # noqa: SIM115 - lives until close()
         self._pipe, theirs = Pipe()
         module, arguments = "policybench.engine.worker", (theirs.fileno(), os.getpid())
@@ -70,7 +70,7 @@ class Worker:
     def receive(self, limit_s: float) -> Any:
         deadline = time.monotonic() + limit_s
         while True:
-            if self._stop.is_set():
+            if self.stop.is_set():
                 self._kill()  # what it had already sent is still read
             if self._pipe.poll(_POLL_S):
                 try:
@@ -100,7 +100,7 @@ class Worker:
     def _death(self) -> Exception:
         self._kill(grace_s=2)
         # A SIGKILL may be for the whole job, and reach this process next. No cell is to blame.
-        if self._stop.wait(0.5 if self._process.returncode == -signal.SIGKILL else 0):
+        if self.stop.wait(0.5 if self._process.returncode == -signal.SIGKILL else 0):
             return Stopped()
         status, log = self._process.returncode, self._output()
         if status < 0:

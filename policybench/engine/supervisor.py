@@ -13,6 +13,7 @@ from policybench.engine.measure import measure_cells
 from policybench.engine.measurement import Measurement
 from policybench.engine.process import SETUP_LIMIT_S, Worker, WorkerLost
 from policybench.engine.schedule import cell_order
+from policybench.engine.standby import hire
 from policybench.engine.stopping import Moments, moments
 from policybench.errors import NoGpuError
 from policybench.gpu.interface import Backend, CellFailure
@@ -72,7 +73,7 @@ def measure_job(
 
 def _workers(backend: Backend, stop: Event) -> Generator[Worker, None, None]:
     """Fresh workers, one at a time. The next does its imports while the last still measures."""
-    started = deque([Worker(backend, stop)])
+    started = deque([hire(backend, stop)])
     try:
         while True:
             started.append(Worker(backend, stop))

@@ -6,6 +6,7 @@ calls it with the tool and a function that sends to the parent.
 
 import ctypes
 import faulthandler
+import importlib
 import os
 import signal
 import sys
@@ -17,11 +18,12 @@ _PR_SET_PDEATHSIG = 1
 def serve(parent: Connection) -> None:
     tool = parent.recv()
     tool.preload()
+    importlib.import_module("policybench.engine.measure")  # the usual task, before it is due
     parent.send("ready")
     parent.recv()(tool, parent.send)
 
 
-def _die_with(parent_pid: int) -> None:
+def die_with(parent_pid: int) -> None:
     """Have the kernel end this process when its parent goes, even by SIGKILL."""
     if sys.platform == "linux":
         ctypes.CDLL(None).prctl(_PR_SET_PDEATHSIG, signal.SIGKILL)
@@ -30,7 +32,7 @@ def _die_with(parent_pid: int) -> None:
 
 
 if __name__ == "__main__":
-    _die_with(int(sys.argv[2]))
+    die_with(int(sys.argv[2]))
     faulthandler.enable()
     # This prints the stack even while the interpreter is stuck in a driver call, and then exits.
     faulthandler.register(signal.SIGUSR1, chain=True)

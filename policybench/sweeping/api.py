@@ -1,27 +1,27 @@
-"""`policybench.sweep`."""
+"""`policybench.sweep`. It imports pandas late, while the first worker is starting."""
 
 from collections.abc import Mapping
 from functools import partial
+from os import PathLike
 from pathlib import Path
 from typing import Any
 
+import policybench
+from policybench.engine.standby import on_standby
 from policybench.errors import UsageError
-from policybench.run import Run, StrPath
-from policybench.sweeping import local
 from policybench.sweeping.request import SpecSource, make_request, stored_request
-from policybench.sweeping.slurm import submit
 
 
 def sweep(
     spec: SpecSource = None,
     *,
-    out: StrPath | None = None,
+    out: str | PathLike[str] | None = None,
     device: object = None,
-    resume: StrPath | None = None,
+    resume: str | PathLike[str] | None = None,
     slurm: bool | Mapping[str, Any] = False,
     progress: bool = True,
     **settings: Any,
-) -> Run:
+) -> "policybench.Run":
     """Measure kernels under each policy, store the run with its plots, and return it.
 
     `spec` is a TOML file or a dict, and `settings` override it, key by key:
@@ -43,6 +43,8 @@ def sweep(
     if resume is not None:
         kernel = settings.pop("kernel") if _defines_kernel(settings.get("kernel")) else None
         _refuse("resume", spec=spec, out=out, device=device, slurm=in_slurm or None, **settings)
+        from policybench.sweeping import local
+
         return local.resume(
             Path(resume).expanduser(), progress, partial(stored_request, kernel=kernel)
         )
@@ -50,8 +52,13 @@ def sweep(
     folder = None if out is None else Path(out).expanduser()
     if in_slurm:
         _refuse("slurm", device=device)
+        from policybench.sweeping.slurm import submit
+
         return submit(request, slurm if isinstance(slurm, Mapping) else {}, folder)
-    return local.start(request, device, folder, progress)
+    with on_standby(request.backend):
+        from policybench.sweeping import local
+
+        return local.start(request, device, folder, progress)
 
 
 def _defines_kernel(kernel: object) -> bool:

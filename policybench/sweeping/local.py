@@ -15,7 +15,7 @@ from policybench.run import Run, combined, read
 from policybench.store.files import PLOTS, read_meta
 from policybench.store.reader import find_runs
 from policybench.store.writer import RunWriter, require_vacant
-from policybench.sweeping.drawing import load_matplotlib
+from policybench.sweeping.drawing import load_unless_shared, painter_on_standby
 from policybench.sweeping.folders import card_name, new_folder, slug, writing_to
 from policybench.sweeping.planning import make_job
 from policybench.sweeping.publish import publish, write_plots
@@ -34,14 +34,15 @@ def start(request: Request, device: object, out: Path | None, progress: bool) ->
         jobs = [make_job(request, gpu) for gpu in gpus]
         out = out or new_folder(slug(gpus[0].name) if len(gpus) == 1 else f"{len(gpus)}-gpus")
     folders = [out] if len(gpus) == 1 else [out / card_name(gpu) for gpu in gpus]
-    with ExitStack() as stack:
-        cards = []
-        for job, folder in zip(jobs, folders, strict=True):
-            with writing_to(folder):
-                writer = RunWriter.create(folder, describe(request.backend, job), job.cells)
-            cards.append(Card(job, stack.enter_context(closing(writer))))
-        _record(request.backend, cards, out, progress)
-    return published(folders, out)
+    with painter_on_standby():
+        with ExitStack() as stack:
+            cards = []
+            for job, folder in zip(jobs, folders, strict=True):
+                with writing_to(folder):
+                    writer = RunWriter.create(folder, describe(request.backend, job), job.cells)
+                cards.append(Card(job, stack.enter_context(closing(writer))))
+            _record(request.backend, cards, out, progress)
+        return published(folders, out)
 
 
 def resume(
@@ -76,7 +77,7 @@ def resume(
 
 def _record(backend: Backend, cards: Sequence[Card], out: Path, progress: bool) -> None:
     try:
-        record_all(backend, cards, progress, meanwhile=load_matplotlib)
+        record_all(backend, cards, progress, meanwhile=load_unless_shared)
     except BaseException:
         log.warning(incomplete(out))
         raise

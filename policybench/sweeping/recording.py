@@ -3,6 +3,7 @@
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor, wait
 from contextlib import closing
+from contextvars import copy_context
 from dataclasses import dataclass
 from threading import Event
 
@@ -35,7 +36,10 @@ def record_all(
     stop = Event()
     with progress_bars(progress) as (bars, draw), ThreadPoolExecutor(len(cards)) as pool:
         try:
-            futures = [pool.submit(_record, backend, each, bars, stop) for each in cards]
+            futures = [  # the context holds the worker that is on standby
+                pool.submit(copy_context().run, _record, backend, each, bars, stop)
+                for each in cards
+            ]
             meanwhile()
             # With a timeout, as a signal that another thread received would not end the wait.
             while wait(futures, timeout=0.25).not_done:
