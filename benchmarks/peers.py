@@ -126,6 +126,20 @@ def targets(results: dict[str, Result], help_s: float) -> list[tuple[str, str]]:
     ]
 
 
+def parts_s(result: Result) -> dict[str, float]:
+    """A sweep's wall time, from the inside out."""
+    run = result.run
+    kernels_s = run.samples["time_us"].sum() / 1e6
+    within_s = {
+        "the timed kernels": kernels_s,
+        "flushing, and launching": run.conditions["timing_s"].sum(),
+        "each cell's set-up, checks and traces": run.conditions["elapsed_s"].sum(),
+        "starting and ending workers, and writing the tables": run.meta["measuring_s"],
+        "imports, summary and plots": result.wall_s,
+    }
+    return pd.Series(within_s).diff().fillna(kernels_s).to_dict()
+
+
 def harness_row(name: str, result: Result, reference: Result | None) -> str:
     states = result.states
     figures = (
@@ -171,6 +185,9 @@ def main(out: Path) -> None:
     references = dict.fromkeys(["warm", "quick", "nvbench-entropy"]) | {"cupyx": results["warm"]}
     for name, result in results.items():
         print(harness_row(name, result, references.get(name, results["nvbench-entropy"])))
+    print("\n| part of the cold-L2 sweep | s |\n|---|---|")
+    for part, seconds in parts_s(results["flushed"]).items():
+        print(f"| {part} | {seconds:.1f} |")
 
 
 if __name__ == "__main__":
