@@ -47,17 +47,18 @@ class Timer:
     def _release(
         self, bursts: Sequence[Sequence[Enqueue]], before_each: Sequence[Enqueue]
     ) -> list[float | None]:
-        """Queue each burst behind the gate, and let it run. It leaves the gate closed."""
+        """Queue each burst behind the gate, and let it run."""
         times: list[float | None] = []
         following = self._close(before_each)
-        for burst in bursts:
+        for number, burst in enumerate(bursts, 1):
             events = self._events[: len(burst)]
             for enqueue, (start, end) in zip(burst, events, strict=True):
                 self._stream.record(start)
                 enqueue()
                 self._stream.record(end)
-            # The next closing is queued now, so that its flush starts the moment this burst ends.
-            ticket, following = following, self._close(before_each)
+            ticket = following
+            if number < len(bursts):  # queued now, so that its flush starts as this burst ends
+                following = self._close(before_each)
             self._gate.open(ticket)
             # The host stays idle now. Queueing more meanwhile adds up to 0.7 us to these launches.
             end.sync()
