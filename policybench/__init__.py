@@ -13,6 +13,7 @@ if TYPE_CHECKING:
     from policybench.api.predict import predict
     from policybench.api.run import Run, load, verdicts
     from policybench.api.sweep import sweep
+    from policybench.api.tune import tune
     from policybench.api.watch import watch
     from policybench.tracking.compare import compare
     from policybench.tracking.history import history
@@ -30,6 +31,7 @@ __all__ = [
     "plots",
     "predict",
     "sweep",
+    "tune",
     "verdicts",
     "watch",
 ]
@@ -37,7 +39,7 @@ __all__ = [
 # Imported on first use: `--help` and the workers should not wait for pandas.
 _HOMES = {
     **dict.fromkeys(("Run", "load", "verdicts"), "api.run"),
-    **{name: f"api.{name}" for name in ("apply", "measure", "predict", "sweep", "watch")},
+    **{name: f"api.{name}" for name in ("apply", "measure", "predict", "sweep", "tune", "watch")},
     **{name: f"tracking.{name}" for name in ("compare", "history")},
 }
 

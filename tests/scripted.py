@@ -48,6 +48,9 @@ class Scripted:
     step_us: float = 0.0
     """What the rest of a function's graph takes, beside the cell's kernel."""
 
+    shapes: bool = False
+    """The time then depends on the launch's shape, and on the parameters `tile` and `share`."""
+
     def gpus(self):
         return [CARDS[index] for index in self.cards]
 
@@ -83,7 +86,10 @@ class ScriptedDevice:
         self.poisoned = False
 
     def stage_function(self, cell, target, policies):
-        if not any(launch.cluster for launch in self.launches(target, cell.params[:-1])):
+        launches, cell = self.launches(target, cell.params[:-1]), cell.at(block_size=256)
+        if not any(launch.cluster for launch in launches):
+            if target.is_tuned:
+                return self.stage(cell.at(blocks_per_sm=1, cluster_size=None, grid=66), policies)
             raise Unlaunchable("the function launches no cluster kernel")
         cluster = cell.cluster if cell["grid"] else (4, 1, 1)
         return self.stage(cell.at(blocks_per_sm=2, cluster_size=cluster, grid=66), policies)
@@ -109,6 +115,11 @@ class ScriptedDevice:
         if trouble == "out_of_memory":
             raise MemoryError("tried to allocate 1 TiB")
         return ScriptedTrial(self, cell, trouble, policies)
+
+    def full_waves(self, cell, kernel, binary, policies):
+        occupancy = cell["blocks_per_sm"] or 8
+        fits = {TOPOLOGY.resident_clusters(cell.cluster_size, occupancy, p) for p in policies}
+        return {round(cell["waves"]) * fit for fit in fits} - {cell.clusters(132 * occupancy)}
 
     def launches(self, target, params):
         """The scripted function says what it launches: pairs of a name and a cluster size."""
@@ -163,7 +174,15 @@ class ScriptedTrial:
     def profile(self, policy):
         print("profiled", policy)
 
+    def answer(self):
+        return dict(self.cell.params).get("share", 1)
+
+    def hold_to(self, answer):
+        self.right_answer = answer
+
     def check(self, policy):
+        if getattr(self, "right_answer", self.answer()) != self.answer():
+            raise CellFailure("wrong_result", f"under {policy}, 1 of 2 values are wrong")
         if self.trouble == "fault":
             self.device.poisoned = True
             raise CellFailure("fault", "the kernel faulted with CUDA_ERROR_ILLEGAL_ADDRESS")
@@ -194,7 +213,9 @@ class ScriptedTrial:
     def launch(self, policy):
         device, cell = self.device, self.cell
         time_us = 20.0
-        if policy == "LOAD_BALANCING" and cell["blocks_per_sm"] == 2:
+        if device.script.shapes:
+            time_us = self.time_of_shape(policy)
+        elif policy == "LOAD_BALANCING" and cell["blocks_per_sm"] == 2:
             time_us *= {4: 1.1 if self.held else 1 - device.script.gain, 16: 1.2}.get(
                 cell.cluster_size, 1
             )
@@ -202,3 +223,12 @@ class ScriptedTrial:
         if device.launched <= device.script.slow_launches:
             time_us *= 1.3
         return round(time_us + device.offset_us + device.rng.normal(0, 0.05), 3)
+
+    def time_of_shape(self, policy):
+        """Whole waves of equal shares of the work. It likes 512 threads and a cluster of 4."""
+        cell, params = self.cell, {"tile": 64, "n": 64, "share": 1, **dict(self.cell.params)}
+        resident = self.resident_clusters[policy] * cell.cluster_size
+        in_turn = -(-self.facts.blocks // resident) * self.facts.occupancy * 132 / self.facts.blocks
+        misfits = cell["block_size"] / 512, cell.cluster_size / 4, self.facts.occupancy / 2
+        misfit = np.abs(np.log2([*misfits, params["tile"] / params["n"]])).sum()
+        return 20 * params["share"] * in_turn * (1 + 0.1 * misfit)

@@ -131,7 +131,7 @@ def cause_of(case: Case) -> tuple[str, str]:
         if sentence := rule(case):
             return cause, case.setting + sentence
     if pd.isna(case.more("span_us")):
-        return UNEXPLAINED, f"{lead} the count of waves does not, and this kernel is not traced."
+        return UNEXPLAINED, f"{lead} the count of waves does not, and this launch was not traced."
     if case.covers_gap("mean_block_us") or case.covers_gap("longest_block_us"):
         return (
             UNEXPLAINED,

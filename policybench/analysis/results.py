@@ -9,8 +9,10 @@ import pandas as pd
 
 from policybench.analysis import winners
 from policybench.analysis.caveats import caveats
+from policybench.analysis.contrast import why_it_wins
 from policybench.analysis.explain import explain
 from policybench.analysis.samples import without_stalls
+from policybench.analysis.standings import Standings, standings
 from policybench.analysis.summary import summarize
 from policybench.analysis.verdicts import VERDICTS
 from policybench.model.axes import CHOICES
@@ -34,7 +36,10 @@ class Results:
 
     def labelled(self, gpu: str) -> "Results":
         cells, samples = self.tables.cells.assign(gpu=gpu), self.tables.samples.assign(gpu=gpu)
-        return replace(self, tables=replace(self.tables, cells=cells, samples=samples))
+        search = self.tables.search.assign(gpu=gpu)
+        return replace(
+            self, tables=replace(self.tables, cells=cells, samples=samples, search=search)
+        )
 
     @cached_property
     def trusted_samples(self) -> pd.DataFrame:
@@ -81,7 +86,24 @@ class Results:
 
     @cached_property
     def best(self) -> pd.DataFrame:
+        if self.meta.tuning:
+            ties, among = self.standings.ties, self.standings.finalists["group"].value_counts()
+            columns = [*winners.IDENTITY, "policy", "time_us", "group"]
+            return ties[columns].assign(among=ties["group"].map(among)).reset_index(drop=True)
         return winners.best(self.tables.cells, self.summary, self.judged_samples, self.meta)
+
+    @cached_property
+    def standings(self) -> Standings:
+        """Of a `tune` run."""
+        return standings(self.meta, self.tables, self.summary, self.judged_samples)
+
+    @cached_property
+    def tuned(self) -> pd.DataFrame:
+        """Each winner, with `why`."""
+        rows = self.standings.winners
+        return rows.assign(
+            why=[why_it_wins(self.tables, self.explanations, r) for r in rows.itertuples()]
+        )
 
     @cached_property
     def worst_cases(self) -> pd.DataFrame:

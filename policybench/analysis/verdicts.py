@@ -1,6 +1,7 @@
 """Is a policy faster than the baseline, slower, the same, or is it unclear?"""
 
 import warnings
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -111,16 +112,22 @@ def _judge(
     has_enough = is_real = True
     if randomized:
         ratios, has_enough, is_real = with_care(ratios, pooled_noise(rows.assign(policy=policy)))
+    ratios.insert(0, "policy", ratios.pop("policy"))
+    ratios.insert(4, "verdict", verdict_of(ratios, threshold, has_enough, is_real))
+    identity = cells.loc[ratios.index].reset_index(drop=True)
+    return pd.concat([identity, ratios.reset_index(drop=True)], axis=1)
+
+
+def verdict_of(
+    ratios: pd.DataFrame, threshold: float, has_enough: Any = True, is_real: Any = True
+) -> Any:
     low, high = ratios["ratio_low"], ratios["ratio_high"]
     tests = [
         has_enough & is_real & (high < 1 - threshold),
         has_enough & is_real & (low > 1 + threshold),
         has_enough & (low >= 1 - threshold) & (high <= 1 + threshold),
     ]
-    ratios.insert(0, "policy", ratios.pop("policy"))
-    ratios.insert(4, "verdict", np.select(tests, VERDICTS[:3], "unclear"))
-    identity = cells.loc[ratios.index].reset_index(drop=True)
-    return pd.concat([identity, ratios.reset_index(drop=True)], axis=1)
+    return np.select(tests, VERDICTS[:3], "unclear")
 
 
 def _ratios(arm: pd.DataFrame, base: pd.DataFrame, like: pd.DataFrame) -> pd.DataFrame:

@@ -8,7 +8,8 @@ from scipy.special import chdtri, stdtrit
 
 from policybench.analysis.intervals import series_means
 from policybench.analysis.verdicts import as_judged, in_place, judge
-from policybench.model.axes import CELL_COLUMNS, CHOICES, CONDITIONS
+from policybench.model.axes import CELL_COLUMNS, CHOICES, CONDITIONS, NO_CLUSTER
+from policybench.model.cells import split_settings
 from policybench.model.metadata import Metadata
 from policybench.model.policies import POLICIES, UNSET
 from policybench.model.policy_table import Entry, LaunchKey
@@ -77,7 +78,8 @@ def policy_table(cells: pd.DataFrame, judged: pd.DataFrame, meta: Metadata) -> l
     """The changes to a user's kernels. Cells that a table cannot tell apart are one launch."""
     launch = ["symbol", "grid_shape", "block_shape", "cluster_shape", "dynamic_shared_bytes"]
     users = [name for name, record in meta.kernels.items() if record.is_users]
-    known = cells.loc[cells["kernel"].isin(users) & (cells["symbol"] != ""), ["cell", *launch]]
+    has_policy = (cells["symbol"] != "") & (cells["cluster_shape"] != NO_CLUSTER)
+    known = cells.loc[cells["kernel"].isin(users) & has_policy, ["cell", *launch]]
     return [
         Entry(
             meta.gpu.name,
@@ -136,13 +138,7 @@ def best(
     means = series_means(in_place(samples).assign(series=series(samples)))
     means = means.reindex(series(rows)).set_axis(rows.index)
     work = rows["cell"].map(cells.set_index("cell")["work"])
-    problems = [
-        " ".join(p for p in params.split(" ") if p.partition("=")[0] not in meta.kernels[k].tunable)
-        for k, params in zip(rows["kernel"], rows["params"], strict=True)
-    ]
-    keys = rows[["kernel", *CONDITIONS]].assign(problem=problems, grid=rows["blocks"][work.isna()])
-    group = keys.groupby(list(keys), dropna=False, sort=False).ngroup()
-
+    group = condition_sets(rows, meta, grid=rows["blocks"][work.isna()])
     cost = np.log(means["mean"] / work.fillna(1))
     tied = _within_reach_of_lowest(cost, means, group, meta.method.threshold)
     # Inside a cell the policies were timed in turns, which tells them apart more finely.
@@ -154,6 +150,31 @@ def best(
         group=group, among=group.map(group.value_counts())
     )
     return table[tied & ~beaten].sort_values("group", kind="stable").reset_index(drop=True)
+
+
+def condition_sets(rows: pd.DataFrame, meta: Metadata, **also: pd.Series) -> pd.Series:
+    """A number that the rows of one kernel, problem and set of conditions share."""
+    keys = rows[["kernel", *CONDITIONS]].assign(problem=problem_settings(rows, meta), **also)
+    return keys.groupby(list(keys), dropna=False, sort=False).ngroup()
+
+
+def problem_settings(rows: pd.DataFrame, meta: Metadata) -> list[str]:
+    """Each row's `params` without the choices."""
+    return _settings(rows, meta, tunable=False)
+
+
+def tunable_settings(rows: pd.DataFrame, meta: Metadata) -> list[str]:
+    return _settings(rows, meta, tunable=True)
+
+
+def _settings(rows: pd.DataFrame, meta: Metadata, tunable: bool) -> list[str]:
+    def own(kernel: str, params: str) -> str:
+        settings, record = split_settings(params), meta.kernels[kernel]
+        if meta.tuning and record.launches is not None:
+            settings = settings[:-1]  # a tuned function is judged whole, whatever it launches
+        return " ".join(s for s in settings if (s.partition("=")[0] in record.tunable) == tunable)
+
+    return list(map(own, rows["kernel"], rows["params"]))
 
 
 def _within_reach_of_lowest(

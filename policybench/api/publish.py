@@ -28,6 +28,7 @@ from policybench.store.files import write_atomically
 from policybench.store.folders import PLOTS, POLICY_TABLE, SUMMARY, writing_to
 from policybench.store.tables import build_tables
 from policybench.store.writer import RunWriter
+from policybench.workers import process
 from policybench.workers.main import die_with
 from policybench.workers.standby import call_in_worker, on_standby
 
@@ -37,7 +38,7 @@ def published(folders: Sequence[Path], out: Path) -> Run:
     for part, folder in zip(parts, folders, strict=True):
         publish(part, folder)
     together = combined(parts)
-    if len(parts) > 1:
+    if len(parts) > 1 and parts[0].meta.is_sweep:
         _write_plots(together.summary, out / PLOTS)
     return together
 
@@ -62,7 +63,7 @@ def publish(results: Results, folder: Path) -> None:
     is_users = any(record.is_users for record in results.meta.kernels.values())
     if is_users and not (folder / POLICY_TABLE).exists():  # a person may have edited it
         _write(folder / POLICY_TABLE, table_text(results.policy_table).encode())
-    if not results.meta.program:  # its shapes lie on no grid that a heatmap could show
+    if results.meta.is_sweep:
         _write_plots(results.summary, folder / PLOTS)
 
 
@@ -131,8 +132,7 @@ def heatmap_images(summary: pd.DataFrame) -> dict[str, bytes]:
 
 def _cores() -> int:
     """How many to share the pages between. With none, this process draws them."""
-    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else 1
-    return min(cores, _MOST_CORES) if cores >= _FEWEST_CORES else 0
+    return min(process.cores(), _MOST_CORES) if process.cores() >= _FEWEST_CORES else 0
 
 
 def _image(rows: pd.DataFrame) -> bytes:

@@ -13,8 +13,10 @@ import pandas as pd
 
 from policybench.analysis.results import Results, all_warnings, stacked
 from policybench.analysis.samples import cell_columns
+from policybench.analysis.standings import RATIO, TIMES
 from policybench.analysis.summary import side_by_side
 from policybench.analysis.verdicts import VERDICTS, judge_samples
+from policybench.analysis.winners import IDENTITY
 from policybench.errors import UsageError
 from policybench.model import values
 from policybench.model.policies import UNSET
@@ -112,6 +114,30 @@ class Run:
     def best(self) -> pd.DataFrame:
         """Each launch and policy that cannot be told from the best of its conditions."""
         return stacked(part.best for part in self._parts).drop(columns=["group", "among"])
+
+    @cached_property
+    def tuned(self) -> pd.DataFrame:
+        """From `tune`: the winner of each set of conditions, against the present launch."""
+        columns = [*IDENTITY, "policy", *TIMES, "present_us", *RATIO, "verdict", "why"]
+        return stacked(part.tuned[columns] for part in self._tuned_parts).reset_index(drop=True)
+
+    @cached_property
+    def safest(self) -> pd.DataFrame:
+        """From `tune(worst_case=True)`: one launch, against each of the winners."""
+        columns = [*IDENTITY, "policy", *TIMES, *RATIO, "worst"]
+        rows = stacked(part.standings.safest[columns] for part in self._tuned_parts)
+        return rows.reset_index(drop=True)
+
+    @cached_property
+    def search(self) -> pd.DataFrame:
+        """From `tune`: every candidate, and what became of it."""
+        return stacked(part.tables.search for part in self._tuned_parts)
+
+    @property
+    def _tuned_parts(self) -> list[Results]:
+        if tuned := [part for part in self._parts if part.meta.tuning]:
+            return tuned
+        raise UsageError("Only a run of tune holds that. Run.best ranks the launches of any run.")
 
     @cached_property
     def worst_cases(self) -> pd.DataFrame:

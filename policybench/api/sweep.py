@@ -3,6 +3,7 @@
 from collections.abc import Mapping
 from functools import partial
 from os import PathLike
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from policybench.errors import UsageError
@@ -30,7 +31,8 @@ def sweep(
 
     - axes, each one value or a list: `kernel`, `policy`, `cluster_size`, `blocks_per_sm`,
       `block_size`, `waves`, `grid`, `launch`, `l2`, and `params={"fma.iterations": [64, 512]}`;
-    - `preset`, `baseline`, `replicates`, `rounds`, `max_rounds`, `seed`, `threshold` and `timeout`.
+    - `preset`, `baseline`, `replicates`, `extra_replicates`, `rounds`, `max_rounds`, `seed`,
+      `threshold` and `timeout`.
 
     A `kernel` can be a dict that defines your own, and `target="file.py:make_fn"` measures the
     function that `make_fn` returns: see docs/your-kernel.md.
@@ -43,15 +45,9 @@ def sweep(
     """
     in_slurm = slurm not in (False, None)
     if resume is not None:
-        kernel = settings.pop("kernel") if _defines_kernel(settings.get("kernel")) else None
-        _refuse("resume", spec=spec, out=out, device=device, slurm=in_slurm or None, **settings)
-        from policybench.api.publish import published
-        from policybench.measuring import sweep as sweeps
+        others = {"spec": spec, "out": out, "device": device, "slurm": in_slurm or None}
+        return resumed(values.path(resume), progress, {**others, **settings})
 
-        path = values.path(resume)
-        return published(
-            sweeps.resume(path, progress, partial(stored_request, kernel=kernel)), path
-        )
     request = make_request(spec, settings)
     folder = None if out is None else values.path(out)
     if in_slurm:
@@ -67,6 +63,16 @@ def sweep(
         with publish.plotter_on_standby():
             folder, runs = start(request, device, folder, progress, publish.load_unless_shared)
             return publish.published(runs, folder)
+
+
+def resumed(path: Path, progress: bool, settings: dict[str, Any]) -> "Run":
+    """Of the settings, only a kernel that was defined in Python may be given again."""
+    kernel = settings.pop("kernel") if _defines_kernel(settings.get("kernel")) else None
+    _refuse("resume", **settings)
+    from policybench.api.publish import published
+    from policybench.measuring import sweep as sweeps
+
+    return published(sweeps.resume(path, progress, partial(stored_request, kernel=kernel)), path)
 
 
 def _defines_kernel(kernel: object) -> bool:

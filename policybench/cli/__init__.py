@@ -10,7 +10,7 @@ from typing import Annotated
 
 import typer
 
-from policybench.cli import explain, machine, show, sweep, track, watch
+from policybench.cli import explain, machine, show, sweep, track, tune, watch
 from policybench.cli.output import forgiving_stdout
 from policybench.errors import PolicybenchError
 from policybench.model.values import printable
@@ -27,7 +27,7 @@ app = typer.Typer(
 app.command(context_settings={"allow_interspersed_args": False})(watch.watch)
 for command in (
     watch.apply,
-    *(sweep.sweep, show.show, show.report, explain.explain, explain.predict),
+    *(sweep.sweep, tune.tune, show.show, show.report, explain.explain, explain.predict),
     *(track.compare, track.history, machine.kernels, machine.doctor),
 ):
     app.command()(command)

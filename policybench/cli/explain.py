@@ -45,7 +45,8 @@ def explain(
         write_figure(output or Path(f"cell-{cell}.png"), policybench.plots.placement(run, **where))
     elif cell is not None:
         typer.echo(
-            "No trace of it was kept. For a built-in kernel, sweep the cell alone.", err=True
+            "No trace of it was kept. For a kernel with source or PTX, sweep the cell alone.",
+            err=True,
         )
     elif len(run.traces):
         typer.echo("For the SM-by-time chart, add -o chart.png or --cell N.", err=True)

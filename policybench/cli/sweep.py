@@ -33,6 +33,12 @@ def sweep(
     ] = None,
     baseline: Annotated[Value, option("--baseline", "POLICY", "[default: DEFAULT]")] = None,
     replicates: Annotated[Value, option("--replicates", "N", "Processes. [default: 5]")] = None,
+    extra_replicates: Annotated[
+        Value,
+        option(
+            "--extra-replicates", "N", "For unclear cells. [default: 3, or 0 with --replicates]"
+        ),
+    ] = None,
     rounds: Annotated[
         Value, option("--rounds", "N", "Rounds in each. [default: 8, and more while unclear]")
     ] = None,
@@ -77,15 +83,7 @@ def sweep(
 
     A LIST is values with commas between them, and may hold ranges: 1,2,4-8.
     """
-    from policybench.model.spec import KEYS
-
-    settings = {
-        key: value
-        for key, value in context.params.items()
-        if key in (*KEYS, "target") and value != ()
-    }
-    if param:
-        settings["params"] = pairs("--param", param, "fma.iterations=256,1024")
+    settings = spec_settings(context, param)
     job = {
         "partition": partition,
         "constraint": constraint,
@@ -113,7 +111,20 @@ def sweep(
     run = policybench.sweep(
         spec, out=out, device=device or None, resume=resume, slurm=slurm and job, **settings
     )
-    # Only now, as the sweep starts its first worker before it imports pandas.
+    print_run(run)
+
+
+def spec_settings(context: typer.Context, param: Values) -> dict[str, Any]:
+    from policybench.model.spec import KEYS
+
+    given = {k: v for k, v in context.params.items() if k in (*KEYS, "target") and v != ()}
+    if param:
+        given["params"] = pairs("--param", param, "fma.iterations=256,1024")
+    return given
+
+
+def print_run(run: Any) -> None:
+    """And exit. It imports late, so that the first worker starts before pandas is imported."""
     from policybench.api.run import parts_of
     from policybench.report.text.blocks import print_blocks
     from policybench.report.text.screen import run_screen

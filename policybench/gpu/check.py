@@ -1,11 +1,11 @@
 """Compare what a kernel wrote with what it should have."""
 
 from collections.abc import Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
 
 import cupy
 
-from policybench.gpu.interface import CellFailure
+from policybench.gpu.interface import OTHER_PROBLEM, CellFailure
 from policybench.workloads.arrays import decoded
 from policybench.workloads.workload import Array, Output
 
@@ -26,6 +26,34 @@ _count_wrong = cupy.ElementwiseKernel(
     """,
     "policybench_count_wrong",
 )
+_COMPILED: set[object] = set()
+
+
+@dataclass(frozen=True)
+class Answer:
+    """What one launch was found to produce, for other launches of its problem to be held to."""
+
+    outputs: Sequence[Output]
+    doubts: Sequence[str]
+
+    def imposed_on(self, outputs: Sequence[Output]) -> list[Output]:
+        """Raises `CellFailure` if they are not of the same problem."""
+        right = {output.name: output for output in self.outputs if output.checked}
+        own = {output.name: output for output in outputs if output.checked}
+        for name in sorted({*right, *own}):
+            ours, theirs = (
+                _form(each[name]) if name in each else "absent" for each in (own, right)
+            )
+            if ours != theirs:
+                raise CellFailure(OTHER_PROBLEM, f"{name} is {ours}, not {theirs}")
+        return [
+            replace(right[o.name], buffer=o.buffer, start=o.start) if o.checked else o
+            for o in outputs
+        ]
+
+
+def _form(output: Output) -> str:
+    return f"{output.encoding or output.buffer.dtype}{list(output.buffer.shape)}"
 
 
 class Checker:
@@ -36,7 +64,9 @@ class Checker:
         self.outputs = [o if o.expected is None else expecting(o, o.expected) for o in outputs]
         self._in_place: list[Output] | None = None
         for output in self.outputs:  # CuPy compiles on first use: not on the cell's time limit
-            _tally(output, None)
+            if (kind := (output.buffer.dtype, output.encoding)) not in _COMPILED:
+                _tally(output, None)
+                _COMPILED.add(kind)
 
     def reset(self) -> None:
         for output in self.outputs:

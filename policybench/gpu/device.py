@@ -1,5 +1,6 @@
 """A process's hold on one GPU: it turns cells into trials."""
 
+import math
 from collections.abc import Mapping, Sequence
 from contextlib import ExitStack
 from typing import Any
@@ -17,6 +18,7 @@ from policybench.gpu.capture.trial import stage_recording
 from policybench.gpu.compile import nvrtc
 from policybench.gpu.interface import Conditions, Trial
 from policybench.gpu.inventory import Monitor
+from policybench.gpu.launch.fit import Fit
 from policybench.gpu.launch.kernel import Function
 from policybench.gpu.launch.trial import stage_kernel
 from policybench.model.cells import Cell, Params
@@ -54,7 +56,7 @@ def load_libraries() -> None:
 
 
 class CudaDevice:
-    """Cells arrive variant by variant, so only the latest variant's data is kept."""
+    """Cells arrive variant by variant, so only the latest problem's data is kept."""
 
     def __init__(self, gpu: GpuInfo, seed: Sequence[int]) -> None:
         card = next(card for card in Device.get_all_devices() if card.uuid == gpu.uuid)
@@ -80,15 +82,22 @@ class CudaDevice:
         self, cell: Cell, kernel: Kernel, binaries: Sequence[Binary], policies: Sequence[str]
     ) -> Trial:
         with faults_named():
-            if cell.variant not in self._inputs:
-                self._inputs = {cell.variant: Inputs(cupy, self._rng, gpu_noise)}
-            builds, inputs = list(map(self._function, binaries)), self._inputs[cell.variant]
+            if (problem := cell.problem(kernel.tunable)) not in self._inputs:
+                self._inputs = {problem: Inputs(cupy, self._rng, gpu_noise)}
+            builds, inputs = list(map(self._function, binaries)), self._inputs[problem]
             return stage_kernel(self.bench, cell, kernel, builds, inputs, policies)
 
     def stage_function(self, cell: Cell, target: Target, policies: Sequence[str]) -> Trial:
         with faults_named():
             recording = self._recording(target, cell.params[:-1], cell["sms"])
             return stage_recording(cell, target, recording, policies)
+
+    def full_waves(
+        self, cell: Cell, kernel: Kernel, binary: Binary, policies: Sequence[str]
+    ) -> set[int]:
+        fit = Fit.of(self.bench, cell, kernel, self._function(binary), policies)
+        grids = {round(cell["waves"]) * count for count in fit.full_waves(self.bench, cell)}
+        return grids - {math.prod(fit.blocks) // cell.cluster_size}
 
     def launches(self, target: Target, params: Params) -> list[Launch]:
         with faults_named():

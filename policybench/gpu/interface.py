@@ -8,7 +8,7 @@ from typing import Any, Protocol
 import numpy as np
 from numpy.typing import NDArray
 
-from policybench.model.cells import Params
+from policybench.model.cells import Cell, Params
 from policybench.model.metadata import GpuInfo, Launch
 from policybench.model.policies import Topology
 from policybench.model.policy_table import Entry
@@ -17,6 +17,10 @@ from policybench.workloads.workload import Stager
 
 Traces = NDArray[np.int64]
 """The last axis is a block's SM, start and end, in nanoseconds from the launch's first start."""
+
+
+OTHER_PROBLEM = "other_problem"
+"""The cause when a launch's arrays are not those of the launch that it is held to."""
 
 
 class CellFailure(Exception):
@@ -85,6 +89,12 @@ class Trial(Protocol):
     def check(self, policy: str) -> None:
         """Launch once, and raise `CellFailure` unless the result is right."""
 
+    def answer(self) -> Any:
+        """What it produces, once it has been checked. Good while the problem is the current one."""
+
+    def hold_to(self, answer: Any) -> None:
+        """Have `check` require another launch's answer. Raises `CellFailure` if it cannot apply."""
+
     def time(self, rounds: Sequence[Sequence[str]]) -> list[list[float] | None]:
         """The microseconds that each launch took. None for a round that cannot be trusted."""
 
@@ -102,6 +112,11 @@ class Device(Stager[Trial], Protocol):
     def conditions(self) -> Conditions: ...
 
     def topology(self) -> Topology: ...
+
+    def full_waves(
+        self, cell: Cell, kernel: Any, binary: Binary, policies: Sequence[str]
+    ) -> set[int]:
+        """The other grids, in clusters, that fill the cell's whole waves under some policy."""
 
     def launches(self, target: Any, params: Params) -> list[Launch]:
         """Capture a function and list its kernels, or raise `CellFailure`."""

@@ -3,18 +3,17 @@
 import time
 import traceback
 from collections.abc import Callable, Mapping
-from dataclasses import asdict
-from functools import partial
 from typing import Any
 
-from policybench.gpu.interface import Backend, CellFailure, Conditions, Device
+from policybench.gpu.interface import Backend, CellFailure, Conditions, Device, Trial
 from policybench.measuring.job import Job
-from policybench.measuring.rounds import time_rounds
-from policybench.measuring.stopping import Moments
+from policybench.measuring.rounds import Rounds, time_rounds
+from policybench.measuring.stopping import Moments, for_extra_replicate
 from policybench.measuring.tracing import placement
 from policybench.model.cells import Cell
 from policybench.model.measurement import Measurement
 from policybench.model.metadata import GpuInfo
+from policybench.model.spec import Spec
 from policybench.workloads.workload import Unlaunchable
 
 LAUNCHING = "launching"
@@ -54,29 +53,46 @@ def measure_cell(
     earlier: Moments | None = None,
 ) -> Measurement:
     """`on_launch` is called between setting the cell up and its first launch."""
-    spec, outcome = job.spec, partial(Measurement, cell.index, replicate)
-    began_s = time.perf_counter()
+    # Only the first replicate traces, so only it needs the traced build.
+    spec, began_s, traced = job.spec, time.perf_counter(), replicate == 0
     try:
-        # Only the first replicate traces, so only it needs the traced build.
-        trial = job.stage(device, cell, traced=replicate == 0)
+        trial = job.stage(device, cell, traced)
         on_launch()
-        # The baseline goes first: with no reference, its result is what the others must match.
-        for policy in dict.fromkeys([spec.baseline, *spec.policy]):
-            trial.check(policy)
+        check_policies(trial, spec)
+        if earlier is not None and replicate >= spec.replicates:
+            spec = for_extra_replicate(spec, earlier, replicate)
         rounds = time_rounds(trial, spec, (spec.seed, replicate, cell.index), earlier)
-        conditions, evidence = device.conditions(), []
-        held_sms = [",".join(map(str, sms)) for sms in trial.held_sms]
-        if replicate == 0:
-            evidence = placement(trial, job, cell, rounds)
-    except Unlaunchable as reason:
-        return outcome("skipped", "unlaunchable", str(reason))
+        return completed(device, job, cell, replicate, trial, rounds, began_s, traced)
     except Exception as error:
-        return outcome("failed", *_cause_and_reason(error), traceback.format_exc())
-    return outcome(
+        return ended(cell, replicate, error)
+
+
+def check_policies(trial: Trial, spec: Spec) -> None:
+    """The baseline goes first: with no reference, its result is what the others must match."""
+    for policy in dict.fromkeys([spec.baseline, *spec.policy]):
+        trial.check(policy)
+
+
+def completed(
+    device: Device,
+    job: Job,
+    cell: Cell,
+    replicate: int,
+    trial: Trial,
+    rounds: Rounds,
+    began_s: float,
+    traced: bool,
+) -> Measurement:
+    conditions = device.conditions()
+    held_sms = [",".join(map(str, sms)) for sms in trial.held_sms]
+    evidence = placement(trial, job, cell, rounds) if traced else []
+    return Measurement(
+        cell.index,
+        replicate,
         "throttled" if _is_throttled(conditions, job.gpu) else "ok",
-        facts=asdict(trial.facts),
+        facts=dict(vars(trial.facts)),
         conditions={
-            **asdict(conditions),
+            **vars(conditions),
             "lost_rounds": rounds.lost,
             "timing_s": round(rounds.wall_s, 6),
             "elapsed_s": round(time.perf_counter() - began_s, 6),
@@ -90,7 +106,14 @@ def measure_cell(
     )
 
 
-def _cause_and_reason(error: Exception) -> tuple[str, str]:
+def ended(cell: Cell, replicate: int, error: Exception) -> Measurement:
+    if isinstance(error, Unlaunchable):
+        return Measurement(cell.index, replicate, "skipped", "unlaunchable", str(error))
+    stack = "".join(traceback.format_exception(error))
+    return Measurement(cell.index, replicate, "failed", *cause_and_reason(error), stack)
+
+
+def cause_and_reason(error: Exception) -> tuple[str, str]:
     if isinstance(error, CellFailure):
         return error.cause, str(error)
     cause = "out_of_memory" if isinstance(error, MemoryError) else "error"

@@ -1,11 +1,13 @@
 """From a request to a job on one GPU: choose the GPU, list the cells and compile the kernels."""
 
 import logging
+import math
+import time
 from collections.abc import Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, replace
 from functools import partial
-from typing import Any
+from typing import Any, TypeVar
 
 from policybench.errors import NoGpuError, PolicybenchError, UsageError
 from policybench.gpu.interface import Backend, CellFailure, Device, Trial
@@ -13,6 +15,7 @@ from policybench.measuring.request import Request
 from policybench.model import values
 from policybench.model.cells import Cell, Params, expand, variants
 from policybench.model.metadata import GpuInfo, Launch
+from policybench.model.params import Defaults
 from policybench.model.spec import Spec
 from policybench.workers.standby import call_in_worker
 from policybench.workloads.cuda_source import Binary, Source
@@ -36,56 +39,100 @@ class Job:
     compiled: Compiled
 
     def binaries(self, cell: Cell) -> list[Binary]:
-        """Raises `CellFailure` if the cell's kernel did not compile."""
-        binaries = []
-        for source in self.workloads[cell.kernel].sources(cell):
-            if isinstance(outcome := self.compiled[source], str):
-                raise CellFailure("compile", outcome)
-            binaries.append(outcome)
-        return binaries
+        """The timed build, and any traced one. Raises `CellFailure` if there is no timed one."""
+        built = [self.compiled.get(source) for source in self.workloads[cell.kernel].sources(cell)]
+        if built and isinstance(built[0], str):
+            raise CellFailure("compile", built[0])
+        return [each for each in built if isinstance(each, Binary)]
 
-    def stage(self, device: Device, cell: Cell, traced: bool = False) -> Trial:
+    def stage(
+        self, device: Device, cell: Cell, traced: bool = False, policies: Sequence[str] = ()
+    ) -> Trial:
         binaries = self.binaries(cell)[: None if traced else 1]
-        return self.workloads[cell.kernel].stage(device, cell, binaries, self.spec.policy)
+        return self.workloads[cell.kernel].stage(
+            device, cell, binaries, policies or self.spec.policy
+        )
+
+
+J = TypeVar("J", bound=Job)
 
 
 def make_job(request: Request, gpu: GpuInfo, find: Finder | None = None) -> Job:
     """`find` learns what a function launches. By default a worker does."""
+    request = sized_for(gpu, request)
     find, spec = find or partial(_find_in_workers, request.backend, gpu), request.spec
     workloads = {
         name: workload.with_launches(find, [p for kernel, p in variants(spec) if kernel == name])
         for name, workload in request.workloads.items()
     }
     if any(workload.needs_exact_rounds for workload in workloads.values()):
-        spec = replace(spec, max_rounds=spec.rounds)
-    cells, compiled = compile_cells(replace(request, workloads=workloads), gpu.compute_capability)
-    return Job(spec, cells, gpu, workloads, compiled)
+        spec = replace(spec, max_rounds=spec.rounds, extra_replicates=0)
+    request, capability = replace(request, workloads=workloads), gpu.compute_capability
+    cells, compiled = compile_cells(request, capability)
+    return with_traced_builds(Job(spec, cells, gpu, workloads, compiled), request.backend)
+
+
+def sized_for(gpu: GpuInfo, request: Request) -> Request:
+    """A kernel whose parameters were all left alone gets the defaults that suit the GPU."""
+    params = dict(request.spec.params)
+    for name, own in params.items():
+        if all(isinstance(each, Defaults) for each in own.values()):
+            sizes = request.workloads[name].sizes_for(gpu)
+            params[name] = own | {key: (value,) for key, value in sizes.items()}
+    return replace(request, spec=replace(request.spec, params=params))
 
 
 def compile_cells(request: Request, capability: tuple[int, int]) -> tuple[list[Cell], Compiled]:
     """All the planning that needs no GPU."""
+    cells = expand(request.spec, lambda cell: request.workloads[cell.kernel].adapt(cell))
+    return cells, timed_builds(request, cells, capability)
 
-    def outcome(source: Source) -> Binary | str:
-        try:
-            return request.backend.compile(source, capability)
-        except CellFailure as failure:
-            return str(failure)
 
+def timed_builds(
+    request: Request, cells: Sequence[Cell], capability: tuple[int, int], until_s: float = math.inf
+) -> Compiled:
+    """No build after the first starts once the monotonic clock has passed `until_s`."""
     workloads = request.workloads
-    cells = expand(request.spec, lambda cell: workloads[cell.kernel].adapt(cell))
-    by_cell = [workloads[cell.kernel].sources(cell) for cell in cells]
+    by_cell = [workloads[cell.kernel].sources(cell)[:1] for cell in cells]
     sources = list(dict.fromkeys(source for own in by_cell for source in own))
     if len(sources) > MAX_BUILDS:
         raise UsageError(
             f"The spec needs {len(sources):,} builds; the limit is {MAX_BUILDS:,}. "
             "List fewer values."
         )
-    with ThreadPoolExecutor() as pool:
-        compiled = dict(zip(sources, pool.map(outcome, sources), strict=True))
+    compiled = _compile(request.backend, sources, capability, until_s)
     for cell, own in zip(cells, by_cell, strict=True):
-        timed = compiled[own[0]] if own else ""
-        workloads[cell.kernel].check_before_launch(cell, None if isinstance(timed, str) else timed)
-    return cells, compiled
+        timed = compiled.get(own[0]) if own else None
+        workloads[cell.kernel].check_before_launch(
+            cell, timed if isinstance(timed, Binary) else None
+        )
+    return compiled
+
+
+def with_traced_builds(job: J, backend: Backend) -> J:
+    """A kernel whose traced build fails is timed all the same."""
+    by_cell = (job.workloads[cell.kernel].sources(cell) for cell in job.cells)
+    twins = {
+        own[1]: None for own in by_cell if own[1:] and not isinstance(job.compiled[own[0]], str)
+    }
+    traced = _compile(backend, list(twins), job.gpu.compute_capability)
+    return replace(job, compiled={**job.compiled, **traced})
+
+
+def _compile(
+    backend: Backend, sources: list[Source], capability: tuple[int, int], until_s: float = math.inf
+) -> Compiled:
+    def outcome(source: Source) -> Binary | str | None:
+        if time.monotonic() > until_s and source is not sources[0]:
+            return None
+        try:
+            return backend.compile(source, capability)
+        except CellFailure as failure:
+            return str(failure)
+
+    with ThreadPoolExecutor() as pool:
+        outcomes = zip(sources, pool.map(outcome, sources), strict=True)
+        return {source: each for source, each in outcomes if each is not None}
 
 
 def select_gpus(gpus: Sequence[GpuInfo], wanted: object) -> list[GpuInfo]:

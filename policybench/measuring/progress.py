@@ -6,6 +6,9 @@ from contextlib import contextmanager
 from rich.console import Console
 from rich.progress import BarColumn, Progress, TaskProgressColumn, TextColumn, TimeRemainingColumn
 
+Report = Callable[[float, str], None]
+"""Takes the share that is done, and what is being done."""
+
 
 @contextmanager
 def progress_bars(visible: bool) -> Iterator[tuple[Progress, Callable[[], None]]]:

@@ -43,7 +43,7 @@ def packages(backend: Backend) -> dict[str, str]:
 def _with_builds(job: Job, kernel: str) -> KernelRecord:
     sources = (job.workloads[kernel].sources(cell) for cell in job.cells if cell.kernel == kernel)
     timed = dict.fromkeys(source for each in sources for source in each[:1])
-    built = {s: binary for s in timed if isinstance(binary := job.compiled[s], Binary)}
+    built = {s: binary for s in timed if isinstance(binary := job.compiled.get(s), Binary)}
     named = {str(path) for source in built for path in source.named_files()}
     headers = {p: digest for binary in built.values() for p, digest in binary.headers.items()}
     return msgspec.structs.replace(

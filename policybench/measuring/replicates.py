@@ -1,12 +1,13 @@
 """Take a job through its replicates, replacing workers as they finish or fail."""
 
 import itertools
-from collections import deque
-from collections.abc import Callable, Generator, Iterable, Iterator, Mapping
+from collections import defaultdict, deque
+from collections.abc import Callable, Generator, Iterable, Iterator
 from contextlib import closing
-from dataclasses import dataclass, field
 from functools import partial
 from threading import Event
+
+import numpy as np
 
 from policybench.errors import NoGpuError
 from policybench.gpu.interface import Backend, CellFailure
@@ -14,21 +15,24 @@ from policybench.measuring.cell import measure_cells
 from policybench.measuring.job import Job
 from policybench.measuring.request import TASK_MODULE
 from policybench.measuring.rounds import cell_order
-from policybench.measuring.stopping import Moments, moments
+from policybench.measuring.stopping import Moments, is_unsettled, moments
 from policybench.model.cells import Cell
 from policybench.model.measurement import Measurement
 from policybench.model.policies import Topology
-from policybench.workers.process import SETUP_LIMIT_S, Worker, WorkerLost
+from policybench.model.spec import Spec
+from policybench.workers.process import SETUP_LIMIT_S, Worker, WorkerLost, cores
 from policybench.workers.standby import take_worker
 
 
-@dataclass
-class _Ledger:
+class Ledger:
     """What has been measured so far."""
 
-    done: set[tuple[int, int]] = field(default_factory=set)
-    ended: set[int] = field(default_factory=set)
-    seen: dict[int, Moments] = field(default_factory=dict)
+    def __init__(self, earlier: Iterable[Measurement]) -> None:
+        self.done: set[tuple[int, int]] = set()
+        self.ended: set[int] = set()
+        self.seen: dict[int, dict[int, Moments]] = defaultdict(dict)
+        for measurement in earlier:
+            self.enter(measurement)
 
     def enter(self, measurement: Measurement) -> Measurement:
         cell = measurement.cell
@@ -37,8 +41,16 @@ class _Ledger:
             self.ended.add(cell)
         else:
             own = moments(measurement.orders, measurement.judged_us)
-            self.seen[cell] = self.seen.get(cell, 0) + own
+            self.seen[cell][measurement.replicate] = own
         return measurement
+
+    def so_far(self, cell: Cell) -> Moments | None:
+        own = self.seen.get(cell.index)
+        return np.sum(list(own.values()), axis=0) if own else None
+
+    def needs_extras(self, cell: Cell, spec: Spec) -> bool:
+        first = [own for r, own in self.seen.get(cell.index, {}).items() if r < spec.replicates]
+        return bool(first) and is_unsettled(spec, first)
 
     def lacks(self, cell: Cell, replicate: int) -> bool:
         return cell.index not in self.ended and (cell.index, replicate) not in self.done
@@ -52,9 +64,7 @@ def measure_job(
     on_topology: Callable[[Topology], None] = lambda topology: None,
 ) -> Generator[Measurement, None, None]:
     """Yield, as they come, the measurements that `earlier` lacks."""
-    ledger = _Ledger()
-    for measurement in earlier:
-        ledger.enter(measurement)
+    ledger = Ledger(earlier)
     for cell in (cell for cell in job.cells if cell.index not in ledger.ended):
         try:
             job.binaries(cell)
@@ -62,23 +72,32 @@ def measure_job(
             untried = next(r for r in itertools.count() if ledger.lacks(cell, r))
             yield ledger.enter(Measurement(cell.index, untried, "failed", error.cause, str(error)))
 
-    with closing(_workers(backend, stop)) as workers:
-        for replicate in range(job.spec.replicates):
-            cells = cell_order(job.cells, (job.spec.seed, replicate))
+    with closing(fresh_workers(backend, stop, TASK_MODULE)) as workers:
+        spec, wanted = job.spec, job.cells
+        for replicate in range(spec.replicates + spec.extra_replicates):
+            if replicate == spec.replicates:
+                wanted = [cell for cell in wanted if ledger.needs_extras(cell, spec)]
+            cells = cell_order(wanted, (spec.seed, replicate))
             queue = deque(cell for cell in cells if ledger.lacks(cell, replicate))
             while queue:
                 worker = next(workers)
-                seen = {cell.index: ledger.seen.get(cell.index) for cell in queue}
-                on_topology(_start(worker, job, replicate, seen))
+                seen = {cell.index: ledger.so_far(cell) for cell in queue}
+                on_topology(start_task(worker, job, partial(measure_cells, job, replicate, seen)))
                 yield from map(ledger.enter, _drain(queue, worker, job, replicate))
 
 
-def _workers(backend: Backend, stop: Event) -> Generator[Worker, None, None]:
-    """Fresh workers, one at a time. The next does its imports while the last still measures."""
-    started = deque([take_worker(backend, stop, TASK_MODULE)])
+def fresh_workers(
+    backend: Backend, stop: Event, module: str, ahead: int = 1
+) -> Generator[Worker, None, None]:
+    """One at a time. Up to `ahead` of them do their imports while the last still measures."""
+    started = deque([take_worker(backend, stop, module)])
+    ahead = max(1, min(ahead, cores() // 2 - 1))
     try:
-        while True:
-            started.append(Worker(backend, stop, [TASK_MODULE]))
+        for _ in range(ahead - 1):
+            started.append(Worker(backend, stop, [module]))
+        for taken in itertools.count():
+            if ahead == 1 or not taken or len(started) < 2:
+                started.append(Worker(backend, stop, [module]))
             yield started[0]
             started.popleft().close()
     finally:
@@ -86,11 +105,9 @@ def _workers(backend: Backend, stop: Event) -> Generator[Worker, None, None]:
             worker.close()
 
 
-def _start(
-    worker: Worker, job: Job, replicate: int, seen: Mapping[int, Moments | None]
-) -> Topology:
+def start_task(worker: Worker, job: Job, task: Callable[..., None]) -> Topology:
     try:
-        worker.assign(partial(measure_cells, job, replicate, seen))
+        worker.assign(task)
         return worker.receive(SETUP_LIMIT_S)
     except WorkerLost as lost:
         raise NoGpuError(

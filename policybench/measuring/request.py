@@ -1,8 +1,9 @@
 """What was asked for: a spec, and the workloads and backend to carry it out with."""
 
 import logging
+import time
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from os import PathLike
 from pathlib import Path
 from typing import Any
@@ -12,7 +13,7 @@ from policybench.gpu.backend import CudaBackend
 from policybench.gpu.interface import Backend
 from policybench.model import values
 from policybench.model.axes import AXES
-from policybench.model.metadata import Metadata
+from policybench.model.metadata import Metadata, Tuning
 from policybench.model.presets import OWN_KERNEL, OWN_KERNEL_ROUNDS
 from policybench.model.spec import KEYS, Spec, build_spec
 from policybench.model.specfile import read_settings
@@ -31,8 +32,9 @@ from policybench.workloads.workload import Workload
 SpecSource = str | PathLike[str] | Mapping[str, Any] | None
 
 BACKEND: Backend = CudaBackend()
-TASK_MODULE = "policybench.measuring.cell"
+TASK_MODULE, TUNING_MODULE = "policybench.measuring.cell", "policybench.measuring.tuning.search"
 """What a worker imports ahead of its turn. The parent names it without waiting for SciPy."""
+TUNING_KEYS = ("present", "tunable", "budget", "worst_case")
 _OF_FUNCTIONS = (
     *("policy", "baseline", "rounds", "max_rounds", "seed", "threshold"),
     *(axis.name for axis in AXES if axis.name not in DECIDED_AXES),
@@ -45,9 +47,26 @@ class Request:
     spec: Spec
     workloads: Mapping[str, Workload]
     backend: Backend
+    tuning: Tuning | None = None
+    began_s: float = field(default_factory=time.monotonic)
 
 
 def make_request(source: SpecSource, overrides: Mapping[str, Any]) -> Request:
+    """A spec may hold the keys of `tune`, so that one file serves both."""
+    values.table("key", overrides, (*KEYS, "target"))
+    layers, own = read_layers(source, overrides)
+    layers = [{k: v for k, v in layer.items() if k not in TUNING_KEYS} for layer in layers]
+    request = request_for(layers, own)
+    given = {key for layer in layers for key in layer}
+    if unused := given.intersection(*(each.decided_axes for each in request.workloads.values())):
+        log.warning("Ignoring %s: the kernel sets that itself.", ", ".join(sorted(unused)))
+    return request
+
+
+def read_layers(
+    source: SpecSource, overrides: Mapping[str, Any]
+) -> tuple[list[dict[str, Any]], dict[str, Workload]]:
+    """The settings of each, and the workloads that they define."""
     folder = Path()
     if isinstance(source, str | PathLike):
         path = values.path(source)
@@ -56,12 +75,7 @@ def make_request(source: SpecSource, overrides: Mapping[str, Any]) -> Request:
         raise values.rejected("spec", source, "the path of a TOML file, or a dict")
     values.require_short_ranges([source, overrides])
     own: dict[str, Workload] = {}
-    layers = [_with_names(source or {}, folder, own), _with_names(overrides, Path(), own)]
-    request = request_for(layers, own)
-    given = {key for layer in layers for key in layer}
-    if unused := given.intersection(*(each.decided_axes for each in request.workloads.values())):
-        log.warning("Ignoring %s: the kernel sets that itself.", ", ".join(sorted(unused)))
-    return request
+    return [_with_names(source or {}, folder, own), _with_names(overrides, Path(), own)], own
 
 
 def request_for(layers: list[dict[str, Any]], own: Mapping[str, Workload]) -> Request:
@@ -108,12 +122,16 @@ def stored_request(meta: Metadata, kernel: object = None) -> Request:
                 f"{name} was defined in Python. Resume from there, and give it again: "
                 "policybench.sweep(resume=..., kernel=...)."
             )
-    return request_for([meta.spec], own)
+    request = request_for([meta.spec], own)
+    if not meta.tuning:
+        return request
+    tuned = {n: each.for_tuning(meta.kernels[n].tunable) for n, each in request.workloads.items()}
+    return replace(request, workloads=tuned, tuning=meta.tuning)
 
 
 def _with_names(given: Mapping[str, Any], folder: Path, own: dict[str, Workload]) -> dict[str, Any]:
     """The settings with each kernel that they define added to `own`, and replaced by its name."""
-    layer = values.table("key", given, (*KEYS, "target"))
+    layer = values.table("key", given, (*KEYS, "target", *TUNING_KEYS))
     kernels = layer.get("kernel", [])
     entries = list(kernels) if isinstance(kernels, list | tuple) else [kernels]
     defined: list[Workload] = [define_kernel(e, folder) for e in entries if isinstance(e, Mapping)]

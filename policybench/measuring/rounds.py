@@ -30,17 +30,15 @@ class Rounds:
 
 
 def time_rounds(trial: Trial, spec: Spec, seed: Sequence[int], earlier: Moments | None) -> Rounds:
-    policies, rounds, began_s = list(spec.arms.values()), Rounds(), time.perf_counter()
+    policies, rounds = list(spec.arms.values()), Rounds()
     orders, done, wanted = endless_orders(len(policies), seed), 0, spec.rounds
     budget_s = spec.timeout / 6
     if trial.expects_a_tie and spec.max_rounds > spec.rounds:
         # One Latin square, and more only while that is cheap.
         wanted, budget_s = min(wanted, len(policies)), _BUDGET_OF_A_TIE_S
     while done < wanted:
-        _time(trial, policies, list(islice(orders, wanted - done)), rounds)
-        if not rounds.orders:
-            raise CellFailure("lost", "the host stalled, or a neighbour left, in every round")
-        done, rounds.wall_s = wanted, time.perf_counter() - began_s
+        time_batch(trial, policies, list(islice(orders, wanted - done)), rounds)
+        done = wanted
         # A batch at most doubles the rounds, so extra ones stay well inside the time limit.
         if done < spec.max_rounds and rounds.wall_s < budget_s:
             seen = moments(rounds.orders, rounds.kernel_us or rounds.times_us)
@@ -49,8 +47,9 @@ def time_rounds(trial: Trial, spec: Spec, seed: Sequence[int], earlier: Moments 
     return rounds
 
 
-def _time(trial: Trial, policies: list[str], orders: list[list[int]], rounds: Rounds) -> None:
+def time_batch(trial: Trial, policies: list[str], orders: list[list[int]], rounds: Rounds) -> None:
     """Add a batch to `rounds`. Those that are lost get further tries."""
+    began_s = time.perf_counter()
     for _ in range(_ATTEMPTS):
         timed = trial.time([[policies[arm] for arm in order] for order in orders])
         kept = [order for order, times in zip(orders, timed, strict=True) if times]
@@ -59,8 +58,11 @@ def _time(trial: Trial, policies: list[str], orders: list[list[int]], rounds: Ro
         rounds.times_us += [times for times in timed if times]
         orders = [order for order, times in zip(orders, timed, strict=True) if not times]
         if not orders:
-            return
+            break
     rounds.lost += len(orders)
+    rounds.wall_s += time.perf_counter() - began_s
+    if not rounds.orders:
+        raise CellFailure("lost", "the host stalled, or a neighbour left, in every round")
 
 
 def endless_orders(arms: int, seed: Sequence[int]) -> Iterator[list[int]]:

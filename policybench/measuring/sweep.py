@@ -14,10 +14,12 @@ from rich.progress import Progress
 from policybench.errors import PolicybenchError, UsageError
 from policybench.gpu.interface import Backend
 from policybench.measuring.job import Job, make_job, select_gpus
-from policybench.measuring.progress import progress_bars
+from policybench.measuring.progress import Report, progress_bars
 from policybench.measuring.provenance import describe
 from policybench.measuring.replicates import measure_job
 from policybench.measuring.request import Request, stored_request
+from policybench.measuring.tuning.candidates import TuningJob, tuning_job
+from policybench.measuring.tuning.procedure import tune_job
 from policybench.model.measurement import Measurement
 from policybench.model.metadata import Git, GpuInfo, Metadata, Resumption
 from policybench.store.files import read_meta
@@ -53,14 +55,15 @@ def start(
         if out:
             require_vacant(out)
         gpus = select_gpus(request.backend.gpus(), device)
-        jobs = [make_job(request, gpu) for gpu in gpus]
+        jobs = [_job(request, gpu) for gpu in gpus]
         out = out or new_folder(slug(gpus[0].name) if len(gpus) == 1 else f"{len(gpus)}-gpus")
     folders = [out] if len(gpus) == 1 else [out / gpu_folder_name(gpu) for gpu in gpus]
     with ExitStack() as stack:
         runs = []
         for job, folder in zip(jobs, folders, strict=True):
+            meta = describe(request.backend, job).updated(tuning=request.tuning)
             with writing_to(folder):
-                writer = RunWriter.create(folder, describe(request.backend, job), job.cells)
+                writer = RunWriter.create(folder, meta, job.cells)
             runs.append(_OpenRun(job, stack.enter_context(closing(writer))))
         _measure_all(request.backend, runs, out, progress, meanwhile)
     return out, folders
@@ -80,13 +83,13 @@ def resume(
         runs = []
         for folder, meta in unfinished.items():
             request = request_of(meta)
-            job = make_job(request, _same_gpu(request.backend, folder, meta.gpu))
+            job = _job(request, _same_gpu(request.backend, folder, meta.gpu))
             now = describe(request.backend, job)
             _require_same_kernels(folder, meta, now)
             with writing_to(folder):
                 note = Resumption(now.created, now.gpu, now.packages, now.git or Git())
                 writer = stack.enter_context(closing(RunWriter.reopen(folder, note)))
-            if writer.planned != [cell.row() for cell in job.cells]:
+            if writer.first_planned != [cell.row() for cell in job.cells]:
                 raise UsageError(
                     f"The spec in {folder} no longer gives its cells. Start a new run."
                 )
@@ -94,6 +97,10 @@ def resume(
         if runs:
             _measure_all(request.backend, runs, path, progress, lambda: None)
     return folders
+
+
+def _job(request: Request, gpu: GpuInfo) -> Job:
+    return tuning_job(request, gpu, request.tuning) if request.tuning else make_job(request, gpu)
 
 
 def _same_gpu(backend: Backend, folder: Path, then: GpuInfo) -> GpuInfo:
@@ -143,29 +150,44 @@ def _measure_all(
         for future in futures:
             future.result()
     except BaseException:
-        log.warning(incomplete(out))
+        if not all(run.writer.is_discarded for run in runs):
+            log.warning(incomplete(out))
         raise
 
 
 def _measure(backend: Backend, run: _OpenRun, bars: Progress, stop: Event) -> None:
     job, writer = run.job, run.writer
-    cells, replicates = job.cells, job.spec.replicates
-    bar = bars.add_task(job.gpu.name, total=len(cells) * replicates, doing="starting")
+    bar = bars.add_task(job.gpu.name, total=1, doing="starting")
 
-    def steps(m: Measurement) -> int:
-        return replicates - m.replicate if m.ends_cell else 1
+    def report(share: float, doing: str) -> None:
+        bars.update(bar, completed=share, doing=doing)
 
-    bars.update(bar, completed=sum(map(steps, writer.measurements)))
-    measurements = measure_job(backend, job, writer.measurements, stop, writer.note_topology)
     try:
-        with closing(measurements):
-            for m in measurements:
-                writer.append(m)
-                doing = f"replicate {m.replicate + 1}/{replicates}, {cells[m.cell].kernel}"
-                bars.update(bar, advance=steps(m), doing=doing)
+        if isinstance(job, TuningJob):
+            tune_job(backend, job, writer, stop, report)
+        else:
+            _sweep_job(backend, job, writer, stop, report)
         writer.finish()
     except OSError as error:
         raise PolicybenchError(
             f"Cannot go on writing {writer.folder}: {error.strerror}. "
             "What was measured is kept. Put that right, then resume."
         ) from None
+
+
+def _sweep_job(backend: Backend, job: Job, writer: RunWriter, stop: Event, report: Report) -> None:
+    cells, replicates = job.cells, job.spec.replicates
+
+    def steps(m: Measurement) -> int:
+        return max(0, replicates - m.replicate) if m.ends_cell else int(m.replicate < replicates)
+
+    done = sum(map(steps, writer.measurements))
+    measurements = measure_job(backend, job, writer.measurements, stop, writer.note_topology)
+    with closing(measurements):
+        for m in measurements:
+            writer.append(m)
+            done += steps(m)
+            doing = f"replicate {m.replicate + 1}/{replicates}, {cells[m.cell].kernel}"
+            if m.replicate >= replicates:
+                doing = "extra replicates of the unclear cells"
+            report(done / (len(cells) * replicates), doing)

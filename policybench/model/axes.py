@@ -12,6 +12,9 @@ from typing import Any, Literal
 
 from policybench.model import values
 
+NO_CLUSTER = "none"
+"""A plain launch, to which no policy applies."""
+
 
 @dataclass(frozen=True)
 class Axis:
@@ -60,10 +63,15 @@ class _ShapeAxis(Axis):
         return "cluster_shape"
 
     def columns(self, value: Any) -> dict[str, Any]:
-        return {self.name: math.prod(value), self.column: self.spelled(value) * all(value)}
+        sides = value or (1,)
+        return {self.name: math.prod(sides), self.column: self.spelled(value) * all(sides)}
 
     def spelled(self, value: Any) -> str:
-        return values.shape_name(value)
+        return NO_CLUSTER if value is None else values.shape_name(value)
+
+
+def _cluster(key: str, value: object) -> values.Shape | None:
+    return None if values.normal(value) == NO_CLUSTER else values.cluster_shape(key, value)
 
 
 def _blocks_per_sm(key: str, value: object) -> int | None:
@@ -75,11 +83,11 @@ def _blocks_per_sm(key: str, value: object) -> int | None:
 AXES: tuple[Axis, ...] = (
     _ShapeAxis(
         "cluster_size",
-        values.cluster_shape,
+        _cluster,
         default=(1, 2, 4, 6, 8, 16),
         role="choice",
         label="cluster {}",
-        help="1 to 16 blocks, or shapes such as 2x2x2.",
+        help="1 to 16 blocks, shapes such as 2x2x2, or none.",
         heading="cluster",
         title="cluster size",
     ),

@@ -2,7 +2,8 @@
 
 import itertools
 import math
-from collections.abc import Callable
+import re
+from collections.abc import Callable, Collection
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -31,7 +32,11 @@ class Cell:
 
     @property
     def cluster(self) -> Shape:
-        return self["cluster_size"]
+        return self["cluster_size"] or (1, 1, 1)
+
+    @property
+    def has_cluster(self) -> bool:
+        return self["cluster_size"] is not None
 
     @property
     def cluster_size(self) -> int:
@@ -41,6 +46,10 @@ class Cell:
     def variant(self) -> tuple[str, Params]:
         """Cells of one variant share their compiled code and their input."""
         return self.kernel, self.params
+
+    def problem(self, tunable: Collection[str]) -> tuple[str, Params]:
+        """Its variant, without the parameters that are choices. All its cells compute the same."""
+        return self.kernel, tuple(each for each in self.params if each[0] not in tunable)
 
     def clusters(self, block_slots: int) -> int:
         """The grid, in clusters, on a GPU that holds `block_slots` blocks at this occupancy."""
@@ -58,6 +67,11 @@ class Cell:
 
 def params_text(params: Params) -> str:
     return " ".join(f"{name}={value}" for name, value in params)
+
+
+def split_settings(params: str) -> list[str]:
+    """The name=value parts of `params_text`. A value may hold spaces."""
+    return re.split(r" (?=\w+=)", params)
 
 
 def variants(spec: Spec) -> list[tuple[str, Params]]:

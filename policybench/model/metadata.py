@@ -126,6 +126,15 @@ class Program(Struct, frozen=True):
     notes: tuple[str, ...] = ()
 
 
+class Tuning(Struct, frozen=True):
+    """The settings of `tune` that a sweep lacks."""
+
+    present: dict[str, Any] | None = None
+    """The user's launch: its policy, and whichever axes and tunable parameters were given."""
+    budget_s: float | None = None
+    worst_case: bool = False
+
+
 class Method(Struct, frozen=True):
     """The part of a stored spec that says how its cells were measured and judged."""
 
@@ -136,6 +145,7 @@ class Method(Struct, frozen=True):
     seed: int
     threshold: float
     max_rounds: int = 0
+    extra_replicates: int = 0
 
 
 class Metadata(Struct, frozen=True, kw_only=True, omit_defaults=True, dict=True):
@@ -152,6 +162,7 @@ class Metadata(Struct, frozen=True, kw_only=True, omit_defaults=True, dict=True)
     kernels: dict[str, KernelRecord]
     git: Git | None = None
     program: Program | None = None
+    tuning: Tuning | None = None
     sm_groups: tuple[int, ...] = ()
     sm_ids: list[list[int]] = []
     most_blocks_per_sm: int | None = None
@@ -167,6 +178,11 @@ class Metadata(Struct, frozen=True, kw_only=True, omit_defaults=True, dict=True)
     @cached_property
     def method(self) -> Method:
         return msgspec.convert(self.spec, Method)
+
+    @property
+    def is_sweep(self) -> bool:
+        """Whether its cells lie on a grid of axes, as those of `watch` and `tune` do not."""
+        return not (self.program or self.tuning)
 
     @property
     def commit(self) -> str:

@@ -10,6 +10,10 @@ KernelParameters = Mapping[str, Mapping[str, AnyParameter]]
 ParamValues = dict[str, dict[str, tuple[Value, ...]]]
 
 
+class Defaults(tuple[Value, ...]):
+    """Values that no setting gave, and that a kernel may therefore fit to the GPU."""
+
+
 def resolve_params(
     layers: Sequence[object], swept: Sequence[str], kernels: KernelParameters, swept_from: int
 ) -> ParamValues:
@@ -19,7 +23,7 @@ def resolve_params(
     `swept_from` chose the kernels, so the layers before it may speak of others.
     """
     resolved: ParamValues = {
-        kernel: {name: parameter.defaults for name, parameter in own.items()}
+        kernel: {name: Defaults(parameter.defaults) for name, parameter in own.items()}
         for kernel, own in kernels.items()
     }
     for depth, layer in enumerate(layers):

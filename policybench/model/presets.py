@@ -11,6 +11,7 @@ _DEFAULT: dict[str, Any] = {
     "baseline": "DEFAULT",
     **{axis.name: axis.default for axis in AXES if axis.default},
     "replicates": 5,
+    "extra_replicates": 3,
     "rounds": 8,
     "max_rounds": 256,
     "threshold": THRESHOLD,
@@ -53,5 +54,12 @@ OWN_KERNEL: dict[str, Any] = {
 }
 """In place of the default preset's, for a spec that brings its own kernel."""
 
+TUNED: dict[str, Any] = {
+    "cluster_size": ["none", 1, 2, 3, 4, 6, 8, 16],
+    "blocks_per_sm": ["max", 1, 2, 3, 4, 6, 8],
+    "block_size": [128, 256, 512, 1024],
+    "waves": [1, 2, 4],
+}
+"""In place of the default preset's, for `tune`."""
 OWN_KERNEL_ROUNDS: dict[str, Any] = {"rounds": 32, "max_rounds": _DEFAULT["max_rounds"]}
 """Under any preset. Eight rounds can miss a rare slow mode, and an unknown kernel may have one."""

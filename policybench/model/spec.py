@@ -33,6 +33,7 @@ class Spec:
     axes: Mapping[str, tuple[Any, ...]]
     """The values of each of `AXES`."""
     replicates: int
+    extra_replicates: int
     rounds: int
     max_rounds: int
     seed: int
@@ -72,7 +73,7 @@ class Spec:
 
 KEYS = (
     *("preset", "kernel", "params", "policy", "baseline", *(axis.name for axis in AXES)),
-    *("replicates", "rounds", "max_rounds", "seed", "threshold", "timeout"),
+    *("replicates", "extra_replicates", "rounds", "max_rounds", "seed", "threshold", "timeout"),
 )
 
 
@@ -92,6 +93,8 @@ def build_spec(
     for layer in layers:
         if not layer.keys().isdisjoint(GRID_AXES):
             settings = {k: v for k, v in settings.items() if k not in GRID_AXES}
+        if "replicates" in layer:  # alone, it is an exact count
+            settings["extra_replicates"] = 0
         settings.update(layer)
 
     def listed(key: str, parse: Callable[..., Any], **limits: Any) -> tuple[Any, ...]:
@@ -111,6 +114,7 @@ def build_spec(
         baseline=baseline,
         axes={axis.name: listed(axis.name, axis.parse) for axis in AXES},
         replicates=values.integer("replicates", settings["replicates"], 1, 1000),
+        extra_replicates=values.integer("extra_replicates", settings["extra_replicates"], 0, 1000),
         rounds=rounds,
         max_rounds=max_rounds,
         seed=values.integer("seed", settings["seed"], 0, _MAX_SEED),
@@ -134,7 +138,9 @@ def _rounds(layers: Sequence[Mapping[str, Any]]) -> tuple[int, int]:
 
 def _within_limits(spec: Spec) -> Spec:
     """Refuses a spec that is too large at its least, and lowers `max_rounds` to what fits."""
-    samples = spec.cell_count * len(spec.arms) * spec.replicates * spec.rounds
+    samples = (
+        spec.cell_count * len(spec.arms) * (spec.replicates + spec.extra_replicates) * spec.rounds
+    )
     for count, limit, what in (
         (spec.cell_count, MAX_CELLS, "cells"),
         (samples, MAX_SAMPLES, "samples (cells x arms x replicates x rounds)"),

@@ -5,7 +5,7 @@ from typing import Any
 
 import pandas as pd
 
-from policybench.model.axes import BY_COLUMN, CELL_COLUMNS, LATER_AXES, SHOWN_COLUMNS
+from policybench.model.axes import BY_COLUMN, CELL_COLUMNS, LATER_AXES, NO_CLUSTER, SHOWN_COLUMNS
 from policybench.model.metadata import Method
 
 _ALWAYS = ("kernel", "cluster_shape", "blocks_per_sm")
@@ -56,7 +56,7 @@ def phrase(row: Any, columns: Iterable[str]) -> str:
         axis.label.format(label, s="s" * (label != "1")) if axis else label
         for axis, label in labels
         if label
-    )
+    ).replace(f"cluster {NO_CLUSTER}", "no cluster")
 
 
 def worth_saying(row: Any, columns: Iterable[str]) -> list[str]:
@@ -72,4 +72,5 @@ def short_gpu(name: str) -> str:
 def effort(method: Method) -> str:
     """Such as "5 x 8 to 256 rounds"."""
     most = f" to {method.max_rounds}" if method.max_rounds > method.rounds else ""
-    return f"{method.replicates} x {method.rounds}{most} rounds"
+    extra = f" (+{method.extra_replicates} processes where unclear)" * bool(method.extra_replicates)
+    return f"{method.replicates} x {method.rounds}{most} rounds{extra}"

@@ -1,5 +1,7 @@
 """The journal of an unfinished run: a line with the planned cells, then a line a measurement.
 
+A search adds notes, the last of which puts its finalists in place of the planned cells.
+
 A line counts once its newline is on disk, so a kill or a full disk can only cost the line that
 was being written.
 """
@@ -7,7 +9,8 @@ was being written.
 import json
 import os
 import time
-from dataclasses import dataclass
+from collections.abc import Mapping
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
@@ -23,7 +26,21 @@ _SYNC_EVERY_S = 1.0  # the system keeps what a killed process wrote; this is aga
 class Entries:
     cells: list[dict[str, Any]]
     measurements: list[Measurement]
-    whole_bytes: int
+    whole_bytes: int = 0
+    notes: dict[str, list[Any]] = field(default_factory=dict)
+    """By kind, in order."""
+
+    @property
+    def planned(self) -> list[dict[str, Any]]:
+        return self.notes.get("cells", [self.cells])[-1]
+
+    @property
+    def search(self) -> list[dict[str, Any]]:
+        return self.notes.get("search", [[]])[-1]
+
+    def note(self, notes: Mapping[str, Any]) -> None:
+        for kind, content in notes.items():
+            self.notes.setdefault(kind, []).append(content)
 
 
 def read_journal(path: Path, run_id: str) -> Entries:
@@ -32,7 +49,7 @@ def read_journal(path: Path, run_id: str) -> Entries:
     except OSError as error:
         raise damaged(path, f"cannot be read ({error.strerror})") from None
     whole = content[: content.rfind(b"\n") + 1]
-    lines, measurements = whole.splitlines(), []
+    lines = whole.splitlines()
     try:
         header = json.loads(lines[0])
         owner, cells = header["id"], [_with_later_axes(row) for row in header["cells"]]
@@ -40,14 +57,18 @@ def read_journal(path: Path, run_id: str) -> Entries:
         raise damaged(path, "is cut short or is not a journal") from None
     if owner != run_id:
         raise damaged(path, "does not belong to this run")
+    entries = Entries(cells, [], len(whole))
     for number, line in enumerate(lines[1:], start=2):
         try:
-            measurements.append(Measurement(**json.loads(line)))
-        except (TypeError, ValueError):
+            if "notes" in (entry := json.loads(line)):
+                entries.note(entry["notes"])
+            else:
+                entries.measurements.append(Measurement(**entry))
+        except (AttributeError, TypeError, ValueError):
             raise UsageError(
                 f"{path} is damaged at line {number}. Delete that line, and resume the run."
             ) from None
-    return Entries(cells, measurements, len(whole))
+    return entries
 
 
 def _with_later_axes(row: dict[str, Any]) -> dict[str, Any]:

@@ -1,6 +1,5 @@
 """Find stored runs and read them, finished or not."""
 
-from dataclasses import fields
 from pathlib import Path
 from typing import Any
 
@@ -9,7 +8,7 @@ from policybench.model.metadata import Metadata
 from policybench.store.files import read_frame, read_meta
 from policybench.store.folders import JOURNAL, META
 from policybench.store.journal import read_journal
-from policybench.store.tables import Tables, build_tables, with_later_axes
+from policybench.store.tables import Tables, build_tables, table_names, with_later_axes
 
 _LATER_COLUMNS: dict[str, dict[str, Any]] = {
     "conditions": {"timing_s": float("nan"), "elapsed_s": float("nan")},
@@ -43,12 +42,12 @@ def read_run(folder: Path) -> tuple[Metadata, Tables]:
     if not meta.complete:
         try:
             entries = read_journal(folder / JOURNAL, meta.id)
-            return meta, build_tables(meta, entries.cells, entries.measurements)
+            return meta, build_tables(meta, entries.planned, entries.measurements, entries.search)
         except UsageError:
             meta = read_meta(folder)  # its sweep may have finished just now
             if not meta.complete:
                 raise
-    tables = {t.name: read_frame(folder, t.name, meta.id) for t in fields(Tables)}
+    tables = {name: read_frame(folder, name, meta.id) for name in table_names(meta)}
     for name in ("cells", "samples"):
         tables[name] = with_later_axes(tables[name])
     for name, columns in _LATER_COLUMNS.items():

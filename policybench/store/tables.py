@@ -2,7 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field, fields
 from typing import Any
 
 import numpy as np
@@ -49,10 +49,18 @@ class Tables:
     conditions: pd.DataFrame
     placement: pd.DataFrame
     traces: pd.DataFrame
+    search: pd.DataFrame = field(default_factory=lambda: _search_table("", []))
+
+
+def table_names(meta: Metadata) -> list[str]:
+    return [each.name for each in fields(Tables) if each.name != "search" or meta.tuning]
 
 
 def build_tables(
-    meta: Metadata, planned: list[dict[str, Any]], measurements: Sequence[Measurement]
+    meta: Metadata,
+    planned: list[dict[str, Any]],
+    measurements: Sequence[Measurement],
+    search: Sequence[Mapping[str, Any]] = (),
 ) -> Tables:
     ordered = sorted(measurements, key=lambda m: (m.cell, m.replicate))
     timed = [measurement for measurement in ordered if measurement.orders]
@@ -70,7 +78,25 @@ def build_tables(
         _typed(conditions, _CONDITION_TYPES),
         placement_table(cells, timed),
         traces_table(cells, timed),
+        _search_table(meta.gpu.name, search),
     )
+
+
+def _search_table(gpu: str, rows: Sequence[Mapping[str, Any]]) -> pd.DataFrame:
+    columns = [
+        "cell",
+        *CELL_COLUMNS,
+        "policy",
+        "present",
+        "outcome",
+        "reason",
+        "samples",
+        "time_us",
+    ]
+    types = {**COLUMN_TYPES, "cell": "Int64", "present": bool, "samples": int, "time_us": float}
+    table = pd.DataFrame(rows, columns=columns).astype(types)
+    table.insert(1, "gpu", gpu)
+    return table
 
 
 def with_later_axes(frame: pd.DataFrame) -> pd.DataFrame:

@@ -1,19 +1,21 @@
 """Write a run as it is measured."""
 
 import time
-from collections.abc import Sequence
-from contextlib import ExitStack
+from collections.abc import Mapping, Sequence
+from contextlib import ExitStack, suppress
 from pathlib import Path
-from typing import Self
+from typing import Any, Self
+
+import msgspec
 
 from policybench.model.cells import Cell
 from policybench.model.measurement import Measurement
-from policybench.model.metadata import Metadata, Resumption
+from policybench.model.metadata import Launch, Metadata, Resumption
 from policybench.model.policies import Topology
 from policybench.store import files
-from policybench.store.folders import DIAGNOSTICS, JOURNAL, PARTIAL_SUFFIX, require_vacant
+from policybench.store.folders import DIAGNOSTICS, JOURNAL, META, PARTIAL_SUFFIX, require_vacant
 from policybench.store.journal import Entries, Journal, read_journal
-from policybench.store.tables import build_tables
+from policybench.store.tables import build_tables, table_names
 
 
 class RunWriter:
@@ -21,8 +23,9 @@ class RunWriter:
 
     def __init__(self, folder: Path, meta: Metadata, journal: Journal, entries: Entries):
         self.folder, self.meta = folder, meta
-        self.planned, self.measurements = entries.cells, entries.measurements
-        self._journal = journal
+        self.first_planned, self.measurements = entries.cells, entries.measurements
+        self.notes, self.is_discarded = entries.notes, False
+        self._journal, self._entries = journal, entries
         self._opened_at = time.monotonic()
 
     @classmethod
@@ -38,7 +41,7 @@ class RunWriter:
             journal.append({"id": meta.id, "cells": planned})
             files.write_meta(folder, meta)
             on_error.pop_all()
-        return cls(folder, meta, journal, Entries(planned, [], 0))
+        return cls(folder, meta, journal, Entries(planned, []))
 
     @classmethod
     def reopen(cls, folder: Path, resumed_with: Resumption) -> Self:
@@ -60,6 +63,29 @@ class RunWriter:
         self._journal.append(vars(measurement))
         self.measurements.append(measurement)
 
+    def note(self, kind: str, content: Any) -> None:
+        self._note({kind: content})
+
+    def replan(self, cells: Sequence[Cell], search: list[dict[str, Any]], **notes: Any) -> None:
+        """A search is over: these are now the run's cells."""
+        self._note({"cells": [cell.row() for cell in cells], "search": search, **notes})
+
+    def note_launches(self, launches: Mapping[str, tuple[Launch, ...] | None]) -> None:
+        kernels = {
+            n: msgspec.structs.replace(self.meta.kernels[n], launches=k)
+            for n, k in launches.items()
+        }
+        self.meta = self.meta.updated(kernels={**self.meta.kernels, **kernels})
+        files.write_meta(self.folder, self.meta)
+
+    def discard(self) -> None:
+        """For a run that holds no measurement, and never will."""
+        self.is_discarded = True
+        for name in (META, JOURNAL):
+            (self.folder / name).unlink()
+        with suppress(OSError):
+            self.folder.rmdir()
+
     def note_topology(self, topology: Topology) -> None:
         if self.meta.most_blocks_per_sm is None:
             self.meta = self.meta.with_topology(topology)
@@ -67,9 +93,11 @@ class RunWriter:
 
     def finish(self) -> None:
         """Turn the journal into tables. It stays until they are all safely there."""
-        tables = build_tables(self.meta, self.planned, self.measurements)
-        for name, frame in vars(tables).items():
-            files.write_table(self.folder, name, frame, self.meta.id)
+        tables = build_tables(
+            self.meta, self._entries.planned, self.measurements, self._entries.search
+        )
+        for name in table_names(self.meta):
+            files.write_table(self.folder, name, getattr(tables, name), self.meta.id)
         elapsed_s = round(time.monotonic() - self._opened_at, 1)
         files.write_meta(self.folder, self.meta.updated(complete=True, measuring_s=elapsed_s))
         for leftover in (
@@ -81,9 +109,13 @@ class RunWriter:
     def close(self) -> None:
         self._journal.close()
 
+    def _note(self, notes: dict[str, Any]) -> None:
+        self._journal.append({"notes": notes})
+        self._entries.note(notes)
+
     def _save_diagnosis(self, failure: Measurement) -> None:
         about = {
-            **self.planned[failure.cell],
+            **self._entries.planned[failure.cell],
             "replicate": failure.replicate,
             "cause": failure.cause,
             "reason": failure.reason,

@@ -117,6 +117,10 @@ class Worker:
         return self._log.read().decode(errors="replace")
 
 
+def cores() -> int:
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else 1
+
+
 @contextmanager
 def _deaf_to_requests() -> Iterator[None]:
     """A process started here inherits a mask on the signals that ask the work to stop.

@@ -29,6 +29,8 @@ class Source:
     """nvrtc or nvcc. None tries them in that order."""
     probes: tuple[Place, ...] = ()
     """The places whose layout the compiler is asked for."""
+    traced: bool = False
+    """Whether its PTX is rewritten, so that each block reports where and when it ran."""
 
     @property
     def is_prebuilt(self) -> bool:
@@ -93,3 +95,6 @@ class Binary:
     warnings: str = ""
     headers: Mapping[str, str] = field(default_factory=dict)
     """By path, a hash of each of the user's headers that the compiler read."""
+    registers: int | None = None
+    copies_in_software: bool = False
+    """Whether bulk asynchronous copies became calls into the driver, as they do for sm_120."""

@@ -4,6 +4,7 @@ import hashlib
 from abc import abstractmethod
 from collections.abc import Mapping, Sequence
 from dataclasses import asdict, dataclass, field, replace
+from functools import partial
 from pathlib import Path
 from typing import Any, Self, TypeVar
 
@@ -15,9 +16,9 @@ from policybench.model.axes import AXES
 from policybench.model.cells import Cell, Params, params_text
 from policybench.model.metadata import NODE, KernelRecord, Launch
 from policybench.model.policies import LEFT_ALONE
-from policybench.model.values import FreeParameter
+from policybench.model.values import FreeParameter, Value
 from policybench.workloads.cuda_source import Binary
-from policybench.workloads.user_code import CHECKING_KEYS, Checking, FileFunction
+from policybench.workloads.user_code import CHECKING_KEYS, Checking, FileFunction, seeded
 from policybench.workloads.workload import Finder, Stager, Workload
 
 ALL = "all"
@@ -53,7 +54,11 @@ class Target(Workload):
     launches: Mapping[Params, Sequence[Launch]] = field(default_factory=dict)
     """What each variant was found to launch. One that could not be captured is absent."""
 
+    tunable: tuple[str, ...] = ()
+    is_tuned: bool = False
+    """It is then judged whole, even where no policy applies, and on seeded input."""
     decided_axes = DECIDED_AXES
+    makes_own_launches = True
 
     @abstractmethod
     def callee(self, params: Params) -> Callee: ...
@@ -68,7 +73,7 @@ class Target(Workload):
             for params, each in self.launches.items()
             for launch in each
         )
-        return KernelRecord(None, None, launches=tuple(launches))
+        return KernelRecord(None, None, launches=tuple(launches), tunable=self.tunable)
 
     def with_launches(self, find: Finder, variants: Sequence[Params]) -> Self:
         return replace(self, launches=find(self, variants))
@@ -81,7 +86,9 @@ class Target(Workload):
         """
         found = [launch for launch in self.launches.get(cell.params, ()) if launch.cluster]
         cells = [cell_of(cell, launch) for launch in found]
-        return cells if len(cells) == 1 else [*cells, cell_of(cell, None)]
+        if len(cells) == 1:
+            return cells
+        return [*([] if self.is_tuned else cells), cell_of(cell, None)]
 
     def stage(
         self, device: Stager[T], cell: Cell, binaries: Sequence[Binary], policies: Sequence[str]
@@ -106,16 +113,25 @@ class FileTarget(Target):
     factory: FileFunction
 
     def callee(self, params: Params) -> Callee:
-        made = self.factory.load()(**dict(params))
+        make = partial(self.factory.load(), **dict(params))
+        made = seeded(make) if self.is_tuned else make()
         parts = made if isinstance(made, tuple) else (made,)
         if not 1 <= len(parts) <= 3 or not is_measurable(parts[0]):
             raise UsageError(f"{self.factory.name} must return a function, or (function, outputs)")
         return Callee(*parts)
 
+    def for_tuning(self, tunable: Sequence[str]) -> Self:
+        return replace(self, tunable=tuple(dict.fromkeys([*self.tunable, *tunable])), is_tuned=True)
+
+    def present_values(self) -> Mapping[str, Value]:
+        return {name: each.defaults[0] for name, each in self.parameters.items() if each.defaults}
+
     def describe(self) -> KernelRecord:
         target = {"function": str(self.factory), **asdict(self.checking)}
         if self.independent_blocks:
             target["independent_blocks"] = True
+        if self.tunable:
+            target["tunable"] = list(self.tunable)
         sha256 = hashlib.sha256(self.factory.path.read_bytes()).hexdigest()
         return msgspec.structs.replace(super().describe(), sha256=sha256, target=target)
 
@@ -134,12 +150,16 @@ def cell_of(like: Cell, launch: Launch | None) -> Cell:
 def define_target(given: object, folder: Path) -> FileTarget:
     """From "file.py:make_fn", or a table with that as its `function`."""
     settings = given if isinstance(given, Mapping) else {"function": given}
-    table = values.table("target", settings, ("function", "independent_blocks", *CHECKING_KEYS))
+    keys = ("function", "independent_blocks", "tunable", *CHECKING_KEYS)
+    table = values.table("target", settings, keys)
     factory = FileFunction.parse("target", table.get("function"), folder)
     if NODE in (defaults := factory.defaults()):
         raise UsageError(f"target: a parameter cannot be called {NODE}. Rename it.")
     independent = table.get("independent_blocks", False)
+    tunable = table.get("tunable") or ()
     return FileTarget(
+        tunable=tunable
+        and values.axis("target.tunable", tunable, partial(values.choice, allowed=defaults)),
         name=factory.name,
         factory=factory,
         checking=Checking.parse("target", table),

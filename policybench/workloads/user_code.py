@@ -15,6 +15,7 @@ from policybench.model import values
 from policybench.model.specfile import decoded
 
 CHECKING_KEYS = ("rtol", "atol", "reset")
+_SEEDERS = {"random": "seed", "numpy.random": "seed", "cupy.random": "seed", "torch": "manual_seed"}
 
 
 @dataclass(frozen=True)
@@ -72,6 +73,16 @@ class FileFunction:
 
     def __str__(self) -> str:
         return f"{self.path}:{self.name}"
+
+
+def seeded(make: Callable[[], Any]) -> Any:
+    """What a factory makes from the same random numbers every time. For a worker's use only."""
+    libraries = [sys.modules[name] for name in _SEEDERS if name in sys.modules]
+    for library in libraries:
+        getattr(library, _SEEDERS[library.__name__])(0)
+    made = make()
+    imported_more = len(_SEEDERS.keys() & sys.modules.keys()) > len(libraries)
+    return seeded(make) if imported_more else made
 
 
 def existing(key: str, name: object, folder: Path) -> Path:

@@ -7,9 +7,10 @@ from typing import Any, Protocol, Self, TypeVar
 
 import numpy as np
 
+from policybench.errors import UsageError
 from policybench.model.cells import Cell, Params
-from policybench.model.metadata import KernelRecord, Launch
-from policybench.model.values import AnyParameter, Shape
+from policybench.model.metadata import GpuInfo, KernelRecord, Launch
+from policybench.model.values import AnyParameter, Shape, Value
 from policybench.workloads.cuda_source import Binary, Source
 
 Array = Any
@@ -79,7 +80,7 @@ def host_noise(rng: np.random.Generator, shape: tuple[int, ...], dtype: Any) -> 
 
 @dataclass
 class Inputs:
-    """Random data for one variant of a kernel in one process, shared by the variant's cells.
+    """Random data for one problem of a kernel in one process, shared by the problem's cells.
 
     `xp` is CuPy, or NumPy where there is no GPU. `noise` makes arrays of that library.
     """
@@ -99,6 +100,11 @@ class Inputs:
         if self._kept.get(slot, (None,))[0] != recipe:
             self._kept[slot] = recipe, make()
         return self._kept[slot][1]
+
+    def rng_of(self, name: str) -> np.random.Generator:
+        """The same each time, so that an array that is made again holds what it held."""
+        salt = self.once("salt", lambda: int(self.rng.integers(2**63)))
+        return np.random.default_rng([salt, *name.encode()])
 
     def words(self, *shape: int) -> Array:
         """Random 32-bit words, on the host."""
@@ -162,6 +168,23 @@ class Workload(ABC):
 
     name: str
     parameters: Mapping[str, AnyParameter]
+    tunable: tuple[str, ...]
+    """The parameters that are choices. The others set the problem."""
+
+    @property
+    def knows_the_answer(self) -> bool:
+        """Whether a check shows that a launch is right, and not only that its policies agree."""
+        return False
+
+    @property
+    def makes_own_launches(self) -> bool:
+        """Whether the user's code makes the input and chooses the shapes."""
+        return False
+
+    @property
+    def checks_itself(self) -> bool:
+        """Whether each launch has an answer of its own, so that none is held to another's."""
+        return False
 
     @property
     def decided_axes(self) -> frozenset[str]:
@@ -179,6 +202,18 @@ class Workload(ABC):
     def with_launches(self, find: Finder, variants: Sequence[Params]) -> Self:
         """The workload, once it knows what only a GPU can tell it."""
         return self
+
+    def sizes_for(self, gpu: GpuInfo) -> Mapping[str, Value]:
+        """The defaults that differ on that GPU."""
+        return {}
+
+    def for_tuning(self, tunable: Sequence[str]) -> Self:
+        """As `tune` takes it, with those parameters as choices too. Raises `UsageError`."""
+        raise UsageError(f"{self.name} cannot be tuned. Use sweep.")
+
+    def present_values(self) -> Mapping[str, Value]:
+        """Of its parameters, as far as the code itself says what they are now."""
+        return {}
 
     def adapt(self, cell: Cell) -> list[Cell]:
         """The cells that stand for one point on the spec's axes."""

@@ -86,7 +86,7 @@ def test_without_a_gpu_sweep_and_doctor_exit_3(cli, monkeypatch, tmp_path):
 def test_dry_run_lists_cells_and_compiles(cli, compiler, monkeypatch):
     result = cli("sweep --dry-run")
     assert result.returncode == 0 and len(result.stdout.splitlines()) > 500
-    assert f"Compiled {2 * len(BUILT_IN)} of {2 * len(BUILT_IN)} builds" in result.stdout
+    assert f"Compiled {len(BUILT_IN)} of {len(BUILT_IN)} builds" in result.stdout
     monkeypatch.setitem(BUILT_IN, "broken", BUGGY["broken"])
     result = cli("sweep --dry-run --kernel broken")
     assert result.returncode == 1 and "broken.cu(2)" in result.stderr

@@ -145,3 +145,42 @@ def test_the_expected_result_varies_with_the_seed(name):
         for seed in (1, 2)
     )
     assert not np.allclose(first.expected, second.expected, first.rtol, first.atol)
+
+
+EARLY_EXITS = """
+__device__ __noinline__ int helper(int x) { return x > 3 ? x * x : 0; }
+__global__ void k_too(int* x) { *x = 1; }
+extern "C" __global__ void k(int* x) {  // } ret;
+  if (threadIdx.x > 5) return;
+  if (*x == 7) asm volatile("{ exit; }");
+  printf("} ret;");
+  *x = helper(*x);
+}
+extern "C" __global__ void bare() {}
+"""
+
+
+@pytest.mark.parametrize("entry", ["k", "bare"])
+@pytest.mark.parametrize("form", ["nvrtc", "nvcc", "ptx", "fatbin"])
+def test_probes_go_into_any_source_that_has_ptx(source, nvcc, form, entry):
+    source.path.write_text("#ifndef __CUDACC_RTC__\n#include <cstdio>\n#endif\n" + EARLY_EXITS)
+    source = replace(source, entry=entry, compiler=form)
+    if form in ("ptx", "fatbin"):
+        built = source.path.with_suffix(f".{form}")
+        subprocess.run([nvcc, f"-{form}", "-arch=sm_80", source.path, "-o", built], check=True)
+        source = Source(built, entry)
+    timed, traced = (
+        CudaBackend().compile(replace(source, traced=t), (9, 0)) for t in (False, True)
+    )
+    assert traced.parameter_bytes == (*timed.parameter_bytes, 8) and traced.symbol == timed.symbol
+
+
+def test_only_the_entrys_own_ways_out_lead_to_the_probe(source):
+    from policybench.gpu.compile import nvrtc, tracing
+
+    source.path.write_text(EARLY_EXITS)
+    ptx = nvrtc.build(replace(source, entry="k"), (9, 0)).ptx
+    before, _, rest = tracing.with_probes(ptx, "k").partition(".entry k(")
+    body, _, after = rest.partition("$policybench_leave:")
+    assert "ret;" not in body and "exit;" not in body and body.count("bra $policybench_leave") >= 2
+    assert (before + after).count("ret;") >= 3 and "bra $policybench" not in before + after

@@ -1,6 +1,7 @@
 """The printed code is compiled and run as it stands, and the launch that results is read back."""
 
 import subprocess
+from dataclasses import replace
 
 import pytest
 
@@ -20,6 +21,7 @@ extern "C" __global__ void probe(int* out) {
 # 8 KiB static and 48 KiB dynamic need one attribute, and a cluster of 12 the other.
 CODE = LaunchCode("LOAD_BALANCING", (6, 2, 1), (18, 4, 1), (16, 4, 1), 49_152, 57_344)
 EXPECTED = [6, 2, 49_152, 18, 4, 16, 4, 2]
+PLAIN = replace(CODE, cluster=None)
 
 PROGRAM = """
 #include <cuda.h>
@@ -53,8 +55,8 @@ int main(int count, char**) {
 """
 
 
-def built(folder, nvcc, *flags):
-    _, runtime, driver = map("\n".join, CODE.forms().values())
+def built(folder, nvcc, *flags, code=CODE):
+    _, runtime, driver = map("\n".join, code.forms().values())
     text = KERNEL + PROGRAM.replace("RUNTIME", runtime).replace("DRIVER", driver)
     (folder / "launch.cu").write_text(text)
     command = [nvcc, "launch.cu", "-o", "launch", "-Werror=all-warnings", *flags]
@@ -62,8 +64,9 @@ def built(folder, nvcc, *flags):
     return folder / "launch"
 
 
-def test_the_cpp_forms_compile(tmp_path, nvcc):
-    assert built(tmp_path, nvcc, "-c", "-arch=sm_90").exists()
+@pytest.mark.parametrize("code", [CODE, PLAIN])
+def test_the_cpp_forms_compile(tmp_path, nvcc, code):
+    assert built(tmp_path, nvcc, "-c", "-arch=sm_90", code=code).exists()
 
 
 @pytest.mark.gpu
@@ -71,6 +74,14 @@ def test_the_cpp_forms_make_the_launch(tmp_path, nvcc):
     program = built(tmp_path, nvcc, "-arch=native", "-lcuda")
     for arguments in ([], ["driver"]):
         assert list(map(int, subprocess.check_output([program, *arguments]).split())) == EXPECTED
+
+
+@pytest.mark.gpu
+def test_the_cpp_forms_make_a_launch_with_no_cluster(tmp_path, nvcc):
+    program = built(tmp_path, nvcc, "-arch=native", "-lcuda", code=PLAIN)
+    for arguments in ([], ["driver"]):
+        seen = list(map(int, subprocess.check_output([program, *arguments]).split()))
+        assert seen[:7] == [1, 1, *EXPECTED[2:7]]
 
 
 @pytest.mark.gpu

@@ -34,7 +34,7 @@ class Recording:
     def __init__(self, bench: Bench, callee: Callee, checking: Checking, sms: int | None) -> None:
         self._bench, self._checking, self._pool = bench, checking, cupy.cuda.MemoryPool()
         self._named = named_outputs(callee.outputs, checking)
-        self._outputs: list[Output] = []
+        self.outputs: list[Output] = []
         self._results: list[tuple[Array, Array]] = []
         self._written: list[Enqueue] = []
         self.rewind: list[Enqueue] = []
@@ -65,7 +65,7 @@ class Recording:
         """Launch it from the user's state. Returns what is wrong with its outputs, if anything."""
         self._step(executable, self._written)
         with self._own_memory():
-            return next(filter(None, (mismatch(o, o.expected) for o in self._outputs)), None)
+            return next(filter(None, (mismatch(o, o.expected) for o in self.outputs)), None)
 
     def replay(self, policies: Mapping[str, str]) -> Replay:
         torch_graph = self._captured.torch_graph
@@ -87,7 +87,7 @@ class Recording:
             self._bench.stream.sync()
         finally:
             self._state.forget()
-            for held in (self._named, self._results, self._outputs, self._written, self.rewind):
+            for held in (self._named, self._results, self.outputs, self._written, self.rewind):
                 held.clear()
             self._pool.free_all_blocks()
 
@@ -144,7 +144,7 @@ class Recording:
         )
         self.step_us = self._step(executable, self._written)
         with self._own_memory():
-            self._outputs = self._repeatable(outputs)
+            self.outputs = self._repeatable(outputs)
             self._compare(plain)
         if not self._checking.reset:
             written = self._evolving(executable, written)
@@ -163,7 +163,7 @@ class Recording:
 
     def _compare(self, plain: Sequence[Output]) -> None:
         expected = {output.name: output for output in plain}
-        for output in self._outputs:
+        for output in self.outputs:
             other = expected.get(output.name)
             is_alike = other and _form(other.expected) == _form(output.expected)
             if other and is_alike and (problem := mismatch(output, other.expected)):
@@ -190,7 +190,7 @@ class Recording:
 
     def _keep_results(self, executable: Executable) -> None:
         """A named output is only written if starting from its own values, rotated, is no matter."""
-        for output in self._outputs[: len(self._named)]:
+        for output in self.outputs[: len(self._named)]:
             if output.encoding or output.buffer.dtype.kind in "fc":
                 self._step(executable, self._written)
                 with self._own_memory():

@@ -11,7 +11,8 @@ from policybench.gpu.calls import checked, faults_named
 from policybench.gpu.capture import nodes
 from policybench.gpu.capture.graph import Graph, Stopwatch
 from policybench.gpu.capture.recording import Recording
-from policybench.gpu.interface import CellFailure, Facts
+from policybench.gpu.check import Answer
+from policybench.gpu.interface import OTHER_PROBLEM, CellFailure, Facts
 from policybench.gpu.launch.trial import profiled
 from policybench.gpu.timing.neighbour import CrowdedTimer
 from policybench.gpu.timing.timer import Enqueue, Timer
@@ -39,7 +40,7 @@ class GraphTrial:
     topology: Topology | None
     facts: Facts
     resident_clusters: dict[str, int]
-    compares_policies: bool
+    times_in_place: bool
     warnings: list[str]
 
     @property
@@ -55,6 +56,14 @@ class GraphTrial:
             executable = self.recording.graph.instantiate(self._policies(policy))
             if problem := self.recording.check(executable):
                 raise CellFailure("wrong_result", f"under {policy}, {problem}")
+
+    def answer(self) -> Answer:
+        return Answer(list(self.recording.outputs), self.warnings)
+
+    def hold_to(self, answer: Answer) -> None:
+        if not answer.outputs:
+            raise CellFailure(OTHER_PROBLEM, "the function has no outputs that repeat, to compare")
+        self.recording.outputs = answer.imposed_on(self.recording.outputs)
 
     def time(self, rounds: Sequence[Sequence[str]]) -> list[list[float] | None]:
         with faults_named():
@@ -90,7 +99,7 @@ class GraphTrial:
         """None if the kernels are all that the graph holds."""
         graph = self.recording.graph
         own = sum(len(graph.nodes[label]) for label in self.labels)
-        is_a_part = self.compares_policies and own < nodes.count_work(graph.handle)
+        is_a_part = self.times_in_place and own < nodes.count_work(graph.handle)
         return Stopwatch(graph, self.labels) if is_a_part else None
 
     def _policies(self, policy: str) -> dict[str, str]:
@@ -119,7 +128,7 @@ def stage_recording(
 ) -> GraphTrial:
     graph, label = recording.graph, str(dict(cell.params)[NODE])
     labels = [name for name, launch in graph.launches.items() if launch.cluster]
-    if not labels and len(policies) > 1:
+    if not labels and len(policies) > 1 and not target.is_tuned:
         raise Unlaunchable("the function launches no cluster kernel, so no policy applies")
     facts, resident = Facts(), {}
     if label != ALL:
@@ -134,7 +143,7 @@ def stage_recording(
         facts = nodes.facts(graph.nodes[label][0], launch)
         resident = {} if launch.left_alone else _resident(recording, label, policies)
     reasons = {name: _why_left_alone(recording, target, name, policies) for name in labels}
-    if labels and all(reasons.values()):
+    if labels and all(reasons.values()) and not target.is_tuned:
         raise Unlaunchable(f"{labels[0]} is left alone, as {reasons[labels[0]]}")
     changed = [name for name in labels if not reasons[name]]
     lane, warnings = recording.lane, list(recording.warnings)
@@ -146,7 +155,7 @@ def stage_recording(
         topology=lane.topology if cell["neighbour"] != "none" else None,
         facts=replace(facts, sm_count=lane.sm_count),
         resident_clusters=resident,
-        compares_policies=len(policies) > 1,
+        times_in_place=len(policies) > 1 and not target.is_tuned,
         warnings=warnings,
     )
 

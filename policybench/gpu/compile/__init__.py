@@ -1,8 +1,11 @@
 """A source to a cubin, with no GPU. Never to PTX: a driver older than the compiler refuses that."""
 
 import time
+from collections.abc import Callable
+from dataclasses import replace
+from functools import partial
 
-from policybench.gpu.compile import cache, nvcc, nvrtc, prebuilt, probes
+from policybench.gpu.compile import cache, nvcc, nvrtc, prebuilt, probes, tracing
 from policybench.gpu.compile.build import Build, Capability
 from policybench.gpu.compile.cubin import Cubin
 from policybench.gpu.interface import CellFailure
@@ -11,8 +14,14 @@ from policybench.workloads.cuda_source import Binary, Source
 
 
 def compile_source(source: Source, capability: Capability) -> Binary:
-    build = prebuilt.load(source, capability) if source.is_prebuilt else _built(source, capability)
+    timed = replace(source, traced=False)
+    build = prebuilt.load(timed, capability) if source.is_prebuilt else _built(timed, capability)
+    if source.traced:
+        identity = [tracing.with_probes(build.ptx, build.symbol)] if build.ptx else []
+        build = _cached(source, capability, identity, partial(tracing.traced, build))
     cubin = Cubin(build.cubin)
+    # Some headers bring thousands of variables, whose names are slow to read.
+    has_constants = any(isinstance(owner, str) for owner, _ in timed.probes) and not source.traced
     return Binary(
         build.cubin,
         build.symbol,
@@ -20,9 +29,11 @@ def compile_source(source: Source, capability: Capability) -> Binary:
         variables={
             qualified_name(symbol): (symbol, size)
             for symbol, size in cubin.variables().items()
-            if not qualified_name(symbol).startswith(probes.PREFIX)
+            if has_constants and not qualified_name(symbol).startswith(probes.PREFIX)
         },
-        slots=probes.answers(source, cubin),
+        slots={} if source.traced else probes.answers(source, cubin),
+        registers=cubin.registers(build.symbol),
+        copies_in_software=cubin.has_symbol("__cuda_syscall_cp_async_bulk"),
         compiler=build.compiler,
         warnings=build.warnings,
         headers={
@@ -40,14 +51,23 @@ def _built(source: Source, capability: Capability) -> Build:
         if source.compiler not in (None, compiler.NAME):
             continue
         try:
-            key = cache.key_of(source, capability, compiler.identity(capability))
-            if not (build := cache.get(key)):
-                began_ns = time.time_ns()
-                build = compiler.build(source, capability)
-                cache.put(key, build, source, began_ns)
-            return build
+            return _cached(source, capability, compiler.identity(capability), compiler.build)
         except nvcc.Missing as missing:
             complaint += f"\n{nvcc.WHEN_NEEDED} {missing}" if complaint else str(missing)
         except CellFailure as failure:
             complaint = str(failure)  # nvcc's, if it has one: NVRTC's may only be about host code
     raise CellFailure("compile", f"{source.path.name} does not compile: {complaint}")
+
+
+def _cached(
+    source: Source,
+    capability: Capability,
+    identity: list[str],
+    make: Callable[[Source, Capability], Build],
+) -> Build:
+    key = cache.key_of(source, capability, identity)
+    if not (build := cache.get(key)):
+        began_ns = time.time_ns()
+        build = make(source, capability)
+        cache.put(key, build, source, began_ns)
+    return build

@@ -22,6 +22,8 @@ class Build:
     warnings: str = ""
     read: tuple[Path, ...] | None = None
     """Every header that the compiler opened. None if it cannot say."""
+    ptx: str = ""
+    """What the cubin was assembled from, if that is known."""
 
 
 def architecture(capability: Capability) -> str:

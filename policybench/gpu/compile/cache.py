@@ -43,10 +43,11 @@ def get(key: bytes) -> Build | None:
     if not entry or entry[:_DIGEST_BYTES] != _checksum(key, entry[_DIGEST_BYTES:]):
         return None
     header, _, cubin = entry[_DIGEST_BYTES:].partition(b"\0")
-    symbol, compiler, warnings, files = json.loads(header)
+    symbol, compiler, warnings, files, ptx = json.loads(header)
     if any(digest_of(Path(name)) != digest for name, digest in files.items()):
         return None
-    return Build(cubin, symbol, compiler, warnings, tuple(Path(n) for n in files if files[n]))
+    read = tuple(Path(name) for name in files if files[name])
+    return Build(cubin, symbol, compiler, warnings, read, ptx)
 
 
 def put(key: bytes, build: Build, source: Source, began_ns: int) -> None:
@@ -59,7 +60,7 @@ def put(key: bytes, build: Build, source: Source, began_ns: int) -> None:
         if any(each.stat().st_mtime_ns > began_ns for each in edited):
             return
         files |= {str(each): None for each in _rivals(source, build.read) if not each.is_file()}
-        header = json.dumps([build.symbol, build.compiler, build.warnings, files])
+        header = json.dumps([build.symbol, build.compiler, build.warnings, files, build.ptx])
         body = header.encode() + b"\0" + build.cubin
         with FileStreamProgramCache(path, max_size_bytes=_MAX_BYTES) as cache:
             cache[key] = _checksum(key, body) + body

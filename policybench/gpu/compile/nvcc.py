@@ -97,7 +97,7 @@ def build(source: Source, capability: Capability) -> Build:
         read = [source.path.parent / path for path in read if not path.is_relative_to(folder)]
         headers = tuple(filter(Path.is_file, read))  # it lists the names of #line too
         cubin = (folder / "cubin").read_bytes()
-    return Build(cubin, symbol[1], f"nvcc {release}", plain(log), headers)
+    return Build(cubin, symbol[1], f"nvcc {release}", plain(log), headers, ptx)
 
 
 def _translation_unit(source: Source) -> str:

@@ -47,7 +47,8 @@ def build(source: Source, capability: Capability) -> Build:
         if status:
             raise failure(source, log)
         symbol = checked(nvrtc.nvrtcGetLoweredName(program, entry)).decode()
-        return Build(_fetch(program, "CUBIN"), symbol, f"NVRTC {version()}", plain(log), read)
+        ptx = _fetch(program, "PTX").rstrip(b"\0").decode(errors="replace")
+        return Build(_fetch(program, "CUBIN"), symbol, f"NVRTC {version()}", plain(log), read, ptx)
     finally:
         nvrtc.nvrtcDestroyProgram(program)
 

@@ -27,15 +27,16 @@ def load(source: Source, capability: Capability) -> Build:
         raise _refused(source, f"is not {name}. Build it with nvcc -{form}.") from None
 
     # Machine code runs on later chips of its own generation, and PTX on any later one.
+    ptx = texts.get(max((each for each in texts if each <= capability), default=(0, 0)), "")
     if runnable := [each for each in cubins if each[0] == capability[0] and each <= capability]:
         cubin, compiler = cubins[max(runnable)], "prebuilt"
-    elif runnable := [each for each in texts if each <= capability]:
-        cubin, compiler = _assembled(source, texts[max(runnable)], capability), "nvJitLink"
+    elif ptx:
+        cubin, compiler = assembled(source, ptx, capability), "nvJitLink"
     else:
         held = ", ".join("sm_{}{}".format(*each) for each in sorted({*cubins, *texts}))
         wanted = architecture(capability)
         raise _refused(source, f"is for {held}, not {wanted}. Build it with -arch={wanted}.")
-    return Build(cubin, _symbol_of(source, list(Cubin(cubin).kernels())), compiler)
+    return Build(cubin, _symbol_of(source, list(Cubin(cubin).kernels())), compiler, ptx=ptx)
 
 
 def _images(source: Source, form: str) -> Iterator[bytes | str]:
@@ -72,8 +73,12 @@ def _target_of(ptx: str) -> Capability:
     return divmod(int(target[1]), 10)
 
 
-def _assembled(source: Source, ptx: str, capability: Capability) -> bytes:
-    options = ProgramOptions(name=source.path.name, arch=architecture(capability))
+def assembled(
+    source: Source, ptx: str, capability: Capability, most_registers: int | None = None
+) -> bytes:
+    options = ProgramOptions(
+        name=source.path.name, arch=architecture(capability), max_register_count=most_registers
+    )
     try:
         return bytes(Program(ptx, "ptx", options).compile("cubin").code)
     except Exception as error:  # cuda.core does not export the class of the linker's errors

@@ -37,8 +37,10 @@ class Function:
         self._set(_Attribute.CU_FUNC_ATTRIBUTE_NON_PORTABLE_CLUSTER_SIZE_ALLOWED, allow)
 
         wanted = cell["blocks_per_sm"]
+        if not cell.has_cluster:
+            most_blocks = self._card.properties.max_blocks_per_multiprocessor
         if wanted and wanted > most_blocks:
-            raise Unlaunchable(f"an SM holds at most {most_blocks} blocks of a cluster launch")
+            raise Unlaunchable(f"an SM holds at most {most_blocks} blocks of such a launch")
         available = self._share_of_sm(wanted) if wanted else self.max_dynamic_bytes
         if needed_bytes > available:
             sharing = f" at {wanted} blocks per SM" if wanted else ""
@@ -77,7 +79,7 @@ class Function:
             attributes.required_cluster_height,
             attributes.required_cluster_depth,
         )
-        if any(required) and required != cell.cluster:
+        if any(required) and required != cell["cluster_size"]:
             raise Unlaunchable(f"the kernel declares __cluster_dims__ of {shape_name(required)}")
         if cell["block_size"] > (limit := attributes.max_threads_per_block):
             raise Unlaunchable(f"the kernel allows at most {limit} threads in a block")

@@ -25,12 +25,18 @@ def policy_value(policy: str) -> Any:
 
 
 def launch_config(
-    blocks: Sequence[int], block: Shape, shared_bytes: int, cluster: Shape, policy: str, stream: Any
+    blocks: Sequence[int],
+    block: Shape,
+    shared_bytes: int,
+    cluster: Shape | None,
+    policy: str,
+    stream: Any,
 ) -> Any:
+    """With no cluster it has no attribute, and so no policy."""
     shape, choice = driver.CUlaunchAttribute(), driver.CUlaunchAttribute()
     shape.id = _Attribute.CU_LAUNCH_ATTRIBUTE_CLUSTER_DIMENSION
     sides = shape.value.clusterDim
-    sides.x, sides.y, sides.z = cluster
+    sides.x, sides.y, sides.z = cluster or (1, 1, 1)
     choice.id = _Attribute.CU_LAUNCH_ATTRIBUTE_CLUSTER_SCHEDULING_POLICY_PREFERENCE
     if policy != UNSET:
         choice.value.clusterSchedulingPolicyPreference = policy_value(policy)
@@ -38,7 +44,8 @@ def launch_config(
     config.gridDimX, config.gridDimY, config.gridDimZ = blocks
     config.blockDimX, config.blockDimY, config.blockDimZ = block
     config.sharedMemBytes, config.hStream = shared_bytes, stream
-    config.attrs, config.numAttrs = [shape, choice], 1 if policy == UNSET else 2
+    config.attrs = [shape, choice]
+    config.numAttrs = 0 if cluster is None else 1 if policy == UNSET else 2
     return config
 
 

@@ -13,10 +13,11 @@ from cuda.bindings import driver
 
 from policybench.gpu.bench import Bench
 from policybench.gpu.calls import checked, faults_named
-from policybench.gpu.check import Checker
+from policybench.gpu.check import Answer, Checker
 from policybench.gpu.interface import CellFailure, Facts, Traces
+from policybench.gpu.launch.fit import Fit
 from policybench.gpu.launch.kernel import Function
-from policybench.gpu.launch.launcher import Encoder, Launcher, launch_config
+from policybench.gpu.launch.launcher import Encoder, Launcher
 from policybench.gpu.timing.neighbour import CrowdedTimer
 from policybench.gpu.timing.timer import Enqueue, Timer, TracedLaunch, run_traced
 from policybench.model.cells import Cell
@@ -56,6 +57,13 @@ class CudaTrial:
             self.launches[policy]()
             self.checker.verify(policy)
             checked(driver.cuCtxSynchronize())  # a kernel with nothing to verify can still fault
+
+    def answer(self) -> Answer:
+        return Answer(self.checker.outputs, self.warnings)
+
+    def hold_to(self, answer: Answer) -> None:
+        self.checker.outputs = answer.imposed_on(self.checker.outputs)
+        self.warnings.extend(answer.doubts)
 
     def time(self, rounds: Sequence[Sequence[str]]) -> list[list[float] | None]:
         launches = [[self.launches[policy] for policy in order] for order in rounds]
@@ -99,38 +107,35 @@ def stage_kernel(
 ) -> CudaTrial:
     """`builds` is the kernel as it is timed, and then its traced twin if it has one."""
     lane = bench.lane(cell["sms"])
-    function, layout, sm_count = builds[0], workload.layout(cell), lane.sm_count
-    dynamic_bytes, occupancy = function.fit(cell, layout.shared_bytes, bench.most_blocks_per_sm)
-    grid = workload.grid(cell, sm_count, occupancy)
-    blocks = [count * side for count, side in zip(grid, cell.cluster, strict=True)]
-    configure = partial(launch_config, blocks, layout.block, dynamic_bytes, cell.cluster)
-    configs = {policy: configure(policy, lane.stream.handle) for policy in policies}
-    resident = _resident(function, configs)
-    if unfit := [policy for policy in policies if not resident[policy]]:
-        raise Unlaunchable(f"no such cluster fits on this GPU under {unfit[0]}")
-
-    geometry = Geometry(math.prod(grid), cell.cluster_size, cell["block_size"], sm_count, occupancy)
+    function, sm_count = builds[0], lane.sm_count
+    fit = Fit.of(bench, cell, workload, function, policies)
+    layout, dynamic_bytes, occupancy, blocks = (
+        fit.layout,
+        fit.dynamic_bytes,
+        fit.occupancy,
+        fit.blocks,
+    )
+    clusters = math.prod(blocks) // cell.cluster_size
+    geometry = Geometry(clusters, cell.cluster_size, cell["block_size"], sm_count, occupancy)
     binding = workload.bind(cell, geometry, inputs, function.binary)
     encode = Encoder({output.name: output.buffer for output in binding.outputs})
     args = [encode(value) for value in binding.args]
     # The driver would read past a short argument without complaint.
     if (given := tuple(map(len, args))) != (taken := function.binary.parameter_bytes):
         raise CellFailure("arguments", f"the kernel takes arguments of {taken} bytes, not {given}")
+    twins = [twin for twin in builds[1:] if _is_faithful(twin, bench, cell, workload, fit)]
     for symbol, value in binding.variables.items():
-        function.set_variable(symbol, encode(value))
+        for build in (function, *twins):
+            build.set_variable(symbol, encode(value))
 
     def launcher(policy: str) -> Enqueue:
         if cell["launch"] == "stream":
-            return Launcher(function.handle, configs[policy], args)
+            return Launcher(function.handle, fit.configs[policy], args)
         builder = lane.stream.create_graph_builder().begin_building()
-        Launcher(function.handle, configure(policy, builder.stream.handle), args)()
+        Launcher(function.handle, fit.configure(policy, builder.stream.handle), args)()
         return partial(builder.end_building().complete().launch, lane.stream)
 
-    traced = {}
-    for twin in builds[1:]:
-        twin.fit(cell, layout.shared_bytes, bench.most_blocks_per_sm)
-        if _resident(twin, configs) == resident:  # or its traces would mislead
-            traced = {p: partial(_launch_traced, twin, configs[p], args) for p in policies}
+    traced = {p: partial(_launch_traced, t, fit.configs[p], args) for t in twins for p in policies}
     checker = Checker(binding.outputs, list(workload.doubts(function.binary)))
     timer = lane.timer_for(cell, cell.cluster_size, checker.warnings)
     if lane.stream is not bench.stream:
@@ -148,7 +153,7 @@ def stage_kernel(
             symbol=function.binary.symbol,
             sm_count=sm_count,
         ),
-        resident_clusters=resident,
+        resident_clusters=fit.resident,
         launches={policy: launcher(policy) for policy in policies},
         checker=checker,
         before_each=[checker.reset_in_place] if binding.reset else [],
@@ -160,8 +165,13 @@ def stage_kernel(
     )
 
 
-def _resident(function: Function, configs: Mapping[str, Any]) -> dict[str, int]:
-    return {policy: function.resident_clusters(config) for policy, config in configs.items()}
+def _is_faithful(twin: Function, bench: Bench, cell: Cell, workload: Kernel, timed: Fit) -> bool:
+    """Traces of a build that fits the GPU in another way would mislead."""
+    try:
+        own = Fit.of(bench, cell, workload, twin, list(timed.configs))
+    except Unlaunchable:
+        return False
+    return (own.dynamic_bytes, own.resident) == (timed.dynamic_bytes, timed.resident)
 
 
 def _launch_traced(twin: Function, config: Any, args: list[bytes], records: int) -> None:

@@ -12,6 +12,8 @@ from policybench.errors import UsageError
 from policybench.report.figures.style import panels, policy_style, styled
 from policybench.report.labels import distinguishing_axes, phrase
 
+TRACED = "Tracing takes a kernel's source or PTX, and a grid of up to 50,000 blocks"
+
 
 @styled
 def placement(
@@ -68,11 +70,7 @@ def placement_of(results: Results, cell: int) -> Figure:
     traces = results.tables.traces[results.tables.traces["cell"] == cell]
     if traces.empty:
         kept = ", ".join(map(str, sorted(results.tables.traces["cell"].unique())))
-        fix = (
-            f"Choose from {kept}, or sweep that cell alone"
-            if kept
-            else "Only built-in kernels are traced"
-        )
+        fix = f"Choose from {kept}, or sweep that cell alone" if kept else TRACED
         raise UsageError(f"The run holds no trace of cell {cell}. {fix}.")
     others = results.verdicts[results.verdicts["cell"] == cell].sort_values(
         "ratio", key=lambda r: -(r - 1).abs()
@@ -88,7 +86,7 @@ def placement_of(results: Results, cell: int) -> Figure:
 def most_affected_cell(results: Results) -> int:
     traced = results.verdicts[results.verdicts["cell"].isin(results.tables.traces["cell"])]
     if results.tables.traces.empty:
-        raise UsageError("The run holds no traces. Only built-in kernels are traced.")
+        raise UsageError(f"The run holds no traces. {TRACED}.")
     if traced.empty:
         return int(results.tables.traces["cell"].iloc[0])
     wins = traced[traced["verdict"] == "faster"]

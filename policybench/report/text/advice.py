@@ -1,25 +1,27 @@
 """For a user's own kernel or function: the best launch, and the code that makes it."""
 
 from collections.abc import Iterator
-from typing import Any
 
 import pandas as pd
 
 from policybench.analysis.results import Results
 from policybench.analysis.verdicts import as_judged
 from policybench.model.axes import CONDITIONS
-from policybench.model.policies import UNSET
-from policybench.model.values import counted, shape_of
+from policybench.model.values import counted
 from policybench.report.labels import distinguishing_axes, phrase, varying
 from policybench.report.text.blocks import Block
-from policybench.report.text.launch_code import LaunchCode
+from policybench.report.text.launch_code import code_blocks
 from policybench.report.text.program import program_advice
+from policybench.report.text.tuning import tuning_advice
 from policybench.report.text.views import cell_view, numbers
 
 _LISTED = 6
 
 
 def advice(results: Results) -> Iterator[Block]:
+    if results.meta.tuning:
+        yield from tuning_advice(results)
+        return
     for name, record in results.meta.kernels.items():
         if results.meta.program:
             yield from program_advice(results, results.meta.program)
@@ -53,7 +55,7 @@ def _best_launches(results: Results, kernel: str) -> Iterator[Block]:
         view = cell_view(best, [*axes, "policy"]).assign(us=numbers(best["time_us"], 1))
         yield from (Block("The tie", table=view.head(_LISTED)), Block())
     first = best.iloc[0]
-    yield from _code(results, first, f"The launch of {phrase(first, axes)}:")
+    yield from code_blocks(results.tables.cells, first, f"The launch of {phrase(first, axes)}:")
 
 
 def _headline(tie: pd.DataFrame, axes: list[str], baseline: str) -> str:
@@ -104,7 +106,9 @@ def _policies_to_change(results: Results, function: str) -> Iterator[Block]:
         )
     if len(changes):
         first = changes.iloc[0]
-        yield from _code(results, first, f"Its launch, for {names[first['node']]}:")
+        yield from code_blocks(
+            results.tables.cells, first, f"Its launch, for {names[first['node']]}:"
+        )
     elif (rows["verdict"] != "").any():
         yield Block("Best: the present policies. No other is clearly faster.", "strong")
 
@@ -112,22 +116,6 @@ def _policies_to_change(results: Results, function: str) -> Iterator[Block]:
 def kernel_names(kernels: pd.DataFrame) -> pd.Series:
     """The readable name, with the number that tells one kernel's launch shapes apart."""
     return kernels["name"] + kernels["node"].str.extract(r"(#\d+)$")[0].fillna("")
-
-
-def _code(results: Results, row: Any, title: str) -> Iterator[Block]:
-    cell = results.tables.cells.set_index("cell").loc[row["cell"]]
-    if not cell["grid_shape"]:
-        yield Block("This run does not hold the launch's whole shape. Measure again for its code.")
-        return
-    code = LaunchCode(
-        "DEFAULT" if row["policy"] == UNSET else row["policy"],
-        cluster=shape_of(cell["cluster_shape"]),
-        blocks=shape_of(cell["grid_shape"]),
-        block=shape_of(cell["block_shape"]),
-        dynamic_shared_bytes=int(cell["dynamic_shared_bytes"]),
-        shared_bytes=int(cell["shared_bytes"]),
-    )
-    yield from (Block(title), Block(str(code), "code"))
 
 
 def _launch_view(kernels: pd.DataFrame) -> pd.DataFrame:

@@ -24,7 +24,7 @@ class Block:
 def numeric_columns(view: pd.DataFrame) -> list[bool]:
     """For each column, whether it holds numbers and so is set flush right."""
     return [
-        all(str(value)[:1].isdigit() or value in ("", "max") for value in column)
+        all(str(value)[:1].isdigit() or value in ("", "max", "none") for value in column)
         for _, column in view.items()
     ]
 

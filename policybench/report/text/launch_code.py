@@ -1,9 +1,16 @@
 """The code of a whole launch, in each of three APIs."""
 
 import math
+from collections.abc import Iterator
 from dataclasses import dataclass
+from typing import Any
 
-from policybench.model.values import Shape
+import pandas as pd
+
+from policybench.model.axes import NO_CLUSTER
+from policybench.model.policies import UNSET
+from policybench.model.values import Shape, shape_of
+from policybench.report.text.blocks import Block
 
 _FREE_SHARED_BYTES, _PORTABLE_CLUSTER_SIZE = 48 * 1024, 8
 _FIELD = "clusterSchedulingPolicyPreference"
@@ -14,7 +21,7 @@ class LaunchCode:
     """It leaves `kernel`, `stream` and `args` to the user."""
 
     policy: str
-    cluster: Shape
+    cluster: Shape | None
     blocks: Shape
     block: Shape
     dynamic_shared_bytes: int
@@ -36,22 +43,26 @@ class LaunchCode:
         wanted = {}
         if self.shared_bytes > _FREE_SHARED_BYTES:
             wanted["MAX_DYNAMIC_SHARED_SIZE_BYTES"] = self.dynamic_shared_bytes
-        if math.prod(self.cluster) > _PORTABLE_CLUSTER_SIZE:
+        if math.prod(self.cluster or ()) > _PORTABLE_CLUSTER_SIZE:
             wanted["NON_PORTABLE_CLUSTER_SIZE_ALLOWED"] = 1
         return wanted
 
     def _core(self) -> list[str]:
-        grid = tuple(count // side for count, side in zip(self.blocks, self.cluster, strict=True))
         lines = ["from cuda.bindings import driver"] * bool(self._function_attributes())
         for name, value in self._function_attributes().items():
             lines += [
                 f"attribute = driver.CUfunction_attribute.CU_FUNC_ATTRIBUTE_{name}",
                 f"driver.cuKernelSetAttribute(attribute, {value}, kernel.handle, int(Device()))",
             ]
+        sizes = f"block={self.block}, shmem_size={self.dynamic_shared_bytes}"
+        if not self.cluster:
+            config = f"config = LaunchConfig(grid={self.blocks}, {sizes})"
+            return [*lines, config, "launch(stream, config, kernel, *args)"]
+        grid = tuple(count // side for count, side in zip(self.blocks, self.cluster, strict=True))
         return [
             *lines,
             f"config = LaunchConfig(grid={grid}, cluster={self.cluster},  # grid: in clusters",
-            f"                      block={self.block}, shmem_size={self.dynamic_shared_bytes},",
+            f"                      {sizes},",
             f'                      cluster_scheduling_policy_preference="{self.policy}")',
             "launch(stream, config, kernel, *args)",
         ]
@@ -61,37 +72,67 @@ class LaunchCode:
             "MAX_DYNAMIC_SHARED_SIZE_BYTES": "MaxDynamicSharedMemorySize",
             "NON_PORTABLE_CLUSTER_SIZE_ALLOWED": "NonPortableClusterSizeAllowed",
         }
-        policy = self.policy.title().replace("_", "")
+        lines = [
+            f"cudaFuncSetAttribute(kernel, cudaFuncAttribute{names[name]}, {value});"
+            for name, value in self._function_attributes().items()
+        ]
+        if self.cluster:
+            policy = self.policy.title().replace("_", "")
+            lines += [
+                "cudaLaunchAttribute attrs[2] = {};",
+                "attrs[0].id = cudaLaunchAttributeClusterDimension;",
+                f"attrs[0].val.clusterDim = {{{_sides(self.cluster)}}};",
+                "attrs[1].id = cudaLaunchAttributeClusterSchedulingPolicyPreference;",
+                f"attrs[1].val.{_FIELD} = cudaClusterSchedulingPolicy{policy};",
+            ]
         return [
-            *(
-                f"cudaFuncSetAttribute(kernel, cudaFuncAttribute{names[name]}, {value});"
-                for name, value in self._function_attributes().items()
-            ),
-            "cudaLaunchAttribute attrs[2] = {};",
-            "attrs[0].id = cudaLaunchAttributeClusterDimension;",
-            f"attrs[0].val.clusterDim = {{{_sides(self.cluster)}}};",
-            "attrs[1].id = cudaLaunchAttributeClusterSchedulingPolicyPreference;",
-            f"attrs[1].val.{_FIELD} = cudaClusterSchedulingPolicy{policy};",
+            *lines,
             f"cudaLaunchConfig_t config = {{dim3({_sides(self.blocks)}), "
-            f"dim3({_sides(self.block)}), {self.dynamic_shared_bytes}, stream, attrs, 2}};",
+            f"dim3({_sides(self.block)}), {self._end_of_config()}}};",
             "cudaLaunchKernelEx(&config, kernel, args...);",
         ]
 
     def _driver(self) -> list[str]:
+        lines = [
+            f"cuFuncSetAttribute(kernel, CU_FUNC_ATTRIBUTE_{name}, {value});"
+            for name, value in self._function_attributes().items()
+        ]
+        if self.cluster:
+            lines += [
+                "CUlaunchAttribute attrs[2] = {};",
+                "attrs[0].id = CU_LAUNCH_ATTRIBUTE_CLUSTER_DIMENSION;",
+                f"attrs[0].value.clusterDim = {{{_sides(self.cluster)}}};",
+                "attrs[1].id = CU_LAUNCH_ATTRIBUTE_CLUSTER_SCHEDULING_POLICY_PREFERENCE;",
+                f"attrs[1].value.{_FIELD} = CU_CLUSTER_SCHEDULING_POLICY_{self.policy};",
+            ]
         return [
-            *(
-                f"cuFuncSetAttribute(kernel, CU_FUNC_ATTRIBUTE_{name}, {value});"
-                for name, value in self._function_attributes().items()
-            ),
-            "CUlaunchAttribute attrs[2] = {};",
-            "attrs[0].id = CU_LAUNCH_ATTRIBUTE_CLUSTER_DIMENSION;",
-            f"attrs[0].value.clusterDim = {{{_sides(self.cluster)}}};",
-            "attrs[1].id = CU_LAUNCH_ATTRIBUTE_CLUSTER_SCHEDULING_POLICY_PREFERENCE;",
-            f"attrs[1].value.{_FIELD} = CU_CLUSTER_SCHEDULING_POLICY_{self.policy};",
+            *lines,
             f"CUlaunchConfig config = {{{_sides(self.blocks)}, {_sides(self.block)}, "
-            f"{self.dynamic_shared_bytes}, stream, attrs, 2}};",
+            f"{self._end_of_config()}}};",
             "cuLaunchKernelEx(&config, kernel, args, nullptr);",
         ]
+
+    def _end_of_config(self) -> str:
+        return (
+            f"{self.dynamic_shared_bytes}, stream, {'attrs, 2' if self.cluster else 'nullptr, 0'}"
+        )
+
+
+def code_blocks(cells: pd.DataFrame, row: Any, title: str) -> Iterator[Block]:
+    """For the row's `cell` under its `policy`."""
+    cell = cells.set_index("cell").loc[row["cell"]]
+    if not cell["grid_shape"]:
+        yield Block("This run does not hold the launch's whole shape. Measure again for its code.")
+        return
+    code = LaunchCode(
+        "DEFAULT" if row["policy"] == UNSET else row["policy"],
+        cluster=None if cell["cluster_shape"] == NO_CLUSTER else shape_of(cell["cluster_shape"]),
+        blocks=shape_of(cell["grid_shape"]),
+        block=shape_of(cell["block_shape"]),
+        dynamic_shared_bytes=int(cell["dynamic_shared_bytes"]),
+        shared_bytes=int(cell["shared_bytes"]),
+    )
+    yield from (Block(title), Block(str(code), "code"))
 
 
 def _sides(shape: Shape) -> str:

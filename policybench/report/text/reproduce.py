@@ -28,7 +28,7 @@ def reproduce_command(meta: Metadata) -> str:
     if any(record.launches is not None and not record.target for record in records):
         given = (f"{key}={_plain(spec[key])!r}" for key in _OF_MEASURE if key in spec)
         return f"policybench.measure(fn, {', '.join(given)})"
-    words = ["python", "-m", "policybench", "sweep"]
+    words = ["python", "-m", "policybench", "tune" if meta.tuning else "sweep"]
     if any(record.has_users_source for record in records):
         words.append("YOUR_SPEC.toml")
     for target in targets.values():
@@ -42,6 +42,13 @@ def reproduce_command(meta: Metadata) -> str:
             if any(isinstance(each, dict) for each in values):
                 continue  # exact text, which only a spec or a default can hold
             words += ["--param", f"{kernel}.{name}={_listed(values)}"]
+    if tuning := meta.tuning:
+        tunable = [*dict.fromkeys(name for record in records for name in record.tunable)]
+        words += ["--tunable", _listed(tunable)] * bool(tunable)
+        words += ["--budget", str(tuning.budget_s)] * bool(tuning.budget_s)
+        words += ["--worst-case"] * tuning.worst_case
+        for name, value in (tuning.present or {}).items():
+            words += ["--present", f"{name}={value['text'] if isinstance(value, dict) else value}"]
     return shlex.join(words)
 
 

@@ -24,17 +24,19 @@ def run_screen(parts: Sequence[Results], everything: bool = False) -> Iterator[B
     """The counts, the largest wins and losses (or `everything`), and how far to trust them."""
     yield from (Block(_heading(part), "strong") for part in parts)
     verdicts = stacked(part.verdicts for part in parts)
-    is_brief = not everything and all(part.meta.program for part in parts)  # the advice says it all
+    is_brief = not everything and not any(part.meta.is_sweep for part in parts)  # see the advice
     if verdicts.empty and not is_brief:
         yield Block("No policy was measured against the baseline.")
     elif not is_brief:
         yield Block(_against(parts, verdicts), table=tally_view(verdicts))
         yield from _verdicts(parts, as_judged(verdicts), everything)
     for part in parts:
-        if len(parts) > 1 and any(record.is_users for record in part.meta.kernels.values()):
+        if len(parts) > 1 and (
+            part.meta.tuning or any(each.is_users for each in part.meta.kernels.values())
+        ):
             yield from (Block(), Block(short_gpu(part.gpu), "strong"))
         yield from advice(part)
-        if not part.meta.program:
+        if part.meta.is_sweep:
             yield from safety_screen(
                 part, everything, prefix=f"{short_gpu(part.gpu)}: " * (len(parts) > 1)
             )
@@ -98,6 +100,10 @@ def _heading(results: Results) -> str:
     cells = f"{measured:,} of " * (measured < planned) + counted(planned, "cell")
     driver = results.meta.gpu.driver_version or "unknown"
     about = f"{cells}, {effort(results.meta.method)}"
+    if results.meta.tuning:
+        candidates = counted(len(results.tables.search), "candidate")
+        confirmed = f"{counted(measured, 'launch')} confirmed in {effort(results.meta.method)}"
+        about = f"{candidates}; {confirmed}" if len(results.tables.search) else "still searching"
     if program := results.meta.program:
         statuses = ", ".join(map(str, program.exit_statuses))
         about = f"{shorten(shlex.join(program.command), 100)} (exit status {statuses})"

@@ -19,8 +19,10 @@ def numbers(column: pd.Series, decimals: int) -> list[str]:
     return ["" if pd.isna(value) else f"{value:.{decimals}f}" for value in column]
 
 
-def intervals(rows: pd.DataFrame) -> list[str]:
-    bounds = zip(numbers(rows["ratio_low"], 2), numbers(rows["ratio_high"], 2), strict=True)
+def intervals(rows: pd.DataFrame, decimals: int = 2) -> list[str]:
+    bounds = zip(
+        *(numbers(rows[end], decimals) for end in ("ratio_low", "ratio_high")), strict=True
+    )
     return [low and f"{low}-{high}" for low, high in bounds]
 
 

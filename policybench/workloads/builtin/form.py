@@ -1,17 +1,28 @@
 """The form of a built-in workload: a .cu file that follows trace.cuh, and two functions."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import Any
+from typing import Any, Self, TypeVar
 
+from policybench.errors import UsageError
 from policybench.model.cells import Cell
-from policybench.model.metadata import KernelRecord
-from policybench.model.values import Parameter, Shape
+from policybench.model.metadata import GpuInfo, KernelRecord
+from policybench.model.values import Parameter, Shape, Value
 from policybench.workloads.cuda_source import Binary, Source
-from policybench.workloads.workload import Binding, Geometry, Inputs, Kernel, Layout, Unlaunchable
+from policybench.workloads.workload import (
+    Binding,
+    Geometry,
+    Inputs,
+    Kernel,
+    Layout,
+    Stager,
+    Unlaunchable,
+)
 
 Params = Mapping[str, Any]
+T = TypeVar("T")
+_TIMES_L2, _MOST_REGISTERS = 1.5, 32
 
 
 def _no_shared_memory(params: Params, cluster_size: int, block_size: int) -> int:
@@ -28,6 +39,27 @@ class BuiltIn(Kernel):
     unit: str | None = None
     shared_bytes: Callable[[Params, int, int], int] = _no_shared_memory
     """The dynamic shared memory that a block needs, from the cluster size and the block size."""
+    beyond_l2: tuple[str, int] | None = None
+    """For one that must stream from memory: the parameter to grow, and the bytes at its default."""
+    tunable = ()
+    knows_the_answer = checks_itself = True
+
+    def sizes_for(self, gpu: GpuInfo) -> Mapping[str, Value]:
+        if not self.beyond_l2:
+            return {}
+        (name, default_bytes), factor = self.beyond_l2, 1
+        while factor * default_bytes < _TIMES_L2 * gpu.l2_bytes:
+            factor *= 2
+        return {name: factor * self.parameters[name].default}
+
+    def for_tuning(self, tunable: Sequence[str]) -> Self:
+        if tunable:
+            raise UsageError(f"tunable: the parameters of {self.name} set its work. Leave it out.")
+        if self.unit is None:
+            raise UsageError(
+                f"{self.name} is a probe, whose launches share no job to rank them by. Use sweep."
+            )
+        return self
 
     def describe(self) -> KernelRecord:
         return KernelRecord(self.source.sha256(), self.unit)
@@ -44,6 +76,20 @@ class BuiltIn(Kernel):
 
     def bind(self, cell: Cell, geometry: Geometry, inputs: Inputs, binary: Binary) -> Binding:
         return self.binder(dict(cell.params), geometry, inputs)
+
+    def doubts(self, binary: Binary) -> Iterator[str]:
+        if (binary.registers or 0) > _MOST_REGISTERS:
+            yield (
+                f"The compiler ignores the bound of {_MOST_REGISTERS} registers on this GPU, and "
+                f"uses {binary.registers}. That can limit occupancy, as it does not on others."
+            )
+
+    def stage(
+        self, device: Stager[T], cell: Cell, binaries: Sequence[Binary], policies: Sequence[str]
+    ) -> T:
+        if binaries[0].copies_in_software:
+            raise Unlaunchable("on this GPU its bulk copies compile to a software path")
+        return super().stage(device, cell, binaries, policies)
 
 
 def kernel_in(file: str, entry: str) -> Source:

@@ -32,6 +32,7 @@ READ = BuiltIn(
     _bind_read,
     {"mib": Parameter("size of the buffer, in MiB", 128, 1, 16_384)},
     unit="GB/s",
+    beyond_l2=("mib", 128 * 2**20),
 )
 
 
@@ -134,4 +135,5 @@ GEMV = BuiltIn(
     },
     unit="GB/s",
     shared_bytes=_gemv_shared_bytes,
+    beyond_l2=("rows", 2048 * 48 * 2**10),
 )

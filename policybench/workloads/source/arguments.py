@@ -85,7 +85,7 @@ class Declared:
 
     def make(self, names: Names, inputs: Inputs) -> Held:
         recipe = self.recipe(names)
-        return inputs.latest(self.key, recipe, lambda: _filled(inputs, *recipe))
+        return inputs.latest(self.key, recipe, lambda: _filled(inputs, self.key, *recipe))
 
 
 @dataclass(frozen=True, eq=False)
@@ -232,13 +232,12 @@ def _fitting(key: str, number: int | float, element: Element) -> int | float:
 
 
 def _filled(
-    inputs: Inputs, shape: tuple[int, ...], element: Element, fill: Any, high: float
+    inputs: Inputs, key: str, shape: tuple[int, ...], element: Element, fill: Any, high: float
 ) -> Held:
-    on_gpu = inputs.xp.empty(
-        shape, element.dtype
-    )  # first, so that too large an array fails at once
+    # First, so that too large an array fails at once.
+    on_gpu = inputs.xp.empty(shape, element.dtype)
     if fill is not None:
-        numbers = _numbers(inputs.rng, shape, element, fill, high)
+        numbers = _numbers(inputs.rng_of(key), shape, element, fill, high)
         on_gpu[...] = inputs.xp.asarray(element.stored(numbers))
     return Held(on_gpu, element.encoding)
 

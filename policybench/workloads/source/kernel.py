@@ -2,10 +2,11 @@
 
 import hashlib
 import math
-from collections.abc import Iterator, Mapping
+import pickle
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
-from typing import Any
+from typing import Any, Self
 
 from policybench.errors import UsageError
 from policybench.model import arithmetic, values
@@ -82,6 +83,18 @@ class SourceKernel(Kernel):
     def decided_axes(self) -> frozenset[str]:
         return frozenset(GRID_AXES if "grid" in self.sizes else ())
 
+    @property
+    def knows_the_answer(self) -> bool:
+        return self.reference is not None
+
+    def for_tuning(self, tunable: Sequence[str]) -> Self:
+        if not any(array.check for array in self.arrays.values()):
+            raise UsageError(
+                f"{self.name} has no checked array, so a launch that does less work could win. "
+                "Take check = false off its result, or use sweep."
+            )
+        return replace(self, tunable=tuple(dict.fromkeys([*self.tunable, *tunable])))
+
     def describe(self) -> KernelRecord:
         source = self.source
         parts: list[object] = [
@@ -111,15 +124,14 @@ class SourceKernel(Kernel):
 
         structs = {i: a for i, a in enumerate(self.arguments.values()) if isinstance(a, Struct)}
         probed: dict[Any, Argument] = {**structs, **self.constants}
-        return (
-            replace(
-                source,
-                entry=filled("entry", source.entry),
-                defines=tuple((m, filled(f"defines.{m}", text)) for m, text in source.defines),
-                flags=tuple(filled("flags", flag) for flag in source.flags),
-                probes=tuple((owner, path) for owner, a in probed.items() for path, _ in walk(a)),
-            ),
+        timed = replace(
+            source,
+            entry=filled("entry", source.entry),
+            defines=tuple((m, filled(f"defines.{m}", text)) for m, text in source.defines),
+            flags=tuple(filled("flags", flag) for flag in source.flags),
+            probes=tuple((owner, path) for owner, a in probed.items() for path, _ in walk(a)),
         )
+        return timed, replace(timed, traced=True)
 
     def layout(self, cell: Cell) -> Layout:
         names, needed = self._names(cell), self.sizes.get("shared_bytes", 0)
@@ -176,9 +188,14 @@ class SourceKernel(Kernel):
                 for name, each in self.members.items()
                 if isinstance(each, Scalar)
             }
-            expected = self.reference.expected(
-                inputs.xp, {**names, **scalars, **held}, self.outputs
-            )
+            known = {**names, **scalars, **held}
+            # An array is known by its recipe, as one that is made again has the same content.
+            recipes = {
+                n: a.recipe(names) for n, a in self.arrays.items() if isinstance(a, Declared)
+            }
+            taken = self.reference.taken({**names, **scalars, **dict.fromkeys(held), **recipes})
+            compute = partial(self.reference.expected, inputs.xp, known, self.outputs)
+            expected = inputs.latest("reference", pickle.dumps((taken, recipes)), compute)
         # Inputs are outputs too: so each check starts from the same data, and a stray write shows.
         outputs = tuple(
             Output(

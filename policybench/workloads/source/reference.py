@@ -4,7 +4,7 @@ import inspect
 import pickle
 import re
 from collections import Counter
-from collections.abc import Collection, Mapping
+from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Self
@@ -36,17 +36,23 @@ class Reference:
                 "Have it use only its arguments and imported modules."
             ) from None
 
+    def taken(self, known: Mapping[str, Any]) -> dict[str, Any]:
+        """Those of the values that the function names, by its names for them."""
+        names, parameters = spellings(known), inspect.signature(self._loaded()).parameters
+        return {name: known[names[name]] for name in parameters if name in names}
+
+    def _loaded(self) -> Callable[..., Any]:
+        own = self.function
+        return own.load() if isinstance(own, FileFunction) else pickle.loads(own)
+
     def expected(
         self, xp: Any, known: Mapping[str, Any], outputs: Collection[str]
     ) -> dict[str, Array]:
         """By array. `known` has the parameters, the scalars, and the arrays as `Held`."""
-        is_file = isinstance(self.function, FileFunction)
-        function = self.function.load() if is_file else pickle.loads(self.function)  # type: ignore[union-attr, arg-type]
         held = {name: value for name, value in known.items() if isinstance(value, Held)}
-        names = spellings(known)
-        wanted = {n: known[names[n]] for n in inspect.signature(function).parameters if n in names}
-        result = function(
-            **{n: arrays.as_given(v) if isinstance(v, Held) else v for n, v in wanted.items()}
+        wanted = self.taken(known).items()
+        result = self._loaded()(
+            **{n: arrays.as_given(v) if isinstance(v, Held) else v for n, v in wanted}
         )
         if not isinstance(result, Mapping):
             if len(only := outputs or held.keys()) != 1:

@@ -1,0 +1,64 @@
+"""Why a tuned launch beats the present one, from where the blocks of each went."""
+
+from typing import Any
+
+import pandas as pd
+
+from policybench.analysis.explain import UNEXPLAINED
+from policybench.model.values import counted
+from policybench.store.tables import Tables
+
+_MORE_THREADS = 1.4
+
+
+def why_it_wins(tables: Tables, explanations: pd.DataFrame, winner: Any) -> str:
+    """With no other shape to set it against, why its policy wins there, if it does."""
+    own = explanations[
+        (explanations["cell"] == winner.cell) & (explanations["policy"] == winner.policy)
+    ]
+    of_policy = " ".join(own.loc[own["cause"] != UNEXPLAINED, "why"])
+    if pd.isna(winner.present_cell):
+        return of_policy
+    if winner.verdict != "faster":
+        return ""
+    if winner.present_cell == winner.cell:
+        return " ".join(own["why"]) if (own["baseline"] == winner.present_policy).all() else ""
+    evidence = tables.placement.merge(tables.cells, on="cell").set_index(["cell", "policy"])
+    keys = (winner.cell, winner.policy), (winner.present_cell, winner.present_policy)
+    if not all(key in evidence.index for key in keys):
+        return of_policy
+    new, old = (evidence.loc[key] for key in keys)
+    if pd.isna(new["idle_tail"]) or pd.isna(old["idle_tail"]):
+        lead = _extra_wave(old) if pd.notna(old["waves_needed"]) else ""
+        untraced = (
+            "The launches were not traced, so placement cannot be told from the code's own speed."
+        )
+        return f"The present launch {lead}. {untraced}" if lead else untraced
+    return " ".join(filter(None, [_contrast(old, new, winner.ratio), of_policy]))
+
+
+def _contrast(old: Any, new: Any, ratio: float) -> str:
+    # What the present launch would save by keeping the SMs as busy as the winner does.
+    if 1 - (1 - old["idle_tail"]) / (1 - new["idle_tail"]) >= (1 - ratio) / 2:
+        idle = round(old["sm_count"] - old["sms_used"])
+        causes = [_extra_wave(old), f"never uses {counted(idle, 'SM')}" * (idle > 0)]
+        cause = " and ".join(filter(None, causes)) or "loads the SMs unevenly"
+        return (
+            f"The present launch {cause}, so SMs stand idle for {old['idle_tail']:.0%} of its "
+            f"time, against {new['idle_tail']:.0%} for the winner."
+        )
+    before, after = (min(r["blocks"], r["resident_blocks"]) * r["block_size"] for r in (old, new))
+    if after >= _MORE_THREADS * before:
+        return (
+            f"The winner keeps {after:,} threads on the GPU at once, and the present launch only "
+            f"{before:,}, which leaves it less to hide its waits with."
+        )
+    return "Idle SMs do not account for it: the winner's blocks get through the work sooner."
+
+
+def _extra_wave(launch: Any) -> str:
+    waves, resident = launch["waves_needed"], launch["resident_blocks"]
+    last = launch["blocks"] - (waves - 1) * resident
+    if waves < 2 or last > resident / 2:
+        return ""
+    return f"fits {resident:,} blocks at once and needs another wave for its last {last:,}"

@@ -1,0 +1,242 @@
+"""Which candidate to time next. It measures nothing, and needs only NumPy.
+
+1. Every cell gets two rounds, in shuffled order.
+2. A candidate has lost once its time, with three standard errors taken off, is over the threshold
+   behind the best one's with three added. Only one whose result was checked can be that best.
+3. Of the rest, ever fewer cells get ever more rounds, taking turns, until the finalists are left.
+
+All of it follows from the observations so far. So a search resumes from its journal, and a
+candidate comes back if the one that beat it turns out to be wrong, or was lucky.
+"""
+
+import math
+import random
+from collections import Counter, defaultdict
+from collections.abc import Hashable, Iterator, Sequence
+from itertools import compress, zip_longest
+
+import numpy as np
+from numpy.typing import NDArray
+
+from policybench.model.search import (
+    FINALIST,
+    LOST,
+    OUTRANKED,
+    UNTRIED,
+    Entrant,
+    Observation,
+    Visit,
+)
+
+FINALISTS = 6
+"""Cells for each set of conditions, besides the present launch."""
+_FIRST_ROUNDS = 2
+_HEATS = ((96, 4), (32, 10), (12, 24))  # how many cells, and the rounds that each gets
+_CHECKED_AHEAD, _SAFEST = 4, 3
+_ERRORS, _LEAST_SCATTER, _STALL = 3, 0.02, 5
+_SAMPLED_FIRST = 8  # one cell in so many, so that a short budget reaches all the conditions
+_COSTLY, _ENOUGH_CRASHES = ("fault", "crash", "timeout"), 4
+
+Mask = NDArray[np.bool_]
+"""Like a race's other arrays, it has a row for each cell and a column for each of its policies."""
+
+
+class Race:
+    def __init__(
+        self, entrants: Sequence[Entrant], threshold: float, seed: int, worst_case: bool = False
+    ) -> None:
+        self.entrants, self._threshold, self._worst_case = entrants, threshold, worst_case
+        self.ended: dict[int, Observation] = {}
+        self.references: dict[Hashable, int] = {}
+        """For each problem, the first cell that passed a check. The others are held to it."""
+        self.times_us: dict[tuple[int, str], list[float]] = defaultdict(list)
+        shape = len(entrants), max(len(each.policies) for each in entrants)
+        self._mean, self._error = np.full(shape, np.inf), np.zeros(shape)
+        self._checked, self._visits = np.zeros(shape, bool), np.zeros(shape[0], int)
+        self._sets = _grouped([each.conditions for each in entrants])
+        self._launches = _grouped([(each.kernel, each.choices) for each in entrants])
+        self._rng = random.Random(seed)
+        self._order = self._first_order()
+
+    def add(self, seen: Observation) -> None:
+        cell, entrant = seen.cell, self.entrants[seen.cell]
+        if seen.status != "ok":
+            self.ended[cell], self._mean[cell] = seen, np.inf
+            return
+        self._visits[cell] += 1
+        if seen.checked:
+            self.references.setdefault(entrant.problem, cell)
+        for column, policy in enumerate(entrant.policies):
+            self._checked[cell, column] |= policy in seen.checked
+            if policy in seen.times_us:
+                self.times_us[cell, policy] += seen.times_us[policy]
+                mean_us, error_us = estimate(self.times_us[cell, policy])
+                self._mean[cell, column] = mean_us / seen.work
+                self._error[cell, column] = error_us / seen.work
+
+    def next_visits(self, explores: bool = True, refines: bool = True) -> list[Visit]:
+        """None are left once it is over. With time for neither, it only sees to an answer."""
+        if first := self._first_visits(explores):
+            return first
+        alive = self._alive()
+        unchecked = [
+            cell
+            for cells in self._sets
+            if refines or not self._is_answered(cells)
+            for cell in self._leaders(cells, alive, _CHECKED_AHEAD)
+            if (alive[cell] & ~self._checked[cell]).any()
+        ]
+        if unchecked or not refines:
+            return self._again(unchecked, alive, _HEATS[0][1], checks=True)
+        for visits, (count, rounds) in enumerate(_HEATS, 2):
+            cells = self._contenders(alive, count, count // 4)
+            if behind := [cell for cell in cells if self._visits[cell] < visits]:
+                return self._again(behind, alive, rounds, checks=count == _HEATS[-1][0])
+        return []
+
+    def finalists(self) -> list[int]:
+        present = {cell for cell, each in enumerate(self.entrants) if each.is_present}
+        return sorted({*self._contenders(self._alive(), FINALISTS, _SAFEST), *present})
+
+    def outcomes(self) -> Iterator[tuple[int, str, str, str]]:
+        """For each candidate: its cell, its policy, what became of it, and why."""
+        finalists, alive, shunned = set(self.finalists()), self._alive(), self._shunned()
+        for cell, entrant in enumerate(self.entrants):
+            for column, policy in enumerate(entrant.policies):
+                if seen := self.ended.get(cell):
+                    yield cell, policy, seen.status, seen.reason
+                elif cell in finalists:
+                    yield cell, policy, FINALIST, ""
+                elif self._visits[cell]:
+                    yield cell, policy, OUTRANKED if alive[cell, column] else LOST, ""
+                else:
+                    yield cell, policy, UNTRIED, shunned.get(cell, "the time budget ran out")
+
+    def _first_visits(self, explores: bool) -> list[Visit]:
+        closed = {*self.ended, *self._shunned(), *np.flatnonzero(self._visits).tolist()}
+        waiting = [
+            cell for cell in self._order if cell not in closed and self.entrants[cell].is_available
+        ]
+        if not explores:
+            bare = {self.entrants[c[0]].conditions for c in self._sets if self._is_bare(c)}
+            one_each = {self.entrants[cell].conditions: cell for cell in reversed(waiting)}
+            needed = {one_each[conditions] for conditions in bare & one_each.keys()}
+            waiting = [cell for cell in waiting if cell in needed or self.entrants[cell].is_present]
+        return [
+            Visit(cell, own.policies, _FIRST_ROUNDS, own.policies[: _first_checks(own)])
+            for cell, own in zip(waiting, map(self.entrants.__getitem__, waiting), strict=True)
+        ]
+
+    def _again(self, cells: Sequence[int], alive: Mask, rounds: int, checks: bool) -> list[Visit]:
+        distinct = list(dict.fromkeys(cells))
+        return [
+            Visit(
+                cell,
+                self._policies(cell, alive[cell]),
+                rounds,
+                self._policies(cell, alive[cell] & ~self._checked[cell] & checks),
+            )
+            for cell in self._by_variant(self._rng.sample(distinct, len(distinct)))
+        ]
+
+    def _policies(self, cell: int, chosen: Mask) -> tuple[str, ...]:
+        return tuple(compress(self.entrants[cell].policies, chosen))
+
+    def _is_bare(self, cells: list[int]) -> bool:
+        return not np.isfinite(self._mean[cells]).any()
+
+    def _is_answered(self, cells: list[int]) -> bool:
+        return bool((np.isfinite(self._mean[cells]) & self._checked[cells]).any())
+
+    def _alive(self) -> Mask:
+        low, high = (self._mean + side * _ERRORS * self._error for side in (-1, 1))
+        alive = np.isfinite(self._mean)
+        for cells in self._sets:
+            bar = high[cells][self._checked[cells]].min(initial=np.inf)
+            alive[cells] &= low[cells] <= bar * (1 + self._threshold)
+        for cells, columns in self._safest(_HEATS[0][0] // 4):
+            alive[cells] |= columns & np.isfinite(self._mean[cells])
+        return alive
+
+    def _contenders(self, alive: Mask, count: int, safest: int) -> list[int]:
+        leaders = (cell for cells in self._sets for cell in self._leaders(cells, alive, count))
+        return [*leaders, *(cell for cells, _ in self._safest(safest) for cell in cells)]
+
+    def _leaders(self, cells: list[int], alive: Mask, count: int) -> list[int]:
+        """With a standard error in their favour. Of two samples, that is the quicker one."""
+        hope = np.where(alive[cells], self._mean[cells] - self._error[cells], np.inf).min(axis=1)
+        return [cells[i] for i in np.argsort(hope, kind="stable")[:count] if hope[i] < np.inf]
+
+    def _safest(self, count: int) -> Iterator[tuple[list[int], Mask]]:
+        """For each kernel, the launches whose worst case is best: their cells, and the policies."""
+        if not self._worst_case:
+            return
+        behind, sets = np.full_like(self._mean, np.inf), Counter[str]()
+        for cells in (cells for cells in self._sets if not self._is_bare(cells)):
+            behind[cells] = (self._mean[cells] - self._error[cells]) / self._mean[cells].min()
+            sets[self.entrants[cells[0]].kernel] += 1
+        by_kernel = defaultdict(list)
+        for cells in self._launches:
+            kernel = self.entrants[cells[0]].kernel
+            cells = [cell for cell in cells if np.isfinite(behind[cell]).any()]
+            if cells and len(cells) == sets[kernel]:
+                by_kernel[kernel].append((behind[cells].max(axis=0), cells))
+        for launches in by_kernel.values():
+            for worst, cells in sorted(launches, key=lambda each: each[0].min())[:count]:
+                yield cells, worst <= worst.min() * 1.2
+
+    def _shunned(self) -> dict[int, str]:
+        """Cells with a choice that has only ever crashed. Each crash costs a process, or a wait."""
+        crashed = [cell for cell, seen in self.ended.items() if seen.cause in _COSTLY]
+        if len(crashed) < _ENOUGH_CRASHES:
+            return {}
+        traits = [{(each.kernel, *choice) for choice in each.choices} for each in self.entrants]
+        sound = set().union(*(traits[cell] for cell in np.flatnonzero(self._visits)))
+        with_alternative, shunned = {trait[:2] for trait in sound}, dict[int, str]()
+        while True:
+            suspects = (t for cell in crashed for t in sorted(traits[cell] - sound, key=repr))
+            counts = Counter(trait for trait in suspects if trait[:2] in with_alternative)
+            if not counts or (worst := counts.most_common(1)[0])[1] < _ENOUGH_CRASHES:
+                return shunned
+            trait, count = worst
+            reason = f"{count} launches with {trait[1]}={trait[2]} crashed, and none ran"
+            shunned |= {cell: reason for cell, own in enumerate(traits) if trait in own}
+            crashed = [cell for cell in crashed if trait not in traits[cell]]
+
+    def _first_order(self) -> list[int]:
+        """The present launches, a sample of each set of conditions, and then the rest."""
+        sets = [self._rng.sample(cells, len(cells)) for cells in self._sets]
+        in_turns = [cell for turn in zip_longest(*sets) for cell in turn if cell is not None]
+        cut = len(in_turns) // _SAMPLED_FIRST if len(sets) > 1 else 0
+        order = [*self._by_variant(in_turns[:cut]), *self._by_variant(in_turns[cut:])]
+        return sorted(order, key=lambda cell: not self.entrants[cell].is_present)
+
+    def _by_variant(self, cells: Sequence[int]) -> list[int]:
+        """In the same order, but with each problem's together, and within that each variant's."""
+        for key in ("variant", "problem"):
+            groups = _grouped([getattr(self.entrants[cell], key) for cell in cells])
+            cells = [cells[index] for group in groups for index in group]
+        return list(cells)
+
+
+def estimate(times_us: Sequence[float]) -> tuple[float, float]:
+    """The mean without stalls, and its standard error. A few samples can agree by luck."""
+    most_us = _STALL * sorted(times_us)[(len(times_us) - 1) // 2]
+    kept = [time_us for time_us in times_us if time_us <= most_us]
+    if len(times_us) - len(kept) > 1:  # then they are the kernel's own doing
+        kept = list(times_us)
+    mean_us = sum(kept) / len(kept)
+    variance = sum((time_us - mean_us) ** 2 for time_us in kept) / max(1, len(kept) - 1)
+    return mean_us, max(math.sqrt(variance), _LEAST_SCATTER * mean_us) / math.sqrt(len(kept))
+
+
+def _first_checks(entrant: Entrant) -> int:
+    """Under how many of its policies. Most cells lose, and then need no check."""
+    return len(entrant.policies) if entrant.is_present else int(entrant.always_checked)
+
+
+def _grouped(keys: Sequence[Hashable]) -> list[list[int]]:
+    groups = defaultdict(list)
+    for index, key in enumerate(keys):
+        groups[key].append(index)
+    return list(groups.values())

@@ -1,0 +1,82 @@
+"""`policybench tune`."""
+
+import re
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from policybench.cli.options import Values, option, pairs, switch, with_axis_flags
+from policybench.cli.sweep import Value, print_run, spec_settings
+
+
+@with_axis_flags(after="baseline")
+def tune(
+    context: typer.Context,
+    spec: Annotated[
+        Path | None, typer.Argument(metavar="[SPEC.toml]", help="As for sweep; flags override it.")
+    ] = None,
+    present: Annotated[
+        Values,
+        option("--present", "NAME=VALUE,...", "Your launch now, such as cluster_size=4,grid=66."),
+    ] = None,
+    tunable: Annotated[
+        Values, option("--tunable", "LIST", "The parameters that are choices.")
+    ] = None,
+    budget: Annotated[Value, option("--budget", "SECONDS", "Cut the search short to fit.")] = None,
+    worst_case: Annotated[
+        bool, switch("--worst-case", "Also find one launch for all the conditions.")
+    ] = False,
+    preset: Annotated[Value, option("--preset", "NAME", "Take a sweep's axes.")] = None,
+    kernel: Annotated[Values, option("--kernel", "LIST", "See `policybench kernels`.")] = None,
+    target: Annotated[
+        Value, option("--target", "FILE.py:FN", "Tune the function that FN returns.")
+    ] = None,
+    param: Annotated[
+        Values, option("--param", "[KERNEL.]NAME=LIST", "A kernel's own parameter. Repeatable.")
+    ] = None,
+    policy: Annotated[
+        Values, option("--policy", "LIST", "default, spread, load_balancing or unset.")
+    ] = None,
+    baseline: Annotated[
+        Value, option("--baseline", "POLICY", "[default: DEFAULT; for a target, UNSET]")
+    ] = None,
+    replicates: Annotated[
+        Value, option("--replicates", "N", "Processes that confirm. [default: 5]")
+    ] = None,
+    rounds: Annotated[Value, option("--rounds", "N", "Rounds in each. [default: 32]")] = None,
+    max_rounds: Annotated[
+        Value, option("--max-rounds", "N", "For noisy finalists. [default: 256, or --rounds]")
+    ] = None,
+    seed: Annotated[Value, option("--seed", "N", "For order and input. [default: random]")] = None,
+    threshold: Annotated[
+        Value, option("--threshold", "X", "The least difference that counts. [default: 0.02]")
+    ] = None,
+    timeout: Annotated[
+        Value, option("--timeout", "SECONDS", "For one turn of one launch. [default: 60]")
+    ] = None,
+    device: Annotated[Values, option("--device", "LIST", "GPU indexes or UUIDs, or all.")] = None,
+    out: Annotated[Path | None, option("--out", "DIR", "[default: new, under results/]")] = None,
+    resume: Annotated[Path | None, option("--resume", "RUN", "Finish an interrupted run.")] = None,
+    **axes: Values,
+) -> None:
+    """Search for the best launch of a kernel or function, confirm it, and print its code.
+
+    A LIST is values with commas between them, and may hold ranges: 1,2,4-8.
+    """
+    import policybench
+
+    settings = [each for flag in present or () for each in re.split(r"[,\s]+(?=[\w-]+=)", flag)]
+    launch = {name: last for name, (*_, last) in pairs("--present", settings, "grid=66").items()}
+    run = policybench.tune(
+        spec,
+        present=launch or None,
+        tunable=tunable or None,
+        budget=budget,
+        worst_case=worst_case or None,
+        out=out,
+        device=device or None,
+        resume=resume,
+        **spec_settings(context, param),
+    )
+    print_run(run)

@@ -1,0 +1,145 @@
+"""The cells that a search chooses from: the spec's, the present launch, and grids of full waves."""
+
+import math
+import random
+from collections import defaultdict
+from collections.abc import Hashable, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, replace
+
+from policybench.analysis.race import Race
+from policybench.errors import UsageError
+from policybench.gpu.interface import CellFailure, Device
+from policybench.measuring.job import Job, sized_for, timed_builds
+from policybench.measuring.request import Request
+from policybench.measuring.tuning.request import CHOICE_AXES
+from policybench.model.axes import AXES, GRID_AXES
+from policybench.model.cells import Cell, expand
+from policybench.model.metadata import GpuInfo, Tuning
+from policybench.model.search import Entrant
+from policybench.model.values import FreeParameter
+from policybench.workloads.workload import Unlaunchable, Workload
+
+Fill = tuple[int, int]
+"""A cell of the spec, and a count of clusters to try in place of its grid."""
+_COMPILING = 0.4  # of a budget
+
+
+@dataclass(frozen=True)
+class TuningJob(Job):
+    tuning: Tuning
+    present: frozenset[int]
+    deadline_s: float
+    """On the monotonic clock, which the workers share."""
+
+    def with_fills(self, fills: Sequence[Sequence[int]]) -> "TuningJob":
+        filled = (self.cells[index].at(waves=None, grid=grid) for index, grid in fills)
+        return replace(self, cells=_numbered([*self.cells, *filled]))
+
+    def is_built(self, cell: Cell) -> bool:
+        """A short budget may not have reached its source."""
+        return all(s in self.compiled for s in self.workloads[cell.kernel].sources(cell)[:1])
+
+    def race(self) -> Race:
+        entrants = [self._entrant(cell) for cell in self.cells]
+        return Race(entrants, self.spec.threshold, self.spec.seed, self.tuning.worst_case)
+
+    def _entrant(self, cell: Cell) -> Entrant:
+        workload, spec = self.workloads[cell.kernel], self.spec
+        return Entrant(
+            policies=spec.policy if cell.has_cluster else (spec.baseline,),
+            problem=cell.problem(workload.tunable),
+            conditions=conditions_of(cell, workload),
+            choices=choices_of(cell, workload),
+            kernel=cell.kernel,
+            variant=cell.variant,
+            is_present=cell.index in self.present,
+            always_checked=not (self.tuning.present or workload.knows_the_answer),
+            is_available=self.is_built(cell),
+        )
+
+
+def conditions_of(cell: Cell, workload: Workload) -> Hashable:
+    given = (cell[axis.name] for axis in AXES if axis.name not in CHOICE_AXES)
+    return cell.problem(workload.tunable), *given
+
+
+def choices_of(cell: Cell, workload: Workload) -> tuple[tuple[str, Hashable], ...]:
+    own = (each for each in cell.params if each[0] in workload.tunable)
+    return *own, *((name, axis.spelled(cell[name])) for name, axis in CHOICE_AXES.items())
+
+
+def tuning_job(request: Request, gpu: GpuInfo, tuning: Tuning) -> TuningJob:
+    request = sized_for(gpu, request)
+    present = _present_cells(request, tuning)
+    cells = _numbered([*present, *_cells(request)])
+    budget_s, capability = tuning.budget_s or math.inf, gpu.compute_capability
+    compiled = timed_builds(request, present, capability)
+    in_any_order = random.Random(request.spec.seed).sample(cells, len(cells))
+    until_s = request.began_s + _COMPILING * budget_s
+    return TuningJob(
+        request.spec,
+        cells,
+        gpu,
+        request.workloads,
+        {**timed_builds(request, in_any_order, capability, until_s), **compiled},
+        tuning,
+        present=frozenset(range(len(present))),
+        deadline_s=request.began_s + budget_s,
+    )
+
+
+def find_fills(job: TuningJob, device: Device) -> list[Fill]:
+    """For a worst case, a grid that fills the GPU under some conditions is tried under all."""
+    grids: dict[Hashable, set[int]] = defaultdict(set)
+    whole = [cell for cell in job.cells if (cell["waves"] or 0.5) % 1 == 0 and job.is_built(cell)]
+
+    def key(cell: Cell) -> Hashable:
+        launch = cell.kernel, choices_of(cell, job.workloads[cell.kernel])
+        return launch if job.tuning.worst_case else cell.index
+
+    for cell in whole:
+        with suppress(Unlaunchable, CellFailure):  # its own visit will say why
+            kernel, binary = job.workloads[cell.kernel], job.binaries(cell)[0]
+            grids[key(cell)] |= device.full_waves(cell, kernel, binary, job.spec.policy)
+    return [(cell.index, grid) for cell in whole for grid in sorted(grids[key(cell)])]
+
+
+def _cells(request: Request) -> list[Cell]:
+    return expand(request.spec, lambda cell: request.workloads[cell.kernel].adapt(cell))
+
+
+def _numbered(cells: Sequence[Cell]) -> list[Cell]:
+    distinct = dict.fromkeys(replace(cell, index=0) for cell in cells)
+    return [replace(cell, index=index) for index, cell in enumerate(distinct)]
+
+
+def _present_cells(request: Request, tuning: Tuning) -> list[Cell]:
+    """One for each set of conditions. What it leaves out must follow from the spec."""
+    if not (given := tuning.present):
+        return []
+    spec, workloads = request.spec, request.workloads
+    axes = {**spec.axes, "blocks_per_sm": (None,)}  # a launch is not padded, unless it says so
+    if not given.keys().isdisjoint(GRID_AXES):
+        axes |= dict.fromkeys(GRID_AXES, ())
+    axes |= {n: (axis.parse(n, given[n]),) for n, axis in CHOICE_AXES.items() if n in given}
+    params = {
+        kernel: own
+        | {
+            n: (FreeParameter().parse(n, given[n]),)
+            for n in workloads[kernel].tunable
+            if n in given
+        }
+        for kernel, own in spec.params.items()
+    }
+    cells = _cells(replace(request, spec=replace(spec, axes=axes, params=params)))
+    first: dict[Hashable, set[tuple[str, Hashable]]] = {}
+    open_choices: set[str] = set()
+    for cell in cells:
+        workload = workloads[cell.kernel]
+        own = set(choices_of(cell, workload))
+        open_choices |= dict(own - first.setdefault(conditions_of(cell, workload), own)).keys()
+    if open_choices:
+        names = ", ".join(sorted(open_choices)).replace("waves", "grid (in clusters) or waves")
+        raise UsageError(f"present: that could be several launches. Also give its {names}.")
+    return cells

@@ -1,0 +1,91 @@
+"""What `tune` was asked for: a sweep's request with wider axes, and the settings of its own."""
+
+from collections.abc import Mapping
+from dataclasses import replace
+from typing import Any
+
+from policybench.errors import UsageError
+from policybench.measuring.request import TUNING_KEYS, Request, SpecSource, read_layers, request_for
+from policybench.model import values
+from policybench.model.axes import AXES, GRID_AXES
+from policybench.model.metadata import Tuning
+from policybench.model.policies import UNSET
+from policybench.model.presets import OWN_KERNEL_ROUNDS, TUNED
+from policybench.workloads.workload import Workload
+
+CHOICE_AXES = {axis.name: axis for axis in AXES if axis.role == "choice"}
+_LONGEST_BUDGET_S = 30 * 86_400
+
+
+def tuning_request(source: SpecSource, overrides: Mapping[str, Any]) -> Request:
+    layers, own = read_layers(source, overrides)
+    given = {key: layer.pop(key) for layer in layers for key in TUNING_KEYS if key in layer}
+    if not any("kernel" in layer for layer in layers):
+        raise UsageError("Name what to tune: a spec with a [kernel], or --kernel, or --target.")
+    for layer in layers:  # every finalist is in every process
+        layer.pop("extra_replicates", None)
+    defaults = {**OWN_KERNEL_ROUNDS, **({} if any("preset" in each for each in layers) else TUNED)}
+    request = request_for([defaults, *layers], own)
+    workloads = _for_tuning(request.workloads, given.get("tunable"))
+    if all(workload.makes_own_launches for workload in workloads.values()):
+        request = request_for([{**defaults, "baseline": UNSET}, *layers], own)
+
+    spec = replace(request.spec, extra_replicates=0)
+    present = _present(given.get("present"), workloads, request)
+    if present and present["policy"] not in spec.policy:
+        spec = replace(spec, policy=(*spec.policy, present["policy"]))
+    budget = given.get("budget")
+    tuning = Tuning(
+        present,
+        budget_s=None if budget is None else values.number("budget", budget, 1, _LONGEST_BUDGET_S),
+        worst_case=values.flag("worst_case", given.get("worst_case", False)),
+    )
+    return Request(spec, workloads, request.backend, tuning)
+
+
+def _for_tuning(workloads: Mapping[str, Workload], tunable: object) -> dict[str, Workload]:
+    known = [*dict.fromkeys(name for each in workloads.values() for name in each.parameters)]
+    names = (
+        values.axis("tunable", tunable, lambda k, v: values.choice(k, v, known)) if tunable else ()
+    )
+    return {
+        kernel: workload.for_tuning([name for name in names if name in workload.parameters])
+        for kernel, workload in workloads.items()
+    }
+
+
+def _present(
+    given: object, workloads: Mapping[str, Workload], request: Request
+) -> dict[str, Any] | None:
+    """As plain data. A function's is what its factory makes by default."""
+    parameters = {
+        name: each.parameters[name] for each in workloads.values() for name in each.tunable
+    }
+    by_default = {
+        name: value
+        for each in workloads.values()
+        for name, value in each.present_values().items()
+        if name in each.tunable
+    }
+    if given is None:
+        are_known = all(each.makes_own_launches for each in workloads.values())
+        if not are_known or len(by_default) < len(parameters):
+            return None
+    if not isinstance(given, Mapping | None):
+        raise values.rejected("present", given, "a table such as {cluster_size = 4, waves = 1}")
+    table = {
+        **by_default,
+        **values.table("present", given or {}, ("policy", *CHOICE_AXES, *parameters)),
+    }
+    if all(axis in table for axis in GRID_AXES):
+        raise UsageError("present: give waves or grid, not both.")
+    policies = [*request.backend.policies, UNSET]
+    present = {
+        "policy": values.choice(
+            "present.policy", table.pop("policy", request.spec.baseline), policies
+        )
+    }
+    for name, value in table.items():
+        own: Any = parameters.get(name) or CHOICE_AXES[name]
+        present[name] = own.spelled(own.parse(f"present.{name}", values.plain(value)))
+    return present
