@@ -40,11 +40,13 @@ SPECS: dict[str, Any] = {
     "gemv": {"kernel": "gemv", "present": PRESENT},
     "softmax": EXAMPLE,
 }
+# A user's kernel gets four times the rounds, so a sweep of all its candidates would take minutes.
+NARROWER = {"softmax": {"block_size": [256, 512], "waves": 1}}
 # Kernel Tuner sets no policy and no occupancy. It can have clusters through __cluster_dims__.
 SHARED = {
     "cluster_size": [1, 2, 4, 8],
     "block_size": [128, 256, 512, 1024],
-    "grid": [16, 24, 32, 48, 96],
+    "grid": [24, 48, 96],
 }
 UNROLL = [1, 4]
 LAUNCH = list(CELL_COLUMNS)
@@ -76,7 +78,9 @@ def _point(row: dict[str, Any]) -> tuple[Any, ...]:
 
 def timed_again(spec: Any, launches: Sequence[pd.DataFrame], out: Path) -> list[pd.DataFrame]:
     """For each table, the new samples of its rows. Their `series` is the row's position."""
-    samples = swept(spec, pd.concat(launches), out, rounds=64).samples.astype({"policy": str})
+    samples = swept(spec, pd.concat(launches), out, rounds=64, replicates=5).samples.astype(
+        {"policy": str}
+    )
     keys = [*LAUNCH, "policy"]
     return [
         samples.merge(rows[keys].reset_index(drop=True).reset_index(names="series"))
@@ -98,8 +102,9 @@ def tuned(spec: Any, out: Path, seeds: int, **settings: Any) -> tuple[pd.DataFra
     return pd.concat(picks, ignore_index=True), run.search
 
 
-def against_a_sweep(spec: Any, out: Path, seeds: int) -> dict[str, object]:
-    picks, search = tuned(spec, out, seeds)
+def against_a_sweep(name: str, out: Path, seeds: int) -> dict[str, object]:
+    spec = SPECS[name]
+    picks, search = tuned(spec, out, seeds, **NARROWER.get(name, {}))
     began_s = time.perf_counter()
     whole = swept(spec, search, out / "sweep").summary.dropna(subset="time_us")
     sweep_s = time.perf_counter() - began_s
@@ -162,7 +167,7 @@ def main() -> None:
         if name == "kernel-tuner":
             row = against_kernel_tuner(given.out / name)
         else:
-            row = against_a_sweep(SPECS[name], given.out / name, given.seeds)
+            row = against_a_sweep(name, given.out / name, given.seeds)
         print(name, *(f"{key}: {value}" for key, value in row.items()), sep="\n  ", flush=True)
 
 

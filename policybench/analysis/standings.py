@@ -64,6 +64,7 @@ def standings(
     winners = winners.assign(
         verdict=winners["verdict"].mask(winners["group"].map(is_throttled), "unclear").fillna(""),
         present_us=own.map(rows["time_us"]),
+        present_work=own.map(rows["work"]),
         present_cell=own.map(rows["cell"]).astype("Int64"),
         present_policy=own.map(rows["policy"]),
     )

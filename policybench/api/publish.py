@@ -98,6 +98,7 @@ class _Plotter:
     def preload(self) -> None:
         load_matplotlib()
         sys.modules["matplotlib"].rcParams.update(self.style)
+        sys.modules["policybench.report.figures.style"].load_fonts()
 
     def draw(self, pages: Mapping[str, pd.DataFrame], cores: int) -> dict[str, bytes]:
         fork = multiprocessing.get_context("fork")

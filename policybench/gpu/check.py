@@ -166,8 +166,9 @@ def _tally(output: Output, expected: Array | None) -> Array:
     """How many values are wrong, and the last one's index. None compares it with itself."""
     actual, tally = numbers(output), cupy.zeros(2, cupy.uint64)
     expected = actual if expected is None else expected
-    for part in ("real", "imag") if actual.dtype.kind == "c" else ("real",):
-        sides = getattr(actual, part), getattr(expected, part)
+    is_complex = actual.dtype.kind == "c"
+    parts = [(actual.real, expected.real), (actual.imag, expected.imag)] if is_complex else []
+    for sides in parts or [(actual, expected)]:
         _count_wrong(*sides, output.rtol or 0.0, output.atol or 0.0, tally)
     return tally
 

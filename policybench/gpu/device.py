@@ -26,7 +26,7 @@ from policybench.model.metadata import GpuInfo, Launch
 from policybench.model.policies import Topology
 from policybench.workloads.cuda_source import Binary
 from policybench.workloads.function import Target
-from policybench.workloads.workload import Array, Inputs, Kernel
+from policybench.workloads.workload import NORMAL, Array, Inputs, Kernel
 
 # SplitMix64's output for each index, which spares users the cuRAND package.
 _MIX = """
@@ -41,11 +41,21 @@ _KERNELS = {
     "float32": cupy.ElementwiseKernel(
         "uint64 key", "float32 out", f"{_MIX} out = (z >> 40) / 16777216.f;", "policybench_floats"
     ),
+    NORMAL: cupy.ElementwiseKernel(  # Box and Muller's transform of two parts of it
+        "uint64 key",
+        "float32 out",
+        f"""{_MIX}
+        const float radius = sqrtf(-2 * logf(((z >> 40) + 1) / 16777216.f));
+        out = radius * cospif((z >> 16 & 0xFFFFFF) / 8388608.f);""",
+        "policybench_normal",
+    ),
 }
 
 
 def gpu_noise(rng: np.random.Generator, shape: tuple[int, ...], dtype: Any) -> Array:
     key = rng.integers(2**64, dtype=np.uint64)
+    if dtype is NORMAL:
+        return _KERNELS[NORMAL](key, cupy.empty(shape, np.float32))
     return _KERNELS[np.dtype(dtype).name](key, cupy.empty(shape, dtype))
 
 

@@ -101,8 +101,12 @@ def timed_builds(
             "List fewer values."
         )
     compiled = _compile(request.backend, sources, capability, until_s)
+    examined = set()
     for cell, own in zip(cells, by_cell, strict=True):
-        timed = compiled.get(own[0]) if own else None
+        # Packing the arguments is slow, and cells that differ only in their grid pack alike.
+        alike = cell.variant, cell.cluster, cell["block_size"]
+        timed = compiled.get(own[0]) if own and alike not in examined else None
+        examined.add(alike)
         workloads[cell.kernel].check_before_launch(
             cell, timed if isinstance(timed, Binary) else None
         )

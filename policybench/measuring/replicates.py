@@ -23,6 +23,8 @@ from policybench.model.spec import Spec
 from policybench.workers.process import SETUP_LIMIT_S, Worker, WorkerLost, cores
 from policybench.workers.standby import take_worker
 
+_MOST_AHEAD = 5
+
 
 class Ledger:
     """What has been measured so far."""
@@ -72,9 +74,10 @@ def measure_job(
             untried = next(r for r in itertools.count() if ledger.lacks(cell, r))
             yield ledger.enter(Measurement(cell.index, untried, "failed", error.cause, str(error)))
 
-    with closing(fresh_workers(backend, stop, TASK_MODULE)) as workers:
-        spec, wanted = job.spec, job.cells
-        for replicate in range(spec.replicates + spec.extra_replicates):
+    spec, wanted = job.spec, job.cells
+    count = spec.replicates + spec.extra_replicates
+    with closing(fresh_workers(backend, stop, TASK_MODULE, count)) as workers:
+        for replicate in range(count):
             if replicate == spec.replicates:
                 wanted = [cell for cell in wanted if ledger.needs_extras(cell, spec)]
             cells = cell_order(wanted, (spec.seed, replicate))
@@ -87,16 +90,14 @@ def measure_job(
 
 
 def fresh_workers(
-    backend: Backend, stop: Event, module: str, ahead: int = 1
+    backend: Backend, stop: Event, module: str, expected: int
 ) -> Generator[Worker, None, None]:
-    """One at a time. Up to `ahead` of them do their imports while the last still measures."""
+    """One at a time. The next few do their imports while the last still measures."""
     started = deque([take_worker(backend, stop, module)])
-    ahead = max(1, min(ahead, cores() // 2 - 1))
+    most_ahead = max(1, min(_MOST_AHEAD, cores() // 2 - 1))
     try:
-        for _ in range(ahead - 1):
-            started.append(Worker(backend, stop, [module]))
-        for taken in itertools.count():
-            if ahead == 1 or not taken or len(started) < 2:
+        for left in itertools.count(expected - 1, -1):  # below zero, failures have used them up
+            while len(started) <= (min(left, most_ahead) if left >= 0 else 1):
                 started.append(Worker(backend, stop, [module]))
             yield started[0]
             started.popleft().close()

@@ -20,8 +20,9 @@ So the aim is lower, and a cell that ends unclear gets them all, with no look in
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import cache
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -34,20 +35,18 @@ Moments = NDArray[np.float64]
 """Over some rounds, the sums of products of (1, each arm's time). Those of two sets add up."""
 
 _WIDEST_ROOM = 0.04  # however clear a verdict is, the size of the difference is wanted too
-_TYPICAL_ROUNDS = 32
+_TYPICAL_ROUNDS = _ROUNDS_OUT_OF_REACH = 32
 _HOPELESS = 0.5  # a ratio this near the threshold, in half-widths of its interval, stays unclear
 
 
-@dataclass(frozen=True)
-class _Aim:
+class _Aim(NamedTuple):
     allowance: float
     taper: float
     out_of_reach: float
     """Times `max_rounds`."""
-    rounds_out_of_reach: int
 
 
-_AT_ONCE, _WITH_EXTRAS = _Aim(1.6, 0.8, 2.5, 32), _Aim(1.0, 0.65, 0.8, 16)
+_AT_ONCE, _WITH_EXTRAS = _Aim(1.6, 0.8, 2.5), _Aim(1.0, 0.65, 0.8)
 
 
 def moments(orders: list[list[int]], times_us: list[list[float]]) -> Moments:
@@ -114,7 +113,7 @@ def _rounds_for_arm(spec: Spec, ratio: float, scatter: float, error: float) -> f
 
     # Step 4.
     if rounds_to_fit(room) > aim.out_of_reach * spec.max_rounds:
-        return min(needed, aim.rounds_out_of_reach)
+        return min(needed, _ROUNDS_OUT_OF_REACH)
     return needed
 
 

@@ -1,9 +1,11 @@
 """Where the blocks of a cell went under each policy: the evidence behind `explain`."""
 
 import statistics
+from functools import cache
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from policybench.gpu.interface import Traces, Trial
 from policybench.measuring.job import Job
@@ -13,7 +15,7 @@ from policybench.model.measurement import KEPT_TRACES, pack_trace, totals_us
 from policybench.model.values import neighbour_parts
 
 _ROUNDS = 12  # placement varies from launch to launch, so one trace may mislead
-_ROUNDS_OF_A_TIE = 3
+_ROUNDS_OF_A_TIE = 2
 _WORTH_KEEPING = 1.05  # arms this far apart are worth the space of a full trace
 _MOST_BLOCKS = 50_000
 
@@ -27,8 +29,8 @@ def placement(trial: Trial, job: Job, cell: Cell, timed: Rounds) -> list[dict[st
         for policy in policies
     ]
     keep_traces = len(job.cells) <= KEPT_TRACES or spread > _WORTH_KEEPING
-    count = _ROUNDS if keep_traces or spread > 1 + job.spec.threshold / 2 else _ROUNDS_OF_A_TIE
-    orders = np.array(round_orders(len(policies), count, (0,)))
+    count = _ROUNDS if keep_traces or spread > 1 + job.spec.threshold * 0.75 else _ROUNDS_OF_A_TIE
+    orders = _orders(len(policies), count)
     rounds = [[policies[arm] for arm in order] for order in orders]
     traces = trial.trace(rounds) if (trial.facts.blocks or 0) <= _MOST_BLOCKS else None
     if traces is None:
@@ -49,6 +51,11 @@ def placement(trial: Trial, job: Job, cell: Cell, timed: Rounds) -> list[dict[st
     return records
 
 
+@cache
+def _orders(arms: int, rounds: int) -> NDArray[np.int64]:
+    return np.array(round_orders(arms, rounds, (0,)))
+
+
 def _resident_clusters(trial: Trial, cell: Cell, policy: str) -> int | None:
     """The driver's count knows of a partition but not of a neighbour. Beside one, the median."""
     alone = trial.resident_clusters.get(policy)
@@ -64,24 +71,29 @@ def _resident_clusters(trial: Trial, cell: Cell, policy: str) -> int | None:
 
 def summarize(traces: Traces, cluster_size: int, sm_count: int) -> dict[str, Any]:
     """Figures for each launch of `traces`, which is launches x blocks x (SM, start, end)."""
-    sm, start, end = np.moveaxis(traces, -1, 0)
+    sm, start, end = np.ascontiguousarray(np.moveaxis(traces, -1, 0))
+    took = end - start
     launches, ids = len(traces), sm.max() + 1
     slot = (sm + ids * np.arange(launches)[:, None]).ravel()
     blocks_on = np.bincount(slot, minlength=launches * ids).reshape(launches, ids)
-    busy = np.bincount(slot, (end - start).ravel(), launches * ids)
+    busy = np.bincount(slot, took.ravel(), launches * ids)
     last_end = np.zeros(launches * ids, np.int64)
     np.maximum.at(last_end, slot, end.ravel())
     span = np.maximum(end.max(axis=1), 1)
-    by_cluster = np.sort(sm.reshape(launches, -1, cluster_size))
+    # Each rank against those before it. Sorting so many short rows would take far longer.
+    ranks = np.ascontiguousarray(sm.reshape(-1, cluster_size).T, np.int16)
+    doubled = np.zeros(ranks.shape[1], bool)
+    for rank in range(1, cluster_size):
+        doubled |= (ranks[:rank] == ranks[rank]).any(axis=0)
     return {
         "sms_used": (blocks_on > 0).sum(axis=1),
         "most_blocks_on_one_sm": blocks_on.max(axis=1),
-        "doubled_up": (np.diff(by_cluster) == 0).any(axis=2).mean(axis=1),
+        "doubled_up": doubled.reshape(launches, -1).mean(axis=1),
         "idle_tail": 1 - last_end.reshape(launches, ids).sum(axis=1) / (sm_count * span),
         "first_wave_blocks": (start <= end.min(axis=1, keepdims=True)).sum(axis=1),
         "last_start_us": start.max(axis=1) / 1000,
-        "mean_block_us": (end - start).mean(axis=1) / 1000,
-        "longest_block_us": (end - start).max(axis=1) / 1000,
+        "mean_block_us": took.mean(axis=1) / 1000,
+        "longest_block_us": took.max(axis=1) / 1000,
         "busiest_sm_us": busy.reshape(launches, ids).max(axis=1) / 1000,
         "span_us": span / 1000,
     }

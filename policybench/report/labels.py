@@ -1,5 +1,6 @@
 """Words for cells, shared by tables and plots."""
 
+import re
 from collections.abc import Iterable
 from typing import Any
 
@@ -52,11 +53,14 @@ def value_label(column: str, value: Any) -> str:
 def phrase(row: Any, columns: Iterable[str]) -> str:
     """Such as "1 wave, 256 threads, warm L2"."""
     labels = ((BY_COLUMN.get(column), value_label(column, row[column])) for column in columns)
-    return ", ".join(
+    text = ", ".join(
         axis.label.format(label, s="s" * (label != "1")) if axis else label
         for axis, label in labels
         if label
-    ).replace(f"cluster {NO_CLUSTER}", "no cluster")
+    )
+    if f"cluster {NO_CLUSTER}" not in text:
+        return text
+    return re.sub(r"(?<=\d )cluster", "block", text).replace(f"cluster {NO_CLUSTER}", "no cluster")
 
 
 def worth_saying(row: Any, columns: Iterable[str]) -> list[str]:

@@ -5,6 +5,7 @@ The libraries share no bfloat16 or float8, so such an array is held as its bits,
 
 import sys
 from dataclasses import dataclass
+from functools import cache, cached_property
 from typing import Any
 
 import numpy as np
@@ -43,14 +44,13 @@ class Element:
     @classmethod
     def named(cls, key: str, name: object) -> "Element":
         chosen = values.choice(key, name, _DTYPES)
-        chosen = _OTHER_NAMES.get(chosen, chosen)
-        return cls(np.dtype(ENCODINGS.get(chosen, chosen)), chosen if chosen in ENCODINGS else None)
+        return _element(_OTHER_NAMES.get(chosen, chosen))
 
     @property
     def is_float(self) -> bool:
         return self.dtype.kind == "f" or bool(self.encoding)
 
-    @property
+    @cached_property
     def limits(self) -> tuple[float, float]:
         import ml_dtypes
 
@@ -63,10 +63,19 @@ class Element:
 
     def stored(self, numbers: Any) -> Array:
         """On the host, rounded to the nearest value of the type."""
-        return np.asarray(numbers).astype(_numpy_type(str(self))).view(self.dtype)
+        return np.asarray(numbers).astype(self._numpy_type).view(self.dtype)
+
+    @cached_property
+    def _numpy_type(self) -> Any:
+        return _numpy_type(str(self))
 
     def __str__(self) -> str:
         return self.encoding or self.dtype.name
+
+
+@cache
+def _element(name: str) -> Element:
+    return Element(np.dtype(ENCODINGS.get(name, name)), name if name in ENCODINGS else None)
 
 
 @dataclass(frozen=True)

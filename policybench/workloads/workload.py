@@ -15,6 +15,7 @@ from policybench.workloads.cuda_source import Binary, Source
 
 Array = Any
 """A CuPy array, or a NumPy one where the host computes a reference."""
+NORMAL = "normal"
 
 
 class Unlaunchable(Exception):
@@ -72,7 +73,9 @@ class Binding:
 
 
 def host_noise(rng: np.random.Generator, shape: tuple[int, ...], dtype: Any) -> Array:
-    """Random uint32 of any value, or float32 in [0, 1)."""
+    """Random uint32 of any value, float32 in [0, 1), or for NORMAL standard normal float32."""
+    if dtype is NORMAL:
+        return rng.standard_normal(shape, np.float32)
     if dtype == np.float32:
         return rng.random(shape, dtype)
     return rng.integers(0, 2**32, shape, dtype)

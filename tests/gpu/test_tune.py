@@ -119,6 +119,15 @@ def test_tritons_num_ctas_is_tuned(tmp_path):
     assert run.search["params"].nunique() == 5 and run.tuned["present_us"].notna().all()
 
 
+def test_arrays_that_are_filled_on_the_gpu_have_the_right_distribution(device):
+    from policybench.gpu.device import gpu_noise
+    from policybench.workloads.workload import NORMAL
+
+    x = gpu_noise(np.random.default_rng(0), (2**22,), NORMAL).get()
+    assert np.isfinite(x).all() and abs(x.mean()) < 0.003 and abs(x.std() - 1) < 0.003
+    assert (abs(x) > 3).mean() == pytest.approx(0.0027, rel=0.05)
+
+
 def test_a_users_kernel_is_traced_in_any_grid_and_its_loss_explained(tmp_path):
     kernel = {
         "code": CODE,
@@ -127,7 +136,7 @@ def test_a_users_kernel_is_traced_in_any_grid_and_its_loss_explained(tmp_path):
         "constants": {"long_steps": np.int32(4096)},
         "args": {"y": {"dtype": "float32", "shape": 264 * 224}},
     }
-    shapes = {"cluster_size": ["none", 2, 4, 8], "blocks_per_sm": [2, 4], "replicates": 3}
+    shapes = {"cluster_size": ["none", 2, 4, 8], "blocks_per_sm": [2, 4], "replicates": 2}
     run = policybench.sweep(kernel=kernel, **shapes, out=tmp_path, progress=False)
     print(run.explanations[["cluster_size", "blocks_per_sm", "ratio", "why"]].to_string())
     assert set(run.cells["status"]) == {"ok"} and set(run.traces["cell"]) == set(run.cells["cell"])

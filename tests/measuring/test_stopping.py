@@ -9,7 +9,7 @@ import pytest
 import policybench
 from policybench.measuring.request import make_request, stored_request
 from policybench.measuring.rounds import time_rounds
-from policybench.measuring.stopping import moments
+from policybench.measuring.stopping import for_extra_replicate, is_unsettled, moments
 from policybench.store.files import read_meta
 from tests.drive import ROOT
 
@@ -37,11 +37,16 @@ def measured(draws, source=None, **settings):
     spec = make_request(source or {"kernel": "fma"}, settings).spec
     frames = []
     for cell, draw in enumerate(draws):
-        seen = None
-        for replicate in range(spec.replicates):
+        each = []
+        for replicate in range(spec.replicates + spec.extra_replicates):
+            if replicate == spec.replicates and not is_unsettled(spec, each):
+                break
+            seen, own = sum(each) if each else None, spec
+            if replicate >= spec.replicates:
+                own = for_extra_replicate(spec, seen, replicate)
             trial = Replayed(lambda policy: draw(replicate, policy))  # noqa: B023 - used at once
-            rounds = time_rounds(trial, spec, (cell, replicate), seen)
-            seen = moments(rounds.orders, rounds.times_us) + (0 if seen is None else seen)
+            rounds = time_rounds(trial, own, (cell, replicate), seen)
+            each.append(moments(rounds.orders, rounds.times_us))
             arms = np.ravel(rounds.orders)
             frames.append(
                 pd.DataFrame(
@@ -99,7 +104,7 @@ def test_more_rounds_never_run_into_the_time_limit(monkeypatch):
 @pytest.mark.parametrize("ratio", [1.0, 1.015, 0.985])
 def test_stopping_early_calls_no_tie_different(ratio):
     rng = np.random.default_rng(1)
-    kinds = [(share, slow) for share in (0.02, 0.1, 0.5) for slow in (1.05, 1.2, 1.6)] * 13
+    kinds = [(share, slow) for share in (0.02, 0.1, 0.5) for slow in (1.05, 1.2, 1.6)] * 40
     verdicts = policybench.verdicts(measured([two_modes(rng, *kind, ratio) for kind in kinds]))
     exact = verdicts["policy"] != "LOAD_BALANCING"
     assert not verdicts.loc[exact, "verdict"].isin(DIFFERENT).any()
@@ -176,3 +181,21 @@ def test_a_sweep_stops_early_and_says_so(script):
     run = policybench.sweep(kernel="fma", cluster_size=4, waves=1, seed=1, progress=False)
     assert run.samples["round"].max() == 7 and "5 x 8 to 256 rounds" in str(run)
     assert (run.conditions["timing_s"] <= run.conditions["elapsed_s"]).all()
+
+
+def test_only_cells_that_are_still_unclear_get_the_extra_replicates(script):
+    """At 2.07% less time, a win is so near the threshold that five processes seldom settle it."""
+    script(gain=0.0207)
+    shapes = {"cluster_size": [2, 4], "blocks_per_sm": 2, "waves": [1, 2, 3, 4], "rounds": 8}
+    run = policybench.sweep(kernel="fma", **shapes, seed=1, extra_replicates=1, progress=False)
+    counts = run.verdicts.groupby("cluster_size")["replicates"].max()
+    assert counts.to_dict() == {2: 5, 4: 6} and set(run.cells["status"]) == {"ok"}
+    assert make_request({"replicates": 5}, {}).spec.extra_replicates == 0
+
+
+def test_a_second_look_calls_a_ratio_on_the_threshold_no_more_often_than_its_interval_allows():
+    rng = np.random.default_rng(5)
+    verdicts = policybench.verdicts(measured([two_modes(rng, 0.5, 1.04, 1.02)] * 400))
+    own = verdicts.query("policy == 'LOAD_BALANCING'")
+    assert (own["replicates"] == 8).mean() > 0.1
+    assert all((own["verdict"] == word).mean() <= 0.025 for word in ("slower", "same"))

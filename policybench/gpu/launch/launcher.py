@@ -2,6 +2,7 @@
 
 import ctypes
 from collections.abc import Mapping, Sequence
+from itertools import accumulate
 from typing import Any
 
 import cupy
@@ -54,12 +55,18 @@ class Launcher:
 
     def __init__(self, function: Any, config: Any, args: Sequence[bytes]) -> None:
         self._function, self._config = function, config
-        self._args = [np.frombuffer(each, np.uint8) for each in args]
-        self._addresses = np.array([each.ctypes.data for each in self._args], np.uint64)
-        self._table = self._addresses.ctypes.data if args else 0
+        self._args = ctypes.create_string_buffer(b"".join(args))
+        starts = accumulate(map(len, args), initial=ctypes.addressof(self._args))
+        self._addresses = (ctypes.c_uint64 * (len(args) + 1))(*starts)
+        self._table = ctypes.addressof(self._addresses) if args else 0
 
     def __call__(self) -> None:
         checked(driver.cuLaunchKernelEx(self._config, self._function, self._table, 0))
+
+    def with_last(self, address: int) -> None:
+        """Launch with that as the last argument, which must be a pointer."""
+        ctypes.c_uint64.from_address(self._addresses[-2]).value = address
+        self()
 
 
 class Encoder:

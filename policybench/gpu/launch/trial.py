@@ -8,7 +8,6 @@ from functools import partial
 from typing import Any
 
 import cupy
-import numpy as np
 from cuda.bindings import driver
 
 from policybench.gpu.bench import Bench
@@ -135,7 +134,11 @@ def stage_kernel(
         Launcher(function.handle, fit.configure(policy, builder.stream.handle), args)()
         return partial(builder.end_building().complete().launch, lane.stream)
 
-    traced = {p: partial(_launch_traced, t, fit.configs[p], args) for t in twins for p in policies}
+    traced = {
+        policy: Launcher(twin.handle, fit.configs[policy], [*args, bytes(8)]).with_last
+        for twin in twins
+        for policy in policies
+    }
     checker = Checker(binding.outputs, list(workload.doubts(function.binary)))
     timer = lane.timer_for(cell, cell.cluster_size, checker.warnings)
     if lane.stream is not bench.stream:
@@ -172,7 +175,3 @@ def _is_faithful(twin: Function, bench: Bench, cell: Cell, workload: Kernel, tim
     except Unlaunchable:
         return False
     return (own.dynamic_bytes, own.resident) == (timed.dynamic_bytes, timed.resident)
-
-
-def _launch_traced(twin: Function, config: Any, args: list[bytes], records: int) -> None:
-    Launcher(twin.handle, config, [*args, np.uint64(records).tobytes()])()

@@ -111,5 +111,7 @@ def run_traced(
     launches = [[partial(traced, next(addresses)) for traced in in_round] for in_round in rounds]
     timer.time(launches, before_each)
     traces = records.get().view(np.int64)
-    traces[..., 1:] -= traces[..., 1].min(axis=-1)[..., None, None]
+    first = traces[..., 1].min(axis=-1, keepdims=True)
+    traces[..., 1] -= first
+    traces[..., 2] -= first
     return traces

@@ -33,7 +33,7 @@ _MOST_FAILURES_FIRST = 20
 def tune_job(
     backend: Backend, job: TuningJob, writer: RunWriter, stop: Event, report: Report
 ) -> None:
-    with closing(fresh_workers(backend, stop, TUNING_MODULE, job.spec.replicates)) as workers:
+    with closing(fresh_workers(backend, stop, TUNING_MODULE, 1 + job.spec.replicates)) as workers:
         try:
             while "finalists" not in writer.notes:
                 _search(next(workers), job, writer, report)

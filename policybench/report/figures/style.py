@@ -44,6 +44,11 @@ def rendered(figure: Figure, format: str) -> bytes:
     return image.getvalue()
 
 
+def load_fonts() -> None:
+    """And all else that a first picture waits for."""
+    rendered(styled(lambda: panels(1, 1, (1, 1), "0")[0])(), "png")
+
+
 def styled(draw: Callable[P, Figure]) -> Callable[P, Figure]:
     settings: Any = {
         "text.parse_math": False,  # a $ in a user's name is a dollar sign

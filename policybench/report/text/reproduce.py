@@ -35,7 +35,7 @@ def reproduce_command(meta: Metadata) -> str:
         words += ["--target", target["function"]]
     spec["kernel"] = [name for name in spec["kernel"] if name not in targets]
     for key, value in spec.items():
-        if key != "params" and value != []:
+        if key != "params" and value != [] and not (meta.tuning and key == "extra_replicates"):
             words += [f"--{key.replace('_', '-')}", _listed(value)]
     for kernel, own in spec["params"].items():
         for name, values in own.items():

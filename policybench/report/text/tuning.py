@@ -55,7 +55,7 @@ def _answer(results: Results, winner: dict[str, Any]) -> Iterator[Block]:
     if pd.notna(winner["throughput"]):
         took += f", {winner['throughput']:,.0f} {winner['unit']}"
     ratio = f"{winner['ratio']:.3f} ({winner['ratio_low']:.3f} to {winner['ratio_high']:.3f})"
-    per_work = ", for each unit of work" * bool(winner["work"] != 1)
+    per_work = ", for each unit of work" * bool(winner["work"] != winner["present_work"])
     gain = f"{ratio} of the present launch's {winner['present_us']:.1f} us{per_work}"
     so_far = " among those tried" * bool((results.tables.search["outcome"] == UNTRIED).any())
     if winner["present"]:

@@ -14,7 +14,7 @@ from policybench.model.arithmetic import Names
 from policybench.workloads import arrays
 from policybench.workloads.arrays import Element, Held
 from policybench.workloads.source import tensor_map
-from policybench.workloads.workload import Array, Inputs
+from policybench.workloads.workload import NORMAL, Array, Inputs
 
 _FILLS = ("random", "normal", "zeros", "ones", "arange")
 _KEYS = ("dtype", "value", "shape", "fill", "high", "check", "array", "tensor_map")
@@ -234,6 +234,9 @@ def _fitting(key: str, number: int | float, element: Element) -> int | float:
 def _filled(
     inputs: Inputs, key: str, shape: tuple[int, ...], element: Element, fill: Any, high: float
 ) -> Held:
+    if fill in ("random", "normal") and element.dtype == np.float32:  # the host is far slower
+        noise = inputs.noise(inputs.rng_of(key), shape, NORMAL if fill == "normal" else np.float32)
+        return Held(noise if high == 1 else noise * np.float32(high))
     # First, so that too large an array fails at once.
     on_gpu = inputs.xp.empty(shape, element.dtype)
     if fill is not None:

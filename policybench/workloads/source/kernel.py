@@ -117,6 +117,15 @@ class SourceKernel(Kernel):
         return [cell.at(block_size=math.prod(self.layout(cell).block))]
 
     def sources(self, cell: Cell) -> tuple[Source, ...]:
+        if (key := (cell.params, cell.cluster, cell["block_size"])) not in self._known_sources:
+            self._known_sources[key] = self._sources(cell)
+        return self._known_sources[key]
+
+    @cached_property
+    def _known_sources(self) -> dict[object, tuple[Source, ...]]:
+        return {}
+
+    def _sources(self, cell: Cell) -> tuple[Source, ...]:
         source, names = self.source, self._names(cell)
 
         def filled(key: str, text: str) -> str:
