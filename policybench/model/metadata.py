@@ -74,6 +74,8 @@ class KernelRecord(Struct, frozen=True, omit_defaults=True):
     """A user's source, as a spec gives it. None if it held Python objects."""
     target: dict[str, Any] | None = None
     """A user's function, as a spec gives it."""
+    options: dict[str, Any] = {}
+    """For a live function, the arguments of `measure` that are no part of the spec."""
     launches: tuple[Launch, ...] | None = None
     """What a user's code launches, where that code chooses the shapes."""
     tunable: tuple[str, ...] = ()

@@ -105,6 +105,13 @@ class LiveTarget(Target):
     def callee(self, params: Params) -> Callee:
         return self.live
 
+    def describe(self) -> KernelRecord:
+        given = {**asdict(self.checking), "independent_blocks": self.independent_blocks}
+        options = {
+            key: value for key, value in given.items() if value is not None and value is not False
+        }
+        return msgspec.structs.replace(super().describe(), options=options)
+
 
 @dataclass(frozen=True, eq=False, kw_only=True)
 class FileTarget(Target):

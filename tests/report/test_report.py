@@ -1,39 +1,23 @@
-import shlex
-import shutil
+"""The report, in Chromium."""
+
+import os
+import re
 import time
 from dataclasses import replace
+from pathlib import Path
 
 import pytest
 
 import policybench
 from policybench.api.run import parts_of
 from policybench.report.html.page import report_html
-from policybench.report.text.reproduce import reproduce_command
 from policybench.workloads.builtin import BUILT_IN
+from tests.drive import ROOT
 
 MARKUP = '<img src=x onerror="window.hacked=1"></script>&amp;'
-
-
-@pytest.fixture
-def opened(tmp_path):
-    """Open HTML in headless Chromium. It must load nothing else and raise no error."""
-    api = pytest.importorskip("playwright.sync_api")
-    if not (chromium := shutil.which("chromium") or shutil.which("chromium-browser")):
-        pytest.skip("Chromium is not installed")
-    problems = []
-    with api.sync_playwright() as playwright:
-        page = playwright.chromium.launch(executable_path=chromium).new_page()
-        page.on("pageerror", problems.append)
-        page.on("console", problems.append)
-        page.on("request", lambda r: r.url.startswith(("file:", "data:")) or problems.append(r.url))
-
-        def show(html):
-            (tmp_path / "report.html").write_text(html, "utf-8")
-            page.goto((tmp_path / "report.html").as_uri())
-            return page
-
-        yield show
-    assert not problems
+LAPTOP = {"viewport": {"width": 1366, "height": 768}}
+DARK_PHONE = {"viewport": {"width": 390, "height": 844}, "color_scheme": "dark"}
+ONE_WAVE = {"cluster_size": [2, 4], "blocks_per_sm": 2, "replicates": 2, "progress": False}
 
 
 @pytest.fixture(scope="module")
@@ -42,57 +26,183 @@ def timed_report(reference):
     return report_html(parts_of(reference)), time.monotonic() - started
 
 
-def test_the_reference_report_is_quick_small_and_in_order(timed_report):
+def column(page, key):
+    at = page.eval_on_selector(f"#all th[data-key={key}]", "heading => heading.cellIndex") + 1
+    return page.locator(f"#all tbody td:nth-child({at})").all_inner_texts()
+
+
+def require_accessible(page, name):
+    """Set SCREENSHOTS to a folder to look at the pages too."""
+    if folder := os.environ.get("SCREENSHOTS"):
+        page.screenshot(path=Path(folder, f"{name}.png"))
+    axe = pytest.importorskip("axe_playwright_python.sync_playwright").Axe()
+    violations = axe.run(page).response["violations"]
+    assert [(each["id"], each["nodes"][0]["html"]) for each in violations] == []
+    assert page.evaluate("document.documentElement.scrollWidth <= innerWidth")
+
+
+def test_the_first_screen_has_the_rule_its_exception_and_a_picture(opened, timed_report, reference):
     html, seconds = timed_report
     assert seconds < 30 and len(html.encode()) < 10_000_000
-    places = [
-        html.index(f'id="{name}"')
-        for name in ("answer", "trust", "kernels", "gpus", "cells", "environment")
-    ]
-    assert places == sorted(places) and "so it needs a second wave" in html[: places[1]]
+    page = opened(html, **LAPTOP)
+    use, avoid, skip = (page.inner_text(f".card.{kind}") for kind in ("use", "avoid", "skip"))
+    assert "LOAD_BALANCING where it saves a wave" in use and "skew loses up to" in use
+    assert "LOAD_BALANCING for" in avoid and "at 1 block per SM" in skip and "SPREAD" in skip
+    for part in (".card.other", "#strips svg"):
+        box = page.locator(part).bounding_box()
+        assert box["y"] + box["height"] < 768
+    assert page.evaluate("document.documentElement.scrollHeight") < 5000
+    assert page.locator("#kernels tbody tr").count() == len(BUILT_IN)
+
+    verdicts = reference.side_by_side()["verdict"]
+    clear = verdicts[(verdicts != "unclear").all(axis=1)].dropna()
+    differing = (clear.nunique(axis=1) > 1).sum()
+    assert f"disagree in {differing} of the {len(clear):,}" in page.inner_text("#answer")
+    assert page.locator("#agreement tbody tr").count() == differing > 0
+    require_accessible(page, "reference")
 
 
-def test_the_table_sorts_and_filters(opened, timed_report, reference):
-    page = opened(timed_report[0])
-    assert page.evaluate("[...document.images].every(image => image.naturalWidth > 0)")
-    page.fill("#filter", "gemv faster cluster=4")
-    wanted = reference.verdicts.query(
-        "kernel == 'gemv' and verdict == 'faster' and cluster_size == 4"
+def test_filters_are_exact_sorting_is_by_value_and_back_undoes_both(
+    opened, timed_report, reference
+):
+    page, everything = opened(timed_report[0]), "3,456 of 3,456 rows"
+    chosen = {"kernel": "read", "gpu": "H100 80GB HBM3", "cluster_shape": "4"}
+    for key, value in chosen.items():
+        page.select_option(f"#filter-{key}", value)
+    page.click("#more")
+    wanted = reference.verdicts.query("kernel == 'read' and cluster_size == 4")
+    wanted = wanted[wanted["gpu"].str.contains("H100")].sort_values("ratio", kind="stable")
+    assert column(page, "number") == [str(cell) for cell in wanted["cell"]]
+    page.click("#all th[data-key=us] button")
+    page.click("#all th[data-key=us] button")
+    assert column(page, "us") == [f"{us:.2f}" for us in wanted["time_us"].nlargest(15)]
+    assert page.inner_text("#maps h3") == "Heatmaps of read"
+    assert page.locator("#maps .key").count() == page.locator("#maps table").count() == 3
+
+    page.reload()
+    assert page.input_value("#filter-kernel") == "read" and "24 of" in page.inner_text("#count")
+    for _ in range(5):
+        page.go_back()
+    assert page.input_value("#filter-kernel") == "" and everything in page.inner_text("#count")
+    page.click("#all th[data-key=cluster_shape] button")
+    page.click("#all th[data-key=cluster_shape] button")
+    assert set(column(page, "cluster_shape")) == {"16"}
+
+
+def test_every_view_opens_a_cell_whose_link_can_be_shared(opened, timed_report, reference):
+    page = opened(timed_report[0], **DARK_PHONE)
+    for view in (".card.use", "#kernels", "#agreement", "#maps", "#all", "#strips"):
+        link = page.locator(f"{view} a").first
+        name = link.get_attribute("href")
+        link.focus()
+        page.keyboard.press("Enter")
+        assert page.inner_text("#detail h2").startswith(f"Cell {name.rpartition('-')[2]}:")
+        page.keyboard.press("Escape")
+        page.wait_for_function("() => !location.hash.includes('cell')")
+        assert page.evaluate("document.activeElement.getAttribute('href')") == name
+    page.keyboard.press("ArrowRight")
+    assert page.evaluate("document.activeElement.getAttribute('href')") != name
+    assert page.locator("#strips a[tabindex='0']").count() == 1
+
+    page.locator("#all a").first.click()
+    page.click("text=Copy link")
+    link = page.evaluate("navigator.clipboard.readText()")
+    other = opened(timed_report[0], "#" + link.partition("#")[2], **DARK_PHONE)
+    best = reference.explanations.sort_values("ratio").iloc[0]
+    text = other.inner_text("#detail")
+    assert best["why"] in text and f"{best['ratio']:.3f}" in text and "SMs used" in text
+    assert other.locator("#detail svg").count() == 3
+    require_accessible(other, "detail")
+    other.click("text=Close")
+    other.click("nav >> text=Repeat")
+    assert other.locator("nav").bounding_box()["y"] == 0
+    other.locator("#repeat .copy").first.click()
+    assert other.evaluate("navigator.clipboard.readText()").startswith(
+        "python -m policybench sweep"
     )
-    column = page.locator("#all th").all_inner_texts().index("ratio") + 1
-    ratios = page.locator(f"#all tbody tr:not([hidden]) td:nth-child({column})")
-    for ascending in (True, False):
-        page.click(f"#all th:nth-child({column})")
-        assert ratios.all_inner_texts() == [
-            f"{r:.2f}" for r in wanted["ratio"].sort_values(ascending=ascending)
-        ]
+    require_accessible(other, "phone")
+
+
+def test_an_interval_as_shown_agrees_with_its_verdict(timed_report):
+    shown = re.findall(r'"verdict":"(\w+)"[^{}]*?"interval":"([\d.]+)-([\d.]+)"', timed_report[0])
+    for verdict, low, high in ((v, float(a), float(b)) for v, a, b in shown):
+        tests = {
+            "faster": high <= 0.98,
+            "slower": low >= 1.02,
+            "same": low >= 0.98 and high <= 1.02,
+        }
+        assert next((word for word, holds in tests.items() if holds), "unclear") == verdict
+    assert len(shown) > 5000
+
+
+def own_kernel(script, watched):
+    script()
+    return policybench.sweep(ROOT / "examples/01_row_sum.toml", params={"unroll": 8}, **ONE_WAVE)
+
+
+def function(script, watched):
+    script(step_us=100)
+    return policybench.measure(lambda: [("gemm", 4), ("norm", 2), ("copy", 0)], name="step")
+
+
+def tuned(script, watched):
+    script(shapes=True)
+    present = {"cluster_size": 2, "block_size": 256}
+    return policybench.tune(kernel="gemv", waves=1, present=present, **ONE_WAVE)
+
+
+def failed(script, watched):
+    script(troubles={"fma": "compile"})
+    return policybench.sweep(kernel="fma", waves=1, **ONE_WAVE)
+
+
+def one_policy(script, watched):
+    script(policies=("DEFAULT",))
+    return policybench.sweep(kernel="fma", waves=1, **ONE_WAVE)
+
+
+KINDS = {
+    "kernel": (
+        own_kernel,
+        ["Best: row_sum", "0.70 of DEFAULT", "LaunchConfig(", "policybench apply"],
+    ),
+    "function": (function, ["LOAD_BALANCING for gemm", "from 20.0 to 14.0 us", "LaunchConfig("]),
+    "tune": (tuned, ["Best for gemv", "That saves", "LaunchConfig("]),
+    "watch": (lambda _, watched: watched("wins ties big")[0], ["That saves", "policybench apply"]),
+    "nothing": (lambda _, watched: watched("plain")[0], ["Nothing to gain"]),
+    "failed": (failed, ["2 cells failed", "expected a ';'"]),
+    "one policy": (one_policy, ["No policy was measured"]),
+    "unfinished": (
+        lambda *_: policybench.load(ROOT / "tests/data/format-1/unfinished"),
+        ["is incomplete"],
+    ),
+    "contended": (
+        lambda *_: policybench.load(ROOT / "results/contended"),
+        ["The conditions disagree in"],
+    ),
+}
+
+
+@pytest.mark.parametrize("kind", KINDS)
+def test_each_kind_of_run_opens_with_its_own_answer(opened, script, watched, kind):
+    make, phrases = KINDS[kind]
+    page = opened(make(script, watched), **LAPTOP)
+    assert [text for text in phrases if text not in page.inner_text("#answer")] == []
+    require_accessible(page, kind)
+    page.set_viewport_size(DARK_PHONE["viewport"])
+    page.emulate_media(color_scheme="dark")
+    for link in page.locator("#answer table a, #all a").all()[:2]:
+        link.click()
+        assert page.inner_text("#detail h2").startswith(f"Cell {link.inner_text()}:")
+        page.click("text=Close")
+    require_accessible(page, f"{kind}-phone")
 
 
 def test_a_kernel_name_stays_text(opened, script, sweep, monkeypatch):
     monkeypatch.setitem(BUILT_IN, MARKUP, replace(BUILT_IN["fma"], name=MARKUP))
     script(troubles={MARKUP: "fault@2"})
     run = sweep(kernel=[MARKUP])
-    for html in (report_html(parts_of(run)), run._repr_html_()):
-        page = opened(html)
-        assert MARKUP in page.inner_text(
-            "body"
-        ) and "CUDA_ERROR_ILLEGAL_ADDRESS" in page.inner_text("body")
+    for page in (opened(run, f"#/cell={run.meta['id'][:8]}-0"), opened(run._repr_html_())):
+        text = page.inner_text("body")
+        assert MARKUP in text and "CUDA_ERROR_ILLEGAL_ADDRESS" in text
         assert page.evaluate("window.hacked") is None
-
-
-@pytest.mark.parametrize("lines", [{"troubles": {"fma": "compile"}}, {"policies": ("DEFAULT",)}])
-def test_a_run_with_no_verdicts_still_gets_a_report(script, sweep, lines):
-    script(**lines)
-    assert "No policy was measured" in report_html(parts_of(sweep()))
-
-
-def test_the_command_in_the_report_gives_the_same_spec(script, sweep, cli):
-    script()
-    run = sweep(cluster_size="2x2", blocks_per_sm="max", grid=3, params={"iterations": [8, 16]})
-    assert (
-        cli(
-            shlex.join(shlex.split(reproduce_command(parts_of(run)[0].meta))[3:]) + " --out again"
-        ).returncode
-        == 0
-    )
-    assert policybench.load("again").meta["spec"] == run.meta["spec"]

@@ -1,180 +1,169 @@
 """The HTML report: one file that needs nothing else."""
 
-import base64
 from collections.abc import Iterator, Sequence
 from typing import Any
 
 import pandas as pd
-from matplotlib.colors import to_hex
-from matplotlib.figure import Figure
 
+from policybench.analysis.agreement import agreement
 from policybench.analysis.caveats import control_sentence
 from policybench.analysis.results import Results, stacked
-from policybench.analysis.summary import side_by_side, without_baseline
-from policybench.analysis.verdicts import DIFFERENT
+from policybench.analysis.verdicts import DIFFERENT, as_judged
+from policybench.model.axes import CONDITIONS
 from policybench.model.values import counted
-from policybench.report.figures.gpus import gpu_against_gpu
-from policybench.report.figures.heatmap import grid_labels, ink, square_text
-from policybench.report.figures.lines import lines
-from policybench.report.figures.panels import PANEL_AXES, split
-from policybench.report.figures.style import RATIO_COLOURS, RATIO_SCALE, rendered
-from policybench.report.figures.timeline import placement_of
+from policybench.report.html.answer import answer, safety
+from policybench.report.html.data import page_data
+from policybench.report.html.links import CellNames, Link
 from policybench.report.html.templating import render
-from policybench.report.labels import (
-    distinguishing_axes,
-    effort,
-    phrase,
-    short_gpu,
-    value_label,
-    varying,
-    worth_saying,
-)
+from policybench.report.labels import distinguishing_axes, effort, phrase, short_gpu, varying
 from policybench.report.text import findings
-from policybench.report.text.advice import advice
-from policybench.report.text.reproduce import reproduce_command
+from policybench.report.text.reproduce import SPEC_NAME, reproduce_command, reproduce_spec
 from policybench.report.text.screen import trouble_lines
-from policybench.report.text.views import cell_view, full_view, gpus_view, tally_view, verdict_view
+from policybench.report.text.views import cell_view, tally_view
 from policybench.version import __version__
 
-_EXTREMES = 6
+_MOST_TROUBLE_LINES = 20
 
 
 def report_html(parts: Sequence[Results]) -> str:
-    several, summary = len(parts) > 1, stacked(part.summary for part in parts)
-    verdicts = stacked(part.verdicts for part in parts)
-    axes = [*(["gpu"] if several else []), *distinguishing_axes(summary)]
-    explained = stacked(part.explanations for part in parts).sort_values("ratio")
-    # One row for each kernel, or the list would repeat one finding from every GPU and size.
-    wins = explained[explained["verdict"] == "faster"].drop_duplicates("kernel")
-    losses = explained[explained["verdict"] == "slower"][::-1].drop_duplicates("kernel")
-    compared = without_baseline(summary)
-    why = {(row.gpu, row.cell, row.policy): row.why for row in explained.itertuples()}
+    names, verdicts = CellNames(parts), stacked(as_judged(part.verdicts) for part in parts)
+    first = answer(parts, names)
+    settings = {"GPUs": varying(verdicts, ["gpu"]), "conditions": varying(verdicts, CONDITIONS)}
+    comparisons = [
+        _comparison(verdicts, k, across, names) for k, across in settings.items() if across
+    ]
+    records = [record for part in parts for record in part.meta.kernels.values()]
+    is_grid = all(p.meta.is_sweep for p in parts) and all(k.launches is None for k in records)
     return render(
         "report.html",
         version=__version__,
-        gpus=[_about(part) for part in parts],
-        answer=findings.answer_sentences(verdicts),
+        title=_title(parts),
+        runs=[_about(part, names) for part in parts],
+        answer=first,
         tally=tally_view(verdicts),
-        where=findings.where_view(verdicts),
-        extremes={
-            title: verdict_view(rows[:_EXTREMES], axes).assign(why=rows["why"])
-            for title, rows in (("Largest wins", wins), ("Largest losses", losses))
-            if len(rows)
-        },
-        placement=_placement(parts, explained),
-        kernels=[_kernel(own, summary, why) for own in split(compared, ["kernel"])],
-        side_by_side=_side_by_side(verdicts, axes[1:]) if several and len(verdicts) else None,
-        cells=_all_cells(compared, axes, why),
+        kernels=_by_kernel(verdicts, names) if verdicts["kernel"].nunique() > 1 else None,
+        policies=_telling(verdicts)["policy"].unique(),
+        comparisons=comparisons,
+        has_maps=is_grid,
         environment=_environment(parts),
+        data={**page_data(parts, names), "strips": first.strips, "stripAxis": first.axis},
     )
 
 
-def _image(figure: Figure) -> str:
-    return "data:image/png;base64," + base64.b64encode(rendered(figure, "png")).decode()
+def _title(parts: Sequence[Results]) -> str:
+    gpus = [*dict.fromkeys(short_gpu(part.meta.gpu.name) for part in parts)]
+    kernels = [*dict.fromkeys(name for part in parts for name in part.meta.kernels)]
+    subject = ", ".join(kernels) if len(kernels) <= 3 else counted(len(kernels), "kernel")
+    question = "How to launch" if all(part.meta.tuning for part in parts) else "Which policy for"
+    return f"{question} {subject} on the {' and the '.join(gpus)}"
 
 
-def _about(results: Results) -> dict[str, Any]:
-    method, cells = results.meta.method, results.tables.cells
+def _about(results: Results, names: CellNames) -> dict[str, Any]:
+    meta, cells = results.meta, results.tables.cells
+    measured = results.tables.samples["cell"].nunique()
+    size = f"{measured:,} of {counted(len(cells), 'cell')} measured"
+    lines = [
+        f"{size}{f', {effort(meta.method)}' * (not meta.program)}. A verdict needs its whole 95% "
+        f"interval beyond, or within, {meta.method.threshold * 100:g}%.",
+        control_sentence(results.control) if len(results.control) else "",
+        findings.default_sentence(results) if measured else "",
+        findings.coverage_sentence(results.explanations) if len(results.explanations) else "",
+    ]
+    failed, skipped = (
+        trouble_lines(cells, status, everything=True) for status in ("failed", "skipped")
+    )
+    alerts = [
+        "the run is incomplete" * (not meta.complete),
+        f"{counted((cells['status'] == 'failed').sum(), 'cell')} failed" * bool(failed),
+        counted(count := len(results.warnings) - (not meta.complete), "warning") * bool(count),
+    ]
     return {
         "name": short_gpu(results.gpu),
-        "size": f"{counted(len(cells), 'cell')}, {effort(method)}",
-        "threshold": f"{method.threshold * 100:g}%",
-        "control": control_sentence(results.control),
-        "default": findings.default_sentence(results),
-        "coverage": findings.coverage_sentence(results.explanations),
+        "lines": [*filter(None, lines)],
+        "alert": "; ".join(filter(None, alerts)),
         "warnings": results.warnings,
-        "failed": trouble_lines(cells, "failed", everything=True)[:20],
-        "skipped": trouble_lines(cells, "skipped", everything=True)[:20],
-        "advice": [*advice(results), *findings.safety_screen(results, everything=True)],
-        "command": reproduce_command(results.meta),
+        "failed": _shortened(failed),
+        "skipped": _shortened(skipped),
+        "safety": safety(results, names),
+        "command": reproduce_command(meta),
+        "spec": reproduce_spec(meta),
+        "spec_name": SPEC_NAME,
     }
 
 
-def _placement(parts: Sequence[Results], explained: pd.DataFrame) -> dict[str, str] | None:
-    by_gpu = {part.gpu: part for part in parts}
-    for row in explained.itertuples():
-        if (by_gpu[row.gpu].tables.traces["cell"] == row.cell).any():
-            return {"image": _image(placement_of(by_gpu[row.gpu], row.cell)), "caption": row.why}
-    return None
+def _shortened(lines: list[str]) -> list[str]:
+    more = len(lines) - _MOST_TROUBLE_LINES
+    return lines[:_MOST_TROUBLE_LINES] + [f"And {more:,} more, under Cells."] * (more > 0)
 
 
-def _kernel(rows: pd.DataFrame, summary: pd.DataFrame, why: dict[Any, str]) -> dict[str, Any]:
-    name, changing = rows["kernel"].iloc[0], varying(rows, PANEL_AXES)
-    policies = [
-        {
-            "title": f"{own['policy'].iloc[0]} against {own['baseline'].iloc[0]}",
-            "differs": bool(own["verdict"].isin(DIFFERENT).any()),
-            "gpus": [
-                [_map(part, changing, why) for part in split(on, PANEL_AXES)]
-                for on in split(own, ["gpu"])
-            ],
-        }
-        for own in split(rows.sort_values("policy", kind="stable"), ["policy", "baseline"])
+def _telling(verdicts: pd.DataFrame) -> pd.DataFrame:
+    """Those of the policies that differ from the baseline somewhere, if any does."""
+    differing = verdicts.loc[verdicts["verdict"].isin(DIFFERENT), "policy"]
+    return verdicts[verdicts["policy"].isin(differing)] if len(differing) else verdicts
+
+
+def _by_kernel(verdicts: pd.DataFrame, names: CellNames) -> pd.DataFrame:
+    shown = _telling(verdicts)
+    axes = [
+        a for a in (*varying(verdicts, ["gpu"]), *distinguishing_axes(verdicts)) if a != "kernel"
     ]
-    fixed = [axis for axis in PANEL_AXES[1:] if axis not in changing]
-    return {
-        "name": name,
-        "setting": phrase(rows.iloc[0], worth_saying(rows.iloc[0], fixed)),
-        "policies": policies,
-        "image": _lines_through_largest_effect(summary[summary["kernel"] == name]),
-    }
+    rows = []
+    for (kernel, policy), own in shown.groupby(["kernel", "policy"], sort=False):
+        wins, losses = (own[own["verdict"] == v].sort_values("ratio") for v in ("faster", "slower"))
+        row = [kernel, policy, len(own), len(wins), len(losses)]
+        for end in (wins.head(1), losses.tail(1)):
+            first = next(iter(end.to_dict("records")), None)
+            row += (
+                [names.link(f"{first['ratio']:.2f}", first), phrase(first, axes)]
+                if first
+                else ["none", ""]
+            )
+        rows.append(row)
+    columns = [
+        "kernel",
+        "policy",
+        "cells",
+        "faster",
+        "slower",
+        "best",
+        "best at",
+        "worst",
+        "worst at",
+    ]
+    view = pd.DataFrame(rows, columns=columns)
+    return view if view["policy"].nunique() > 1 else view.drop(columns="policy")
 
 
-def _map(rows: pd.DataFrame, changing: list[str], why: dict[Any, str]) -> dict[str, Any]:
-    """The heatmap as a table, which stays sharp and can explain a square on hover."""
-    xs, ys = grid_labels(rows)
-    squares = {
-        (row.cluster_shape, value_label("blocks_per_sm", row.blocks_per_sm)): {
-            "text": square_text(row),
-            "verdict": row.verdict or "none",
-            "colours": f"background:{_shade(row.ratio)};color:{ink(row)}",
-            "hint": why.get((row.gpu, row.cell, row.policy)) or row.reason,
-        }
-        for row in rows.itertuples()
-    }
-    title = ", ".join(
-        filter(None, [short_gpu(rows["gpu"].iloc[0]), phrase(rows.iloc[0], changing)])
+def _comparison(
+    verdicts: pd.DataFrame, kind: str, across: list[str], names: CellNames
+) -> dict[str, Any]:
+    found = agreement(verdicts, across)
+    compared = f"{counted(found.compared, 'verdict')} that can be compared"
+    if not found.compared:
+        sentence = f"The {kind} have no launch with a clear verdict in common."
+    elif not found.count:
+        sentence = f"The {kind} agree in all {compared}."
+    else:
+        opposite = f"{found.opposite:,} of them" if found.opposite else "None of them"
+        sentence = (
+            f"The {kind} disagree in {found.count:,} of the {compared}. "
+            f"{opposite} went from faster to slower."
+        )
+    rows = found.differing
+    axes = [
+        a for a in (*varying(verdicts, ["gpu"]), *distinguishing_axes(verdicts)) if a not in across
+    ]
+    view = cell_view(
+        rows.drop_duplicates("launch_number").set_index("launch_number"), [*axes, "policy"]
     )
-    return {
-        "title": title,
-        "xs": xs,
-        "rows": {y: [squares.get((x, y)) for x in xs] for y in ys[::-1]},
+    columns: dict[str, dict[float, Link]] = {
+        phrase(row, across): {} for row in verdicts.drop_duplicates(across).to_dict("records")
     }
-
-
-def _shade(ratio: float) -> str:
-    return to_hex(RATIO_COLOURS(RATIO_SCALE(ratio)))
-
-
-def _lines_through_largest_effect(rows: pd.DataFrame) -> str | None:
-    """Time along the cluster size, through the cell where the policy matters most."""
-    effect = (rows["ratio"] - 1).abs().where(rows["verdict"].isin(DIFFERENT))
-    if effect.isna().all() or rows["cluster_shape"].nunique() < 2 or rows["gpu"].nunique() > 12:
-        return None
-    keys = [*PANEL_AXES, "blocks_per_sm"]
-    return _image(lines(rows.merge(rows.loc[[effect.idxmax()], keys]), "cluster_shape", "time_us"))
-
-
-def _side_by_side(verdicts: pd.DataFrame, axes: list[str]) -> dict[str, Any]:
-    view = gpus_view(verdicts, axes)
-    ratios = side_by_side(verdicts)["ratio"]
-    spread = (ratios.max(axis=1) / ratios.min(axis=1)).to_numpy()
-    measured = verdicts.dropna(subset="ratio")
-    return {
-        "image": _image(gpu_against_gpu(measured, "ratio"))
-        if measured["gpu"].nunique() > 1
-        else None,
-        "apart": view.iloc[(-spread).argsort()[:10]],
-    }
-
-
-def _all_cells(rows: pd.DataFrame, axes: list[str], why: dict[Any, str]) -> pd.DataFrame:
-    view = pd.concat([cell_view(rows, ["cell"]), full_view(rows, axes)], axis=1)
-    view["verdict"] = rows["verdict"].where(rows["verdict"] != "", rows["status"])
-    view["why"] = [
-        why.get((row.gpu, row.cell, row.policy)) or row.reason for row in rows.itertuples()
-    ]
-    return view
+    for row in rows.to_dict("records"):
+        link = names.link(f"{row['ratio']:.3f} {row['verdict']}", row)
+        columns[phrase(row, across)][row["launch_number"]] = link
+    results = pd.DataFrame(columns, view.index, dtype=object).fillna("")
+    return {"kind": kind, "sentence": sentence, "table": pd.concat([view, results], axis=1)}
 
 
 def _environment(parts: Sequence[Results]) -> pd.DataFrame:
@@ -185,4 +174,4 @@ def _environment(parts: Sequence[Results]) -> pd.DataFrame:
 
     columns = {short_gpu(part.gpu): pd.Series(dict(facts(part))) for part in parts}
     names = list(dict.fromkeys(name for column in columns.values() for name in column.index))
-    return pd.DataFrame(columns).reindex(names).fillna("").reset_index(names="")
+    return pd.DataFrame(columns).reindex(names).fillna("").reset_index(names="fact")

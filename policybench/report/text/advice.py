@@ -53,7 +53,10 @@ def _best_launches(results: Results, kernel: str) -> Iterator[Block]:
         yield Block(f"... and {len(ties) - _LISTED:,} more, which Run.best lists.")
     if len(ties) == 1 and best["cell"].nunique() > 1 and len(best) < best["among"].iloc[0]:
         view = cell_view(best, [*axes, "policy"]).assign(us=numbers(best["time_us"], 1))
-        yield from (Block("The tie", table=view.head(_LISTED)), Block())
+        yield from (
+            Block("The tie", table=view.head(_LISTED), cells=[*best["cell"][:_LISTED]]),
+            Block(),
+        )
     first = best.iloc[0]
     yield from code_blocks(results.tables.cells, first, f"The launch of {phrase(first, axes)}:")
 
@@ -86,9 +89,6 @@ def _policies_to_change(results: Results, function: str) -> Iterator[Block]:
     if not in_clusters.any():
         yield Block(f"None of its {rest} runs in clusters, so no policy applies.", "strong")
         return
-    yield Block("Kernels found", table=_launch_view(kernels[in_clusters]))
-    if len(others):
-        yield Block(f"Without clusters, so that no policy applies: {rest}.")
     yield Block()
     names = dict(zip(kernels["node"], kernel_names(kernels), strict=True))
     conditions = varying(rows, CONDITIONS)
@@ -111,6 +111,11 @@ def _policies_to_change(results: Results, function: str) -> Iterator[Block]:
         )
     elif (rows["verdict"] != "").any():
         yield Block("Best: the present policies. No other is clearly faster.", "strong")
+    found, cell_of = kernels[in_clusters], dict(zip(rows["params"], rows["cell"], strict=True))
+    cells = [cell_of.get(f"{k.params} node={k.node}".strip()) for k in found.itertuples()]
+    yield Block("Kernels found", table=_launch_view(found), cells=cells)
+    if len(others):
+        yield Block(f"Without clusters, so that no policy applies: {rest}.")
 
 
 def kernel_names(kernels: pd.DataFrame) -> pd.Series:

@@ -1,9 +1,9 @@
 """The pieces of a screen, and how the terminal draws them. Nothing is read as markup."""
 
 import io
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import IO, Literal
+from typing import IO, Any, Literal
 
 import pandas as pd
 from rich.console import Console
@@ -19,6 +19,10 @@ class Block:
     text: str = ""
     style: Literal["plain", "strong", "warning", "error", "code"] = "plain"
     table: pd.DataFrame | None = None
+    cells: Sequence[Any] = ()
+    """For each row of the table, the number of the cell that it is about."""
+    forms: Mapping[str, str] | None = None
+    """For code: the parts of the text, by name."""
 
 
 def numeric_columns(view: pd.DataFrame) -> list[bool]:

@@ -2,7 +2,6 @@
 
 from collections.abc import Iterator, Sequence
 
-import numpy as np
 import pandas as pd
 
 from policybench.analysis.explain import UNEXPLAINED, default_behaviour
@@ -43,64 +42,6 @@ def cause_view(explanations: pd.DataFrame) -> pd.DataFrame:
             f"{low:.2f}-{high:.2f}" for low, high in zip(table["low"], table["high"], strict=True)
         ],
     )
-
-
-def where_view(verdicts: pd.DataFrame) -> pd.DataFrame:
-    """For each kernel and each policy that differs: how often it wins and loses, and where most."""
-    rows = []
-    for (kernel, policy), own in verdicts.groupby(["kernel", "policy"], sort=False):
-        wins, losses = (
-            own[own["verdict"] == word].sort_values("ratio") for word in ("faster", "slower")
-        )
-        if len(wins) + len(losses):
-            axes = [axis for axis in distinguishing_axes(own) if axis != "kernel"]
-            ends = [
-                f"{end['ratio'].item():.2f} at {phrase(end.iloc[0], axes)}" if len(end) else ""
-                for end in (wins.head(1), losses.tail(1))
-            ]
-            rows.append([kernel, policy, len(wins), len(losses), len(own), *ends])
-    return pd.DataFrame(
-        rows, columns=["kernel", "policy", "faster", "slower", "of", "best", "worst"]
-    )
-
-
-def answer_sentences(verdicts: pd.DataFrame) -> list[str]:
-    """Which policy to use where. Each claim is a count of the verdicts."""
-    sentences = []
-    for (policy, baseline), own in verdicts.groupby(["policy", "baseline"]):
-        wins, losses = (own[own["verdict"] == word] for word in ("faster", "slower"))
-        if wins.empty and losses.empty:
-            unclear = (own["verdict"] == "unclear").sum()
-            sentences.append(
-                f"{policy} never clearly differed from {baseline} in {counted(len(own), 'cell')} "
-                f"({unclear:,} were unclear)."
-            )
-            continue
-        parts = [
-            f"{word} than {baseline} in {len(rows):,} of {counted(len(own), 'cell')}, taking up to "
-            f"{np.abs(rows['ratio'] - 1).max():.0%} {amount} time"
-            for word, amount, rows in (("faster", "less", wins), ("slower", "more", losses))
-            if len(rows)
-        ]
-        sentences += [f"{policy} was {', and '.join(parts)}.", *_region(policy, own)]
-    return sentences
-
-
-def _region(policy: str, own: pd.DataFrame) -> list[str]:
-    """The shapes where the policy is a safe bet across kernels, if there are enough to say."""
-    conditions = varying(own, CONDITIONS)
-    axes = ["cluster_shape", "blocks_per_sm", "waves", *conditions]
-    shapes = own.assign(won=own["verdict"] == "faster")
-    shapes = shapes.groupby(axes, dropna=False).agg(
-        won=("won", "mean"), ratio=("ratio", "median"), kernels=("kernel", "nunique")
-    )
-    safe = (
-        shapes[(shapes["won"] >= 0.75) & (shapes["kernels"] > 2)]
-        .nsmallest(4, "ratio")
-        .reset_index()
-    )
-    places = [f"{phrase(row, axes)} (median {row['ratio']:.2f})" for _, row in safe.iterrows()]
-    return [f"{policy} won most widely at: {'; '.join(places)}."] if places else []
 
 
 def explanation_screen(
@@ -164,7 +105,7 @@ def safety_screen(results: Results, everything: bool, prefix: str = "") -> Itera
         return
     conditions = varying(results.summary, CONDITIONS)
     axes = [axis for axis in distinguishing_axes(results.summary) if axis not in CONDITIONS]
-    rows = []
+    rows, cells = [], []
     for _, own in cases.groupby(["kernel", "params", *CHOICES], dropna=False, sort=False):
         safe = "any" if own["safe"].all() else " or ".join(own.loc[own["safe"], "policy"]) or "none"
         worst = {
@@ -172,6 +113,7 @@ def safety_screen(results: Results, everything: bool, prefix: str = "") -> Itera
             + f" ({phrase(row, conditions)})" * (not row["safe"])
             for row in own.to_dict("records")
         }
+        cells.append(own["cell"][own["worst"].idxmax()])
         rows.append({**cell_view(own[:1], axes).iloc[0], "safe": safe, **worst})
     view = pd.DataFrame(rows).fillna("")
     counts = "; ".join(
@@ -182,4 +124,5 @@ def safety_screen(results: Results, everything: bool, prefix: str = "") -> Itera
     order = view["safe"].map({"none": 0, "any": 2}).fillna(1).sort_values(kind="stable").index
     first = "" if everything or len(view) <= _LISTED else f" (first {_LISTED})"
     title = f"Each policy's worst time over the best policy's{first}"
-    yield Block(title, table=view.loc[order][: None if everything else _LISTED])
+    order = order[: None if everything else _LISTED]
+    yield Block(title, table=view.loc[order], cells=[cells[row] for row in order])

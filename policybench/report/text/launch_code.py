@@ -132,7 +132,8 @@ def code_blocks(cells: pd.DataFrame, row: Any, title: str) -> Iterator[Block]:
         dynamic_shared_bytes=int(cell["dynamic_shared_bytes"]),
         shared_bytes=int(cell["shared_bytes"]),
     )
-    yield from (Block(title), Block(str(code), "code"))
+    forms = {api: "\n".join(lines) for api, lines in code.forms().items()}
+    yield from (Block(title), Block(str(code), "code", forms=forms))
 
 
 def _sides(shape: Shape) -> str:

@@ -30,6 +30,12 @@ def program_advice(results: Results, program: Program) -> Iterator[Block]:
         f"{counted(len(rows), 'shape')}."
     )
 
+    cell_of = dict(zip(*(results.tables.cells[name] for name in ("params", "cell")), strict=True))
+
+    def table(title: str, own: pd.DataFrame, view: pd.DataFrame, most: int = _OTHERS) -> Block:
+        cells = [cell_of.get(params) for params in own["params"][:most]]
+        return Block(_titled(title, own, most), table=view.head(most), cells=cells)
+
     def having(outcome: int) -> pd.DataFrame:
         return rows[rows["outcome"] == outcome]
 
@@ -40,10 +46,10 @@ def program_advice(results: Results, program: Program) -> Iterator[Block]:
             interval=intervals(gains),
             saves=gains["saves"].map(_percent),
         )
-        yield from (Block(_titled("Gains", gains, _GAINS), table=view.head(_GAINS)), Block())
-        table = shlex.quote(str(results.path / POLICY_TABLE) if results.path else "TABLE")
+        yield from (table("Gains", gains, view, _GAINS), Block())
+        path = shlex.quote(str(results.path / POLICY_TABLE) if results.path else "TABLE")
         yield Block(f"That saves {_percent(gains['saves'].sum())} of all kernels' time.", "strong")
-        yield Block(f"policybench apply {table} -- {shlex.join(program.command)}", "code")
+        yield Block(f"policybench apply {path} -- {shlex.join(program.command)}", "code")
     elif results.verdicts.empty:
         yield Block("Nothing was compared, so there is no verdict.", "strong")
     else:
@@ -59,13 +65,13 @@ def program_advice(results: Results, program: Program) -> Iterator[Block]:
         if len(own := having(outcome)):
             yield Block(f"{_titled(title, own, None)}: {_names(own)}.")
     if len(own := having(kinds.NEEDS_MORE)):
-        yield Block(_titled("Need more launches", own, _OTHERS), table=_view(own).head(_OTHERS))
+        yield table("Need more launches", own, _view(own))
     if len(own := having(kinds.LEFT_ALONE)):
         view = _view(own).assign(because=own["left_alone"])
-        yield Block(_titled("Left alone", own, _OTHERS), table=view.head(_OTHERS))
+        yield table("Left alone", own, view)
     if len(own := rows[rows["waste"] != ""]):
         view = _view(own)[["kernel", "cluster", "blocks", "share"]].assign(it=own["waste"])
-        yield Block(_titled("Fit the GPU badly", own, _OTHERS), table=view.head(_OTHERS))
+        yield table("Fit the GPU badly", own, view)
 
 
 def _view(rows: pd.DataFrame) -> pd.DataFrame:

@@ -102,7 +102,8 @@ def _heading(results: Results) -> str:
     about = f"{cells}, {effort(results.meta.method)}"
     if results.meta.tuning:
         candidates = counted(len(results.tables.search), "candidate")
-        confirmed = f"{counted(measured, 'launch')} confirmed in {effort(results.meta.method)}"
+        sound = counted(results.trusted_samples["cell"].nunique(), "launch")
+        confirmed = f"{sound} confirmed in {effort(results.meta.method)}"
         about = f"{candidates}; {confirmed}" if len(results.tables.search) else "still searching"
     if program := results.meta.program:
         statuses = ", ".join(map(str, program.exit_statuses))

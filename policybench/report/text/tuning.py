@@ -39,6 +39,7 @@ def tuning_advice(results: Results) -> Iterator[Block]:
         yield from _answer(results, winner)
         if winner["verdict"] in ("faster", "") and number < _WITH_CODE:
             yield from _code(results, winner)
+        yield from _ties(results, winner)
     if len(winners) > _WITH_CODE:
         yield Block("Run.tuned lists them all, and Run.cells has each one's whole shape.")
     for _, rows in results.standings.safest.groupby("kernel", sort=False):
@@ -48,7 +49,7 @@ def tuning_advice(results: Results) -> Iterator[Block]:
 
 
 def _answer(results: Results, winner: dict[str, Any]) -> Iterator[Block]:
-    setting, launch = _setting(results, winner), _launch(results, winner)
+    setting, launch = _setting(results, winner), launch_name(results, winner)
     took = f"{winner['time_us']:.1f} us"
     if pd.notna(winner["time_low_us"]):
         took += f" ({winner['time_low_us']:.1f} to {winner['time_high_us']:.1f})"
@@ -73,30 +74,47 @@ def _answer(results: Results, winner: dict[str, Any]) -> Iterator[Block]:
         yield Block(f"The quickest was {launch}, with {gain}.")
     if winner["why"]:
         yield Block(winner["why"])
+
+
+def _ties(results: Results, winner: dict[str, Any]) -> Iterator[Block]:
     ties = results.standings.ties
     ties = ties[(ties["group"] == winner["group"]) & (ties["cell"] != winner["cell"])]
     if len(ties := ties.drop_duplicates("cell")):
         view = _view(results, ties).assign(
             ratio=numbers(ties["ratio"], 3), interval=intervals(ties, 3)
         )
-        yield Block("Not clearly slower than the quickest", table=view.head(_TIES))
-        yield Block()
+        yield Block(
+            "Not clearly slower than the quickest",
+            table=view.head(_TIES),
+            cells=[*ties["cell"][:_TIES]],
+        )
 
 
 def _safest(results: Results, rows: pd.DataFrame) -> Iterator[Block]:
     worst = rows.iloc[0].to_dict()
     yield Block()
     yield Block(
-        f"Best worst case for {worst['kernel']}: {_launch(results, worst)}. It takes at most "
+        f"Best worst case for {worst['kernel']}: {launch_name(results, worst)}. It takes at most "
         f"{worst['worst']:.2f} of a winner's time.",
         "strong",
     )
     view = pd.DataFrame({"for": [_setting(results, row) for row in rows.to_dict("records")]})
-    view = view.assign(us=numbers(rows["time_us"], 1), ratio=numbers(rows["ratio"], 3))
+    blocks = rows["cell"].map(results.tables.cells.set_index("cell")["blocks"])
+    view = view.assign(
+        blocks=[*blocks], us=numbers(rows["time_us"], 1), ratio=numbers(rows["ratio"], 3)
+    )
     yield from (
-        Block("Against each winner", table=view.assign(interval=intervals(rows, 3))),
+        Block(
+            "Against each winner",
+            table=view.assign(interval=intervals(rows, 3)),
+            cells=[*rows["cell"]],
+        ),
         Block(),
     )
+    if blocks.nunique() > 1 and not _is_function(results, worst):
+        yield Block(
+            "Its grid follows the conditions, as in the table. The code has that of the first row."
+        )
     yield from _code(results, worst)
 
 
@@ -108,7 +126,7 @@ def _search_lines(results: Results) -> Iterator[Block]:
     for outcome, lead in (("failed", "Failed"), (UNTRIED, "Not tried")):
         if len(rows := search[search["outcome"] == outcome]):
             first = rows.iloc[0].to_dict()
-            launch = _launch(results, {**first, "has_policy": False})
+            launch = launch_name(results, {**first, "has_policy": False})
             yield Block(f"{lead}, such as {launch}: {first['reason']}", "warning")
     for _, rows in search.groupby(condition_sets(search, results.meta)):
         if (
@@ -116,7 +134,11 @@ def _search_lines(results: Results) -> Iterator[Block]:
             and results.meta.complete
         ):
             first = rows.iloc[0].to_dict()
-            yield Block(f"No winner for {_setting(results, first)}. {first['reason']}", "error")
+            reason = first["reason"] if rows["cell"].isna().all() else "its finalists failed"
+            yield Block(f"No winner for {_setting(results, first)}: {reason}", "error")
+    cells = results.tables.cells
+    if cells["cell"][cells["status"] == "failed"].isin(search["cell"][search["present"]]).any():
+        yield Block("The present launch failed in the final, so no gain over it is given.", "error")
     if results.meta.tuning and not results.meta.tuning.present:
         yield Block("For the gain over your own launch, name it with --present.")
 
@@ -142,7 +164,7 @@ def _policy(row: Any) -> str:
     )
 
 
-def _launch(results: Results, row: dict[str, Any]) -> str:
+def launch_name(results: Results, row: dict[str, Any]) -> str:
     (tuned,) = tunable_settings(pd.DataFrame([row]), results.meta)
     shape = "" if _is_function(results, row) else phrase(row, CHOICES)
     return ", ".join(filter(None, [tuned, shape, _policy(row)])) or "as it is"

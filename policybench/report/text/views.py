@@ -20,9 +20,10 @@ def numbers(column: pd.Series, decimals: int) -> list[str]:
 
 
 def intervals(rows: pd.DataFrame, decimals: int = 2) -> list[str]:
-    bounds = zip(
-        *(numbers(rows[end], decimals) for end in ("ratio_low", "ratio_high")), strict=True
-    )
+    """Rounded outward, so that what is shown is on the same side of a threshold as the verdict."""
+    scale = 10**decimals
+    ends = np.floor(rows["ratio_low"] * scale), np.ceil(rows["ratio_high"] * scale)
+    bounds = zip(*(numbers(end / scale, decimals) for end in ends), strict=True)
     return [low and f"{low}-{high}" for low, high in bounds]
 
 

@@ -1,0 +1,39 @@
+"""Whether one launch gets the same verdict on several GPUs, or under several conditions."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import pandas as pd
+
+from policybench.analysis.verdicts import DIFFERENT
+from policybench.model.axes import CELL_COLUMNS
+
+
+@dataclass(frozen=True, eq=False)
+class Agreement:
+    compared: int
+    """The launches and policies that have a clear verdict in two settings or more."""
+    opposite: int
+    """Those that are faster in one, and slower in another."""
+    differing: pd.DataFrame
+    """All verdicts of those whose clear ones differ. `launch_number` puts the widest gap first."""
+
+    @property
+    def count(self) -> int:
+        return int(self.differing["launch_number"].nunique())
+
+
+def agreement(verdicts: pd.DataFrame, across: Sequence[str]) -> Agreement:
+    keys = [c for c in ("gpu", *CELL_COLUMNS, "policy", "baseline") if c not in across]
+    launch = verdicts.groupby(keys, dropna=False, sort=False).ngroup()
+    clear = verdicts[verdicts["verdict"] != "unclear"].groupby(launch)
+    differs = clear["verdict"].nunique() > 1
+    gap = (clear["ratio"].max() / clear["ratio"].min())[differs]
+    number = launch.map(gap.rank(method="first", ascending=False))
+    ways = verdicts["verdict"].where(verdicts["verdict"].isin(DIFFERENT)).groupby(launch).nunique()
+    rows = verdicts.assign(launch_number=number).dropna(subset="launch_number")
+    return Agreement(
+        int((clear.size() > 1).sum()),
+        int((ways > 1).sum()),
+        rows.sort_values("launch_number", kind="stable"),
+    )

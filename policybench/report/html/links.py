@@ -1,0 +1,41 @@
+"""Tables whose entries lead to a cell's detail."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import pandas as pd
+
+from policybench.analysis.results import Results
+
+
+@dataclass(frozen=True)
+class Link:
+    text: str
+    cell: str
+    style: str = ""
+
+    def __str__(self) -> str:
+        return self.text
+
+
+class CellNames:
+    """A cell's name in a link. It holds the run's id, so it outlasts a report with other runs."""
+
+    def __init__(self, parts: Sequence[Results]) -> None:
+        ids = [part.meta.id[:8] for part in parts]
+        self._runs = {
+            part.gpu: own + "x" * ids[:at].count(own)  # a copy of a run has its id
+            for at, (part, own) in enumerate(zip(parts, ids, strict=True))
+        }
+
+    def __call__(self, gpu: str, cell: Any) -> str:
+        return f"{self._runs[gpu]}-{int(cell)}"
+
+    def link(self, text: str, row: Any) -> Link:
+        return Link(text, self(row["gpu"], row["cell"]), row["verdict"])
+
+    def linked(self, view: pd.DataFrame, gpu: str, cells: Sequence[Any]) -> pd.DataFrame:
+        """With a first column that opens each row's cell."""
+        links = ["" if pd.isna(cell) else Link(str(int(cell)), self(gpu, cell)) for cell in cells]
+        return pd.concat([pd.Series(links, view.index, object, "cell"), view], axis=1)
