@@ -8,7 +8,7 @@ from pathlib import Path
 
 import numpy as np
 
-from policybench.gpu.interface import CellFailure, Conditions, Facts
+from policybench.gpu.interface import DISAGREES, CellFailure, Conditions, Facts
 from policybench.model.metadata import GpuInfo, Launch
 from policybench.model.policies import Topology
 from policybench.model.values import neighbour_parts
@@ -182,7 +182,7 @@ class ScriptedTrial:
 
     def check(self, policy):
         if getattr(self, "right_answer", self.answer()) != self.answer():
-            raise CellFailure("wrong_result", f"under {policy}, 1 of 2 values are wrong")
+            raise CellFailure(DISAGREES, f"under {policy}, 1 of 2 values are wrong")
         if self.trouble == "fault":
             self.device.poisoned = True
             raise CellFailure("fault", "the kernel faulted with CUDA_ERROR_ILLEGAL_ADDRESS")

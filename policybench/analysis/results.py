@@ -113,7 +113,7 @@ class Results:
     def warnings(self) -> list[str]:
         stalls = len(self.trusted_samples) - len(self.judged_samples)
         found = list(caveats(self.meta, self.tables, self.verdicts, stalls))
-        return found if self.meta.complete else [incomplete(self.path), *found]
+        return found if self.meta.complete else [incomplete(self.path, self.meta), *found]
 
     @cached_property
     def _against_present(self) -> pd.DataFrame:

@@ -204,9 +204,9 @@ def load(path: StrPath | Iterable[StrPath], *more: StrPath) -> Run:
     if odd := [each for each in given if not isinstance(each, str | PathLike)]:
         raise UsageError(f"Expected the path of a run's folder, not a {type(odd[0]).__name__}.")
     run = read_all([values.path(each) for each in given])
-    for part in run.runs:
-        if not part.complete:
-            log.warning(incomplete(part.path))
+    for part in parts_of(run):
+        if not part.meta.complete:
+            log.warning(incomplete(part.path, part.meta))
     return run
 
 

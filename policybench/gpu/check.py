@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 
 import cupy
 
-from policybench.gpu.interface import OTHER_PROBLEM, CellFailure
+from policybench.gpu.interface import DISAGREES, CellFailure
 from policybench.workloads.arrays import decoded
 from policybench.workloads.workload import Array, Output
 
@@ -45,7 +45,7 @@ class Answer:
                 _form(each[name]) if name in each else "absent" for each in (own, right)
             )
             if ours != theirs:
-                raise CellFailure(OTHER_PROBLEM, f"{name} is {ours}, not {theirs}")
+                raise CellFailure(DISAGREES, f"{name} is {ours}, not {theirs}")
         return [
             replace(right[o.name], buffer=o.buffer, start=o.start) if o.checked else o
             for o in outputs
@@ -62,7 +62,9 @@ class Checker:
     def __init__(self, outputs: Sequence[Output], warnings: list[str]) -> None:
         self.warnings, self._has_looked = warnings, False
         self.outputs = [o if o.expected is None else expecting(o, o.expected) for o in outputs]
-        self._in_place: list[Output] | None = None
+        self.in_place: list[Output] | None = None
+        self.is_held = False
+        """Whether what is expected came from another launch's `Answer`."""
         for output in self.outputs:  # CuPy compiles on first use: not on the cell's time limit
             if (kind := (output.buffer.dtype, output.encoding)) not in _COMPILED:
                 _tally(output, None)
@@ -72,11 +74,12 @@ class Checker:
         for output in self.outputs:
             reset(output)
 
+    def note_changes(self) -> None:
+        """After one launch from the start: find the arrays that it both reads and changes."""
+        self.in_place = [o for o in self.outputs if o.start is not None and _changed(o)]
+
     def reset_in_place(self) -> None:
-        """Restore only what a launch both reads and changes. The first call must follow one."""
-        if self._in_place is None:
-            self._in_place = [o for o in self.outputs if o.start is not None and _changed(o)]
-        for output in self._in_place:
+        for output in self.in_place or ():
             reset(output)
 
     def verify(self, policy: str) -> None:
@@ -94,9 +97,10 @@ class Checker:
             expecting(o, numbers(o).copy()) if o.checked and o.expected is None else o
             for o in self.outputs
         ]
-        for output in self.outputs:
+        for output in sorted(self.outputs, key=lambda each: not each.is_absolute):
             if output.checked and (problem := mismatch(output, output.expected)):
-                raise CellFailure("wrong_result", f"under {policy}, {problem}")
+                cause = DISAGREES if self.is_held and not output.is_absolute else "wrong_result"
+                raise CellFailure(cause, f"under {policy}, {problem}")
 
 
 def reset(output: Output) -> None:

@@ -19,8 +19,8 @@ Traces = NDArray[np.int64]
 """The last axis is a block's SM, start and end, in nanoseconds from the launch's first start."""
 
 
-OTHER_PROBLEM = "other_problem"
-"""The cause when a launch's arrays are not those of the launch that it is held to."""
+DISAGREES = "disagrees"
+"""The cause when a launch differs from the one that it is held to, and either could be right."""
 
 
 class CellFailure(Exception):

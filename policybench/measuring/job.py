@@ -113,6 +113,15 @@ def timed_builds(
     return compiled
 
 
+def with_builds_of(cells: Sequence[Cell], job: J, backend: Backend) -> J:
+    """Their timed builds, where it lacks them."""
+    sources = {s: None for cell in cells for s in job.workloads[cell.kernel].sources(cell)[:1]}
+    missing = [source for source in sources if source not in job.compiled]
+    return replace(
+        job, compiled={**job.compiled, **_compile(backend, missing, job.gpu.compute_capability)}
+    )
+
+
 def with_traced_builds(job: J, backend: Backend) -> J:
     """A kernel whose traced build fails is timed all the same."""
     by_cell = (job.workloads[cell.kernel].sources(cell) for cell in job.cells)

@@ -18,7 +18,7 @@ from policybench.measuring.progress import Report, progress_bars
 from policybench.measuring.provenance import describe
 from policybench.measuring.replicates import measure_job
 from policybench.measuring.request import Request, stored_request
-from policybench.measuring.tuning.candidates import TuningJob, tuning_job
+from policybench.measuring.tuning.candidates import TuningJob, tuning_jobs
 from policybench.measuring.tuning.procedure import tune_job
 from policybench.model.measurement import Measurement
 from policybench.model.metadata import Git, GpuInfo, Metadata, Resumption
@@ -55,7 +55,7 @@ def start(
         if out:
             require_vacant(out)
         gpus = select_gpus(request.backend.gpus(), device)
-        jobs = [_job(request, gpu) for gpu in gpus]
+        jobs = _jobs(request, gpus)
         out = out or new_folder(slug(gpus[0].name) if len(gpus) == 1 else f"{len(gpus)}-gpus")
     folders = [out] if len(gpus) == 1 else [out / gpu_folder_name(gpu) for gpu in gpus]
     with ExitStack() as stack:
@@ -83,7 +83,7 @@ def resume(
         runs = []
         for folder, meta in unfinished.items():
             request = request_of(meta)
-            job = _job(request, _same_gpu(request.backend, folder, meta.gpu))
+            (job,) = _jobs(request, [_same_gpu(request.backend, folder, meta.gpu)])
             now = describe(request.backend, job)
             _require_same_kernels(folder, meta, now)
             with writing_to(folder):
@@ -99,8 +99,10 @@ def resume(
     return folders
 
 
-def _job(request: Request, gpu: GpuInfo) -> Job:
-    return tuning_job(request, gpu, request.tuning) if request.tuning else make_job(request, gpu)
+def _jobs(request: Request, gpus: Sequence[GpuInfo]) -> Sequence[Job]:
+    if request.tuning:
+        return tuning_jobs(request, gpus, request.tuning)
+    return [make_job(request, gpu) for gpu in gpus]
 
 
 def _same_gpu(backend: Backend, folder: Path, then: GpuInfo) -> GpuInfo:
@@ -151,7 +153,7 @@ def _measure_all(
             future.result()
     except BaseException:
         if not all(run.writer.is_discarded for run in runs):
-            log.warning(incomplete(out))
+            log.warning(incomplete(out, runs[0].writer.meta))
         raise
 
 

@@ -9,7 +9,7 @@ from datetime import UTC, datetime
 from pathlib import Path
 
 from policybench.errors import UsageError
-from policybench.model.metadata import GpuInfo
+from policybench.model.metadata import GpuInfo, Metadata
 
 RESULTS = Path("results")
 META = "run.json"
@@ -52,8 +52,9 @@ def writing_to(folder: Path | str) -> Iterator[None]:
         ) from None
 
 
-def incomplete(folder: Path | None) -> str:
-    command = f"python -m policybench sweep --resume {shlex.quote(str(folder))}"
+def incomplete(folder: Path | None, meta: Metadata) -> str:
+    verb = "tune" if meta.tuning else "sweep"
+    command = f"python -m policybench {verb} --resume {shlex.quote(str(folder))}"
     return f"The run is incomplete. Finish it with: {command}"
 
 

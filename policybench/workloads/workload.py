@@ -57,6 +57,8 @@ class Output:
     encoding: str | None = None
     """bfloat16 or a float8, if the buffer is the bits of that. `expected` is then float32."""
     checked: bool = True
+    is_absolute: bool = False
+    """Whether a user's reference gave `expected`, with no regard to how the kernel is launched."""
 
 
 @dataclass(frozen=True)
@@ -173,11 +175,6 @@ class Workload(ABC):
     parameters: Mapping[str, AnyParameter]
     tunable: tuple[str, ...]
     """The parameters that are choices. The others set the problem."""
-
-    @property
-    def knows_the_answer(self) -> bool:
-        """Whether a check shows that a launch is right, and not only that its policies agree."""
-        return False
 
     @property
     def makes_own_launches(self) -> bool:

@@ -12,6 +12,16 @@ CODE = """
 #define INDEX (blockIdx.x * blockDim.x + threadIdx.x)
 __constant__ int long_steps;
 extern "C" __global__ void add_once(float* y, int n) { if (INDEX < n) y[INDEX] += 1; }
+extern "C" __global__ void once(int* next, float* y) {
+  if (atomicAdd(next, 1) >= gridDim.x * blockDim.x) return;
+  float a = 0;
+  for (int i = 0; i < 20000; i++) a = a * 0.5f + y[0];
+  y[1] = a;
+}
+extern "C" __global__ void two_outputs(float* y, float* z, int n) {
+  for (int i = INDEX; i < n; i += gridDim.x * blockDim.x) y[i] = 1;
+  if (INDEX < n) z[INDEX] = 2;
+}
 extern "C" __global__ void uneven(float* y) {
   if (threadIdx.x >= 224) return;
   const int block = blockIdx.y * gridDim.x + blockIdx.x;
@@ -94,6 +104,38 @@ def test_an_input_that_shrinks_with_the_grid_is_another_problem(tmp_path):
         **GRIDS,
     )
     assert set(run.cells["blocks"]) == {528}
+
+
+def test_a_reference_settles_only_the_arrays_that_it_gives(tmp_path):
+    array = {"dtype": "float32", "shape": N}
+    kernel = {
+        "code": CODE,
+        "entry": "two_outputs",
+        "args": {"y": array, "z": array, "n": np.int32(N)},
+    }
+    given = {**GRIDS, "grid": [8, 528], "replicates": 1}
+    with pytest.raises(policybench.UsageError, match="Two launches disagree"):
+        tune(
+            kernel={**kernel, "reference": lambda n: {"y": np.ones(n)}}, out=tmp_path / "a", **given
+        )
+    whole = {**kernel, "reference": lambda n: {"y": np.ones(n), "z": np.full(n, 2)}}
+    assert (tune(kernel=whole, out=tmp_path / "b", **given).cells["blocks"] >= 528).all()
+
+
+def test_every_timed_launch_follows_a_reset(tmp_path):
+    """Once its counter has run out, the kernel does nothing."""
+    counter = {"dtype": "int32", "shape": 1, "fill": 0}
+    args = {"next": counter, "y": {"dtype": "float32", "shape": 2, "fill": 1}}
+    kernel = {
+        "code": CODE,
+        "entry": "once",
+        "args": args,
+        "reset": True,
+        "grid": "8 // cluster_size",
+    }
+    present = {"cluster_size": 2}
+    run = tune(kernel=kernel, present=present, out=tmp_path, **{**GRIDS, "replicates": 1})
+    assert run.samples["time_us"].min() > 30 and run.search["time_us"].min() > 30
 
 
 def test_a_function_that_does_less_cannot_win_and_its_input_must_repeat(tmp_path):

@@ -166,3 +166,36 @@ def test_one_spec_serves_sweep_too(script):
     assert set(run.cells["cluster_shape"]) == {"none", "4"}
     with pytest.raises(policybench.UsageError, match="Only a run of tune"):
         _ = run.tuned
+
+
+def test_a_first_candidate_that_is_wrong_under_one_policy_is_no_reference(script):
+    script(shapes=True, troubles={"mine": "wrong_result@4"})
+    given = {**FEW, "block_size": 512, "replicates": 1, "progress": False}
+    run = policybench.tune(kernel=KERNEL, seed=5, **given)
+    assert list(run.tuned["cluster_size"]) == [2]
+
+
+def test_a_reference_that_fails_in_the_final_is_named_and_costs_no_finalist(script, monkeypatch):
+    script(shapes=True)
+    replan = RunWriter.replan
+
+    def then_interrupted(*arguments, **notes):
+        replan(*arguments, **notes)
+        raise KeyboardInterrupt
+
+    monkeypatch.setattr(RunWriter, "replan", then_interrupted)
+    given = {**FEW, "replicates": 1, "budget": 30, "out": "run", "progress": False}
+    kernel = {**own(tile=[32, 64]), "defines": {"TILE": "{tile}"}}
+    with pytest.raises(KeyboardInterrupt):
+        policybench.tune(kernel=kernel, present={**NOW, "cluster_size": 8, "tile": 32}, **given)
+    script(shapes=True, troubles={"mine": "fault@8"})
+    with pytest.raises(policybench.PolicybenchError, match="checked against ran at first"):
+        policybench.tune(resume="run", progress=False)
+    script(shapes=True)
+    monkeypatch.setattr("policybench.measuring.tuning.candidates._COMPILING", 0)
+    assert list(policybench.tune(resume="run", progress=False).tuned["params"]) == ["tile=64"]
+
+
+def test_a_worst_case_whose_grid_follows_the_partition_says_so(tune):
+    given = {**FEW, "cluster_size": 2, "sms": [64, 132], "replicates": 1}
+    assert "Its grid follows the conditions" in str(tune(kernel="gemv", worst_case=True, **given))

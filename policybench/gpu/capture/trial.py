@@ -12,7 +12,7 @@ from policybench.gpu.capture import nodes
 from policybench.gpu.capture.graph import Graph, Stopwatch
 from policybench.gpu.capture.recording import Recording
 from policybench.gpu.check import Answer
-from policybench.gpu.interface import OTHER_PROBLEM, CellFailure, Facts
+from policybench.gpu.interface import DISAGREES, CellFailure, Facts
 from policybench.gpu.launch.trial import profiled
 from policybench.gpu.timing.neighbour import CrowdedTimer
 from policybench.gpu.timing.timer import Enqueue, Timer
@@ -42,6 +42,7 @@ class GraphTrial:
     resident_clusters: dict[str, int]
     times_in_place: bool
     warnings: list[str]
+    is_held: bool = False
 
     @property
     def held_sms(self) -> Sequence[list[int]]:
@@ -55,15 +56,16 @@ class GraphTrial:
         with faults_named():
             executable = self.recording.graph.instantiate(self._policies(policy))
             if problem := self.recording.check(executable):
-                raise CellFailure("wrong_result", f"under {policy}, {problem}")
+                cause = DISAGREES if self.is_held else "wrong_result"
+                raise CellFailure(cause, f"under {policy}, {problem}")
 
     def answer(self) -> Answer:
         return Answer(list(self.recording.outputs), self.warnings)
 
     def hold_to(self, answer: Answer) -> None:
         if not answer.outputs:
-            raise CellFailure(OTHER_PROBLEM, "the function has no outputs that repeat, to compare")
-        self.recording.outputs = answer.imposed_on(self.recording.outputs)
+            raise CellFailure(DISAGREES, "the function has no outputs that repeat, to compare")
+        self.recording.outputs, self.is_held = answer.imposed_on(self.recording.outputs), True
 
     def time(self, rounds: Sequence[Sequence[str]]) -> list[list[float] | None]:
         with faults_named():

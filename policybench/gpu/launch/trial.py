@@ -61,12 +61,13 @@ class CudaTrial:
         return Answer(self.checker.outputs, self.warnings)
 
     def hold_to(self, answer: Answer) -> None:
-        self.checker.outputs = answer.imposed_on(self.checker.outputs)
+        self.checker.outputs, self.checker.is_held = answer.imposed_on(self.checker.outputs), True
         self.warnings.extend(answer.doubts)
 
     def time(self, rounds: Sequence[Sequence[str]]) -> list[list[float] | None]:
         launches = [[self.launches[policy] for policy in order] for order in rounds]
         with faults_named(), self.stream:
+            self._learn_what_to_reset(rounds[0][0])
             return self.timer.time(launches, self.before_each)
 
     def time_in_place(self, rounds: Sequence[Sequence[str]]) -> None:
@@ -77,6 +78,7 @@ class CudaTrial:
             return None
         launches = [[self.traced[policy] for policy in order] for order in rounds]
         with faults_named(), self.stream:
+            self._learn_what_to_reset(rounds[0][0])
             return run_traced(self.timer, launches, self.facts.blocks or 0, self.before_each)
 
     def profile(self, policy: str) -> None:
@@ -85,6 +87,12 @@ class CudaTrial:
             self.timer.prepare(self.before_each)
             with profiled():
                 self.launches[policy]()
+
+    def _learn_what_to_reset(self, policy: str) -> None:
+        if self.before_each and self.checker.in_place is None:
+            self.checker.reset()
+            self.launches[policy]()
+            self.checker.note_changes()
 
 
 @contextmanager

@@ -2,6 +2,7 @@
 
 import math
 import random
+import time
 from collections import defaultdict
 from collections.abc import Hashable, Sequence
 from contextlib import suppress
@@ -54,7 +55,7 @@ class TuningJob(Job):
             kernel=cell.kernel,
             variant=cell.variant,
             is_present=cell.index in self.present,
-            always_checked=not (self.tuning.present or workload.knows_the_answer),
+            always_checked=not (self.tuning.present or workload.checks_itself),
             is_available=self.is_built(cell),
         )
 
@@ -69,14 +70,22 @@ def choices_of(cell: Cell, workload: Workload) -> tuple[tuple[str, Hashable], ..
     return *own, *((name, axis.spelled(cell[name])) for name, axis in CHOICE_AXES.items())
 
 
-def tuning_job(request: Request, gpu: GpuInfo, tuning: Tuning) -> TuningJob:
+def tuning_jobs(request: Request, gpus: Sequence[GpuInfo], tuning: Tuning) -> list[TuningJob]:
+    """GPUs of one kind share their builds, and the kinds share the time that a budget allows."""
+    kinds = {(gpu.compute_capability, gpu.l2_bytes): gpu for gpu in gpus}
+    compiling_s = _COMPILING * (tuning.budget_s or math.inf) / len(kinds)
+    jobs = {kind: _job(request, gpu, tuning, compiling_s) for kind, gpu in kinds.items()}
+    return [replace(jobs[gpu.compute_capability, gpu.l2_bytes], gpu=gpu) for gpu in gpus]
+
+
+def _job(request: Request, gpu: GpuInfo, tuning: Tuning, compiling_s: float) -> TuningJob:
+    until_s = time.monotonic() + compiling_s
     request = sized_for(gpu, request)
     present = _present_cells(request, tuning)
     cells = _numbered([*present, *_cells(request)])
     budget_s, capability = tuning.budget_s or math.inf, gpu.compute_capability
     compiled = timed_builds(request, present, capability)
     in_any_order = random.Random(request.spec.seed).sample(cells, len(cells))
-    until_s = request.began_s + _COMPILING * budget_s
     return TuningJob(
         request.spec,
         cells,

@@ -25,13 +25,13 @@ class Examiner:
         self._problem: Hashable = None
         self._answer: Any = None
 
-    def learn(self, reference: Cell, on_behalf_of: Cell | None = None) -> None:
+    def learn(self, reference: Cell, blamed: int | None = None) -> None:
         """Launch it, unless its problem's answer is known already."""
         workload = self._job.workloads[reference.kernel]
         if (problem := reference.problem(workload.tunable)) != self._problem:
             self.forget()
             if not workload.checks_itself:
-                trial = self._stage(reference, (on_behalf_of or reference).index)
+                trial = self._stage(reference, reference.index if blamed is None else blamed)
                 trial.check(self._job.spec.baseline)
                 self._answer = trial.answer()
             self._problem = problem

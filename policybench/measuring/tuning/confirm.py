@@ -20,6 +20,8 @@ from policybench.model.cells import Cell
 from policybench.model.measurement import Measurement
 
 PASSES = 4
+REFERENCE = -1
+"""In place of a cell's index, for the launch that the finalists are held to."""
 _SLOW_PASS_S = 0.5  # as with functions, each of which is captured again at its turn
 _EXTRA_UNTIL_S = 0.15
 
@@ -46,11 +48,13 @@ def confirm(
         for finalist, count in _turns(
             job, finalists, random.Random(f"{job.spec.seed} {replicate}")
         ):
+            blamed = replace(finalist.cell, index=REFERENCE)
             try:
-                examiner.learn(references[finalist.cell.index], on_behalf_of=finalist.cell)
+                examiner.learn(references[finalist.cell.index], REFERENCE)
+                blamed = finalist.cell
                 finalist.take_turn(examiner, device, count)
             except Exception as error:
-                send(ended(finalist.cell, replicate, error))
+                send(ended(blamed, replicate, error))
                 return send(None)
         for finalist in finalists:
             send(finalist.measurement())

@@ -10,15 +10,15 @@ from typing import Any
 
 from policybench.analysis.race import Race, estimate
 from policybench.errors import PolicybenchError, UsageError
-from policybench.gpu.interface import OTHER_PROBLEM, Backend
-from policybench.measuring.job import with_traced_builds
+from policybench.gpu.interface import DISAGREES, Backend
+from policybench.measuring.job import with_builds_of, with_traced_builds
 from policybench.measuring.progress import Report
 from policybench.measuring.replicates import Ledger, fresh_workers, start_task
 from policybench.measuring.request import TUNING_MODULE
 from policybench.measuring.tuning.candidates import TuningJob, choices_of
 from policybench.measuring.tuning.checks import Busy
-from policybench.measuring.tuning.confirm import confirm
-from policybench.measuring.tuning.search import UNREPEATABLE, WRONG, Finished, search
+from policybench.measuring.tuning.confirm import REFERENCE, confirm
+from policybench.measuring.tuning.search import UNREPEATABLE, Finished, search
 from policybench.model.cells import Cell, Params, params_text
 from policybench.model.measurement import Measurement
 from policybench.model.metadata import Launch, Metadata
@@ -33,6 +33,11 @@ _MOST_FAILURES_FIRST = 20
 def tune_job(
     backend: Backend, job: TuningJob, writer: RunWriter, stop: Event, report: Report
 ) -> None:
+    # A budget may stop the compiler sooner than it did before the run was interrupted.
+    cells = job.with_fills(writer.notes.get("fills", [()])[0]).cells
+    job = with_builds_of(
+        [cells[seen["cell"]] for seen in writer.notes.get("observed", ())], job, backend
+    )
     with closing(fresh_workers(backend, stop, TUNING_MODULE, 1 + job.spec.replicates)) as workers:
         try:
             while "finalists" not in writer.notes:
@@ -101,9 +106,8 @@ def _require_answerable(job: TuningJob, race: Race, seen: Observation) -> None:
     """Raise if, after that trouble, no winner could be trusted."""
     cell, entrant = job.cells[seen.cell], race.entrants[seen.cell]
     name, reference = _named(job, cell), race.references.get(entrant.problem)
-    if reference == seen.cell or (
-        entrant.is_present and (seen.cell, entrant.policies[0]) in race.times_us
-    ):
+    is_reference = reference == seen.cell and not job.workloads[cell.kernel].checks_itself
+    if is_reference or (entrant.is_present and (seen.cell, entrant.policies[0]) in race.times_us):
         raise PolicybenchError(f"{name} ran at first, and has now failed: {seen.reason}")
     if entrant.is_present:
         raise UsageError(f"present: {name} is {seen.status}: {seen.reason}")
@@ -122,8 +126,7 @@ def _require_answerable(job: TuningJob, race: Race, seen: Observation) -> None:
             f"{other} gives another result each time that it is made, so launches cannot be "
             "compared. Have the factory make the same input at every call."
         )
-    is_disputed = entrant.always_checked or seen.cause == OTHER_PROBLEM
-    if seen.cause in WRONG and is_disputed and not job.tuning.present:
+    if seen.cause == DISAGREES and not job.tuning.present:
         raise UsageError(
             f"Two launches disagree, and nothing says which is right. Held to {other}, {name} "
             f"fails: {seen.reason}.\nName a right one with --present, or narrow the axes. An array "
@@ -198,5 +201,10 @@ def _confirmed(
                     index, lost = message
                     message = Measurement(
                         index, replicate, "failed", lost.cause, str(lost), lost.log
+                    )
+                if message.cell == REFERENCE:
+                    raise PolicybenchError(
+                        "The launch that the finalists are checked against ran at first, and has "
+                        f"now failed: {message.reason}"
                     )
                 yield ledger.enter(message)

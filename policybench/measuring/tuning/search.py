@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from policybench.analysis.race import FINALISTS, Race
-from policybench.gpu.interface import OTHER_PROBLEM, Backend, Device, Trial
+from policybench.gpu.interface import DISAGREES, Backend, Device, Trial
 from policybench.measuring.cell import cause_and_reason
 from policybench.measuring.rounds import Rounds, round_orders, time_batch
 from policybench.measuring.tuning.candidates import TuningJob, conditions_of, find_fills
@@ -17,7 +17,7 @@ from policybench.model.metadata import Launch
 from policybench.model.search import Observation, Visit
 from policybench.workloads.workload import Unlaunchable
 
-WRONG = ("wrong_result", OTHER_PROBLEM)
+WRONG = ("wrong_result", DISAGREES)
 UNREPEATABLE = "unrepeatable"
 _EXPLORING, _LEAST_SEARCH = 0.75, 0.25  # of the search's time, and of the budget
 
@@ -63,7 +63,7 @@ def _observe(
     cell, checked = job.cells[visit.cell], visit.checked
     workload, problem = job.workloads[cell.kernel], race.entrants[cell.index].problem
     if problem not in race.references:
-        checked = checked or visit.policies[:1]
+        checked = visit.policies
     launching = reference = job.cells[race.references.get(problem, cell.index)]
     try:
         examiner.learn(reference)

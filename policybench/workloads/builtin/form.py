@@ -42,7 +42,7 @@ class BuiltIn(Kernel):
     beyond_l2: tuple[str, int] | None = None
     """For one that must stream from memory: the parameter to grow, and the bytes at its default."""
     tunable = ()
-    knows_the_answer = checks_itself = True
+    checks_itself = True
 
     def sizes_for(self, gpu: GpuInfo) -> Mapping[str, Value]:
         if not self.beyond_l2:

@@ -83,10 +83,6 @@ class SourceKernel(Kernel):
     def decided_axes(self) -> frozenset[str]:
         return frozenset(GRID_AXES if "grid" in self.sizes else ())
 
-    @property
-    def knows_the_answer(self) -> bool:
-        return self.reference is not None
-
     def for_tuning(self, tunable: Sequence[str]) -> Self:
         if not any(array.check for array in self.arrays.values()):
             raise UsageError(
@@ -190,7 +186,7 @@ class SourceKernel(Kernel):
     def bind(self, cell: Cell, geometry: Geometry, inputs: Inputs, binary: Binary) -> Binding:
         names = self._names(cell, geometry)
         held = {name: array.make(names, inputs) for name, array in self.arrays.items()}
-        expected = {}
+        expected, is_absolute = {}, False
         if self.reference:
             scalars = {
                 name: arrays.decoded(each.resolved(names), each.element(names).encoding)
@@ -203,6 +199,9 @@ class SourceKernel(Kernel):
                 n: a.recipe(names) for n, a in self.arrays.items() if isinstance(a, Declared)
             }
             taken = self.reference.taken({**names, **scalars, **dict.fromkeys(held), **recipes})
+            is_absolute = taken.keys().isdisjoint(
+                [*self.tunable, *AXIS_NAMES, *GRID_NAMES, "blocks_per_sm"]
+            )
             compute = partial(self.reference.expected, inputs.xp, known, self.outputs)
             expected = inputs.latest("reference", pickle.dumps((taken, recipes)), compute)
         # Inputs are outputs too: so each check starts from the same data, and a stray write shows.
@@ -216,6 +215,7 @@ class SourceKernel(Kernel):
                 name=name,
                 encoding=start.encoding,
                 checked=self.arrays[name].check,
+                is_absolute=is_absolute and name in expected,
             )
             for name, start in held.items()
         )
