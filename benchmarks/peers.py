@@ -93,19 +93,24 @@ def over(mine: float, other: float, unit: str) -> str:
     return f"{mine / other:.2f} ({mine:.0f} {unit} against {other:.0f} {unit})"
 
 
-def targets(results: dict[str, Result], help_s: float) -> list[tuple[str, str]]:
+def figures(results: dict[str, Result], help_s: float) -> list[tuple[str, str]]:
     warm, cold, entropy = (results[name] for name in ("warm", "flushed", "nvbench-entropy"))
+    sweeps = warm, cold, results["quick"]
     mine, fixed = paired(cold, results["nvbench-64"])
     short = fixed["time_us"] < 30
     loop, whole = ([per_sample_us(s[short], phase) for s in (mine, fixed)] for phase in PHASES)
-    clear = [(each.run.verdicts["verdict"] != "unclear").mean() for each in (warm, cold)]
-    control = pd.concat([each.run.control for each in (warm, cold)])["verdict"]
+    clear = [(each.run.verdicts["verdict"] != "unclear").mean() for each in sweeps]
+    control = pd.concat([each.run.control for each in sweeps])["verdict"]
     in_loop, in_cell = (busy_share(warm.run, phase) for phase in PHASES)
     overall = warm.run.samples["time_us"].sum() / 1e6 / warm.run.meta["measuring_s"]
     return [
         (
             "whole process, cold L2, over NVBench's with the entropy criterion",
             over(cold.wall_s, entropy.wall_s, "s"),
+        ),
+        (
+            "the same, over NVBench's with 64 samples",
+            over(cold.wall_s, results["nvbench-64"].wall_s, "s"),
         ),
         (
             "wall time per sample, cold L2, under 30 us, over NVBench's with 64 samples",
@@ -116,7 +121,10 @@ def targets(results: dict[str, Result], help_s: float) -> list[tuple[str, str]]:
         ("the same, with each cell's set-up, checks and traces", f"{in_cell:.0%}"),
         ("the same, all kernels, with the workers' start-up too", f"{overall:.0%}"),
         ("means within 2% or 0.3 us of NVBench's, cold L2", f"{agreement(cold, entropy):.1%}"),
-        ("verdicts that are not unclear: warm L2, cold L2", "{:.2%}, {:.2%}".format(*clear)),
+        (
+            "verdicts that are not unclear: warm L2, cold L2, quick",
+            "{:.1%}, {:.1%}, {:.1%}".format(*clear),
+        ),
         (
             "control arms called faster or slower",
             f"{control.isin(['faster', 'slower']).sum()} of {len(control):,}",
@@ -177,7 +185,7 @@ def main(out: Path) -> None:
     help_s = wall_s(out / "help.seconds", "-m", "policybench", "--help")
 
     print(results["warm"].run.meta["gpu"]["name"], "\n\n| measure | result |\n|---|---|")
-    for measure, result in targets(results, help_s):
+    for measure, result in figures(results, help_s):
         print(f"| {measure} | {result} |")
     print("\n| harness | states | wall, s | ms a state | samples a state | us a sample | agrees |")
     print("|---" * 7 + "|")

@@ -4,7 +4,7 @@
 
 Each search is timed as a call from this process, with warm compile caches; so is the sweep, which
 draws no plots here. Every pick is then timed again, with the sweep's best launches and the present
-one, in five more processes. All of it takes about six minutes. `kernel-tuner` needs that package.
+one, in five more processes. All of it takes about five minutes. `kernel-tuner` needs that package.
 """
 
 import argparse
@@ -41,12 +41,12 @@ SPECS: dict[str, Any] = {
     "softmax": EXAMPLE,
 }
 # A user's kernel gets four times the rounds, so a sweep of all its candidates would take minutes.
-NARROWER = {"softmax": {"block_size": [256, 512], "waves": 1}}
+NARROWER = {"softmax": {"block_size": [256, 512, 1024], "waves": 1}}
 # Kernel Tuner sets no policy and no occupancy. It can have clusters through __cluster_dims__.
 SHARED = {
-    "cluster_size": [1, 2, 4, 8],
+    "cluster_size": [1, 2, 3, 4, 6, 8],
     "block_size": [128, 256, 512, 1024],
-    "grid": [24, 48, 96],
+    "grid": [12, 14, 15, 16, 20, 22, 24, 28, 30, 32, 33, 39, 44, 48, 56, 60, 62, 66, 80, 88, 96],
 }
 UNROLL = [1, 4]
 LAUNCH = list(CELL_COLUMNS)
@@ -117,6 +117,7 @@ def against_a_sweep(name: str, out: Path, seeds: int) -> dict[str, object]:
     behind = means_us(ours) / means_us(theirs).min()
     beside = pd.concat(present.assign(series=series) for series in picks.index)
     gain = paired_ratio(ours, beside, pd.DataFrame({"pool": -1, "freedom": 0}, picks.index))
+    picks.assign(behind=behind).join(gain, rsuffix="_again").to_csv(out / "picks.csv")
     is_inside = picks["ratio"].between(gain["ratio_low"], gain["ratio_high"])
     overlaps = (picks["ratio_low"] <= gain["ratio_high"]) & (
         gain["ratio_low"] <= picks["ratio_high"]

@@ -16,6 +16,7 @@ from policybench.workloads.cuda_source import Binary, Source
 Array = Any
 """A CuPy array, or a NumPy one where the host computes a reference."""
 NORMAL = "normal"
+_PAGE_BYTES, _MOST_GAP_PAGES = 2**21, 32
 
 
 class Unlaunchable(Exception):
@@ -110,6 +111,16 @@ class Inputs:
         """The same each time, so that an array that is made again holds what it held."""
         salt = self.once("salt", lambda: int(self.rng.integers(2**63)))
         return np.random.default_rng([salt, *name.encode()])
+
+    def copy_of(self, name: str, array: Array) -> Array:
+        """Where a large array lies can move a kernel's time by a percent or two.
+
+        So it follows a gap whose size differs between processes, and their scatter covers that.
+        """
+        if array.nbytes >= _PAGE_BYTES:
+            pages = int(self.rng_of(f"gap before {name}").integers(1, _MOST_GAP_PAGES))
+            self.once(("gap", name), lambda: self.xp.empty(pages * _PAGE_BYTES, np.uint8))
+        return array.copy()
 
     def words(self, *shape: int) -> Array:
         """Random 32-bit words, on the host."""

@@ -40,7 +40,8 @@ class Function:
         if not cell.has_cluster:
             most_blocks = self._card.properties.max_blocks_per_multiprocessor
         if wanted and wanted > most_blocks:
-            raise Unlaunchable(f"an SM holds at most {most_blocks} blocks of such a launch")
+            kind = "cluster" if cell.has_cluster else "plain"
+            raise Unlaunchable(f"an SM holds at most {most_blocks} blocks of a {kind} launch")
         available = self._share_of_sm(wanted) if wanted else self.max_dynamic_bytes
         if needed_bytes > available:
             sharing = f" at {wanted} blocks per SM" if wanted else ""

@@ -207,7 +207,7 @@ class SourceKernel(Kernel):
         # Inputs are outputs too: so each check starts from the same data, and a stray write shows.
         outputs = tuple(
             Output(
-                buffer=start.array.copy(),
+                buffer=inputs.copy_of(name, start.array),
                 expected=expected.get(name),
                 rtol=self.checking.rtol,
                 atol=self.checking.atol,
