@@ -47,7 +47,7 @@ def standings(
         cost=rows["time_us"] / work,
         present=pd.MultiIndex.from_frame(rows[_SERIES]).isin(present),
         has_policy=~_has_no_policy(rows, meta),
-        # A policy that is barely ahead of the baseline, and may not be at all, is not worth setting.
+        # A policy that is barely ahead of the baseline, if at all, is not worth setting.
         is_distinct=~((rows["ratio_high"] >= 1) & (rows["ratio"] > 1 - threshold / 4)),
     )
     rows = rows.sort_values(["group", "cost"]).reset_index(drop=True)

@@ -14,8 +14,8 @@ For each arm, from all the rounds that any replicate has timed so far:
 
 The cell gets what its neediest arm wants, in whole Latin squares, up to `max_rounds`.
 
-Where the spec has extra replicates, bad luck is cheaper to mend afterwards than to insure against.
-So the aim is lower, and a cell that ends unclear gets them all, with no look in between.
+A cell that ends unclear gets all the extra replicates, with no look in between. In a large sweep,
+bad luck is cheaper to mend so than to insure against, and step 3 aims lower.
 """
 
 import math
@@ -36,6 +36,7 @@ Moments = NDArray[np.float64]
 
 _WIDEST_ROOM = 0.04  # however clear a verdict is, the size of the difference is wanted too
 _TYPICAL_ROUNDS = _ROUNDS_OUT_OF_REACH = 32
+_FEW_CELLS = 64  # their rounds cost less than their processes
 _HOPELESS = 0.5  # a ratio this near the threshold, in half-widths of its interval, stays unclear
 
 
@@ -46,7 +47,7 @@ class _Aim(NamedTuple):
     """Times `max_rounds`."""
 
 
-_AT_ONCE, _WITH_EXTRAS = _Aim(1.6, 0.8, 2.5), _Aim(1.0, 0.65, 0.8)
+_GENEROUS, _THRIFTY = _Aim(1.6, 0.8, 2.5), _Aim(1.0, 0.65, 0.8)
 
 
 def moments(orders: list[list[int]], times_us: list[list[float]]) -> Moments:
@@ -60,8 +61,9 @@ def rounds_wanted(spec: Spec, seen: Moments) -> int:
     count, sums = seen[0, 0], seen[0, 1:]
     base = list(spec.arms).index(spec.baseline)
     ratios, scatters = sums / sums[base], _scatters(seen, base)
+    aim = _THRIFTY if spec.extra_replicates and spec.cell_count > _FEW_CELLS else _GENEROUS
     needed = max(
-        _rounds_for_arm(spec, ratio, scatter, error=scatter / math.sqrt(count))
+        _rounds_for_arm(spec, aim, ratio, scatter, error=scatter / math.sqrt(count))
         for ratio, scatter in zip(ratios.tolist(), scatters.tolist(), strict=True)
     )
     return min(len(sums) * math.ceil(needed / len(sums)), spec.max_rounds)
@@ -96,9 +98,9 @@ def _scatters(seen: Moments, base: int) -> NDArray[np.float64]:
     return np.sqrt(np.abs(scaled.diagonal() - 2 * scaled[base] + scaled[base, base]))
 
 
-def _rounds_for_arm(spec: Spec, ratio: float, scatter: float, error: float) -> float:
+def _rounds_for_arm(spec: Spec, aim: _Aim, ratio: float, scatter: float, error: float) -> float:
     # Step 1. Noise tends to move a tie towards the threshold, so half an error is given back.
-    threshold, aim = spec.threshold, _WITH_EXTRAS if spec.extra_replicates else _AT_ONCE
+    threshold = spec.threshold
     room = abs(abs(ratio - 1) - threshold)
     if room < threshold:
         room = min(room + error / 2, threshold)
