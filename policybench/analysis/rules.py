@@ -5,7 +5,7 @@ exceptions and all, and is no forecast for a kernel that is unlike them.
 """
 
 import itertools
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any, Literal
 
@@ -39,7 +39,9 @@ class Rule:
     advice: str
     tests: tuple[Test, ...]
     rows: pd.DataFrame
-    """All the verdicts that pass its tests. For OTHER, those that pass no rule's."""
+    """The verdicts that pass its tests, and that no other rule has."""
+    has_exceptions: bool = False
+    """Whether another rule took some that pass. SKIP goes first, then AVOID, then USE."""
 
 
 def with_waves_saved(results: Results) -> pd.DataFrame:
@@ -61,40 +63,36 @@ def rules(rows: pd.DataFrame) -> list[Rule]:
     size = np.abs(np.log(rows["ratio"].fillna(1).to_numpy()))
     candidates = list(_conjunctions(rows))
 
-    def to_use(mask: Mask, new: Mask) -> float:
-        is_sound = faster[new].mean() >= 0.7 and slower[mask].sum() <= 0.15 * mask.sum()
-        return is_sound * (size[new & faster].sum() - 2 * size[new & slower].sum())
+    def to_use(new: Mask) -> float:
+        is_sound = faster[new].mean() >= 0.7 and slower[new].mean() <= 0.15
+        return (
+            is_sound
+            * faster[new].mean()
+            * (size[new & faster].sum() - 2 * size[new & slower].sum())
+        )
 
-    def to_avoid(mask: Mask, new: Mask) -> float:
+    def to_avoid(new: Mask) -> float:
         lost, won = size[new & slower].sum(), size[new & faster].sum()
         return (slower[new].mean() >= 0.2 and lost >= 2 * won) * (lost - won)
 
-    def to_skip(mask: Mask, new: Mask) -> float:
-        return (same[mask].mean() >= 0.8 and not (faster | slower)[mask].any()) * same[new].sum()
+    def to_skip(new: Mask) -> float:
+        return (same[new].mean() >= 0.8 and not (faster | slower)[new].any()) * same[new].sum()
 
     found, covered = [], np.zeros(len(rows), bool)
-    for advice, score in ((USE, to_use), (AVOID, to_avoid), (SKIP, to_skip)):
-        for tests, mask in _best(candidates, score):
-            found.append(Rule(advice, tests, rows[mask]))
-            covered |= mask
+    for advice, score in ((SKIP, to_skip), (AVOID, to_avoid), (USE, to_use)):
+        least, of_others = 0.0, covered.copy()
+        for _ in range(_MOST_RULES):
+            scores = [
+                _plainness(tests) * score(new) if (new := mask & ~covered).any() else 0
+                for tests, mask in candidates
+            ]
+            if (top := max(scores)) <= least:
+                break
+            tests, mask = candidates[scores.index(top)]
+            found.append(Rule(advice, tests, rows[mask & ~covered], bool((mask & of_others).any())))
+            covered, least = covered | mask, _WORTH_ADDING * top
+    found.sort(key=lambda rule: (USE, AVOID, SKIP).index(rule.advice))
     return found if covered.all() else [*found, Rule(OTHER, (), rows[~covered])]
-
-
-def _best(
-    candidates: list[tuple[tuple[Test, ...], Mask]], score: Callable[[Mask, Mask], float]
-) -> Iterator[tuple[tuple[Test, ...], Mask]]:
-    """A later rule is scored by the cells that it adds."""
-    taken, least = np.zeros_like(candidates[0][1]), 0.0
-    for _ in range(_MOST_RULES):
-        scores = [
-            _plainness(tests) * score(mask, new) if (new := mask & ~taken).any() else 0
-            for tests, mask in candidates
-        ]
-        if (top := max(scores)) <= least:
-            return
-        tests, mask = candidates[scores.index(top)]
-        yield tests, mask
-        taken, least = taken | mask, _WORTH_ADDING * top
 
 
 def _plainness(tests: tuple[Test, ...]) -> float:

@@ -52,10 +52,13 @@ def writing_to(folder: Path | str) -> Iterator[None]:
         ) from None
 
 
-def incomplete(folder: Path | None, meta: Metadata) -> str:
+def resume_command(folder: Path | None, meta: Metadata) -> str:
     verb = "tune" if meta.tuning else "sweep"
-    command = f"python -m policybench {verb} --resume {shlex.quote(str(folder))}"
-    return f"The run is incomplete. Finish it with: {command}"
+    return f"python -m policybench {verb} --resume {shlex.quote(str(folder))}"
+
+
+def incomplete(folder: Path | None, meta: Metadata) -> str:
+    return f"The run is incomplete. Finish it with: {resume_command(folder, meta)}"
 
 
 def require_vacant(folder: Path) -> None:

@@ -33,10 +33,8 @@ def test_planted_rules_are_found_and_cover_what_they_say():
     assert first["skip"].tests[0].column == "occupancy" and set(first["skip"].rows["verdict"]) == {
         "same"
     }
-    assert (
-        first["use"].rows["cluster_size"].min() == 4 and first["use"].rows["occupancy"].min() == 2
-    )
-    assert set().union(*(rule.rows.index for rule in found)) == set(rows.index)
+    assert first["use"].has_exceptions and set(first["use"].rows["verdict"]) == {"faster"}
+    assert sorted(index for rule in found for index in rule.rows.index) == list(rows.index)
 
 
 def test_scattered_wins_and_losses_make_no_rule_to_use():

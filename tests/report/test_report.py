@@ -46,8 +46,8 @@ def test_the_first_screen_has_the_rule_its_exception_and_a_picture(opened, timed
     assert seconds < 30 and len(html.encode()) < 10_000_000
     page = opened(html, **LAPTOP)
     use, avoid, skip = (page.inner_text(f".card.{kind}") for kind in ("use", "avoid", "skip"))
-    assert "LOAD_BALANCING where it saves a wave" in use and "skew loses up to" in use
-    assert "LOAD_BALANCING for" in avoid and "at 1 block per SM" in skip and "SPREAD" in skip
+    assert "LOAD_BALANCING where it saves a wave" in use and "except as below" in use
+    assert "LOAD_BALANCING for skew" in avoid and "at 1 block per SM" in skip and "SPREAD" in skip
     for part in (".card.other", "#strips svg"):
         box = page.locator(part).bounding_box()
         assert box["y"] + box["height"] < 768
@@ -196,6 +196,31 @@ def test_each_kind_of_run_opens_with_its_own_answer(opened, script, watched, kin
         assert page.inner_text("#detail h2").startswith(f"Cell {link.inner_text()}:")
         page.click("text=Close")
     require_accessible(page, f"{kind}-phone")
+
+
+def test_a_finalists_detail_agrees_with_its_dot_and_a_sweep_beside_it_keeps_its_maps(
+    opened, script, sweep
+):
+    run = tuned(script, None)
+    page = opened(run)
+    assert column(page, "standing")[0] == "winner"
+    page.locator("#strips a").last.focus()
+    page.keyboard.press("Enter")
+    assert f"{1 / run.tuned['ratio'].item():.3f}" in page.inner_text("#detail")
+    assert opened(policybench.load(run.path, sweep().path)).locator("#maps table").count() > 0
+
+
+def test_a_rule_claims_nothing_that_was_not_measured(opened, script, sweep):
+    script()
+    first = sweep(cluster_size=["none", 4], baseline="load_balancing")
+    text = opened(policybench.load(first.path, sweep().path)).inner_text("#answer")
+    assert "in place of LOAD_BALANCING" in text and "clusters of 1 " not in text
+    assert "no rule counts those" in text and "The runs" in text and "The GPUs" not in text
+    script(conditions={"sm_clock_mhz": 500, "throttle_reasons": "hw_slowdown"})
+    page = opened(sweep(), "#/cell=unknown")
+    assert "throttled throughout 3 cells" in page.inner_text("#answer")
+    assert "No verdict is clear" in page.inner_text("#answer")
+    assert "by time" not in page.inner_text("#trust") and "not hold" in page.inner_text("#detail")
 
 
 def test_a_kernel_name_stays_text(opened, script, sweep, monkeypatch):

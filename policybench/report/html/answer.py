@@ -10,6 +10,7 @@ import pandas as pd
 from policybench.analysis import rules
 from policybench.analysis.results import Results, stacked
 from policybench.analysis.verdicts import as_judged
+from policybench.model.axes import NO_CLUSTER
 from policybench.model.policy_table import table_text
 from policybench.model.values import counted
 from policybench.report.html.links import CellNames, Link
@@ -17,7 +18,7 @@ from policybench.report.labels import phrase, short_gpu, value_label
 from policybench.report.text.advice import advice
 from policybench.report.text.blocks import Block
 from policybench.report.text.findings import safety_screen
-from policybench.report.text.tuning import launch_name
+from policybench.report.text.tuning import launch_name, setting_name
 
 _MOST_EXCEPTIONS, _MOST_STRIPS = 3, 14
 _VERBS = {
@@ -43,6 +44,8 @@ class Answer:
     strips: list[dict[str, Any]] = field(default_factory=list)
     """The picture's rows: a label, and dots of a cell, a ratio, a verdict and a policy."""
     axis: str = ""
+    caption: str = ""
+    notes: list[str] = field(default_factory=list)
 
 
 def answer(parts: Sequence[Results], names: CellNames) -> Answer:
@@ -51,14 +54,26 @@ def answer(parts: Sequence[Results], names: CellNames) -> Answer:
     if built_in and len(rows := stacked(built_in)):
         _add_rules(found, rows, names)
     if not found.strips and all(part.meta.tuning for part in parts):
-        found.strips = [strip for part in parts for strip in _finalist_strips(part, names)]
+        found.strips = list(_finalist_strips(parts[0], names))
         found.axis = "time over the winner's"
+        if first := parts[0].tuned.to_dict("records")[:1]:
+            setting = f"{setting_name(parts[0], first[0])} on the {short_gpu(parts[0].gpu)}"
+            found.caption = f"The finalists for {setting}."
     elif not found.strips:
-        verdicts = stacked(as_judged(part.verdicts) for part in parts)
+        judged = stacked(as_judged(part.verdicts) for part in parts)
         found.strips = [
             _strip(f"{policy} against {baseline}", own, names)
-            for (policy, baseline), own in verdicts.groupby(["policy", "baseline"])
+            for (policy, baseline), own in judged.groupby(["policy", "baseline"])
         ]
+    sweeps = [part.verdicts for part in parts if part.meta.is_sweep]
+    if any((rows["cluster_shape"] == NO_CLUSTER).any() for rows in sweeps):
+        found.notes.append(
+            "No policy applies to a launch with no cluster, and no rule counts those."
+        )
+    if (verdicts := [v for part in parts for v in part.verdicts["verdict"]]) and set(verdicts) == {
+        "unclear"
+    }:
+        found.notes.append("No verdict is clear, so these runs favour no policy.")
     found.strips = found.strips[:_MOST_STRIPS]
     found.axis = found.axis or "time over the baseline's (under 1 is faster)"
     return found
@@ -66,19 +81,27 @@ def answer(parts: Sequence[Results], names: CellNames) -> Answer:
 
 def _built_in(results: Results) -> pd.DataFrame:
     rows = rules.with_waves_saved(results)
-    return rows[~rows["kernel"].isin([n for n, k in results.meta.kernels.items() if k.is_users])]
+    users = [name for name, record in results.meta.kernels.items() if record.is_users]
+    return rows[~rows["kernel"].isin(users) & (rows["cluster_shape"] != NO_CLUSTER)]
 
 
 def _add_rules(found: Answer, rows: pd.DataFrame, names: CellNames) -> None:
     found.lines = {kind: [] for kind in (rules.USE, rules.AVOID, rules.SKIP, rules.OTHER)}
     pairs = [own for _, own in rows.groupby(["policy", "baseline"])]
     differing = [own for own in pairs if own["verdict"].isin(["faster", "slower"]).any()]
+
+    def subject(own: pd.DataFrame) -> str:
+        policy, baseline = own.iloc[0][["policy", "baseline"]]
+        return policy + f" in place of {baseline}" * (set(rows["baseline"]) != {"DEFAULT"})
+
     for own in differing:
         policy, baseline = own.iloc[0][["policy", "baseline"]]
         for rule in (each := rules.rules(own)):
             where = _where(rule, is_alone=len(each) == 1)
-            found.lines[rule.advice].append(Line(f"{policy} {where}.", [*_evidence(rule, names)]))
-            label = f"{_VERBS[rule.advice]}{f' {policy}' * (len(differing) > 1)} {where}"
+            is_limited = rule.has_exceptions and rule.advice == rules.USE
+            lead = f"{subject(own)} {where}{', except as below' * is_limited}."
+            found.lines[rule.advice].append(Line(lead, [*_evidence(rule, names)]))
+            label = f"{_VERBS[rule.advice]}{f' {subject(own)}' * (len(differing) > 1)} {where}"
             found.strips.append(_strip(label, rule.rows, names))
         if len(differing) == 1:
             found.axis = f"time under {policy} over {baseline}'s"
@@ -87,7 +110,7 @@ def _add_rules(found: Answer, rows: pd.DataFrame, names: CellNames) -> None:
         same = (own["verdict"] == "same").sum()
         kind = rules.SKIP if same >= len(own) / 2 else rules.OTHER
         text = f"It never clearly differed from {baseline}. {_tally(own).capitalize()}."
-        found.lines[kind].append(Line(f"{policy} anywhere.", [text]))
+        found.lines[kind].append(Line(f"{subject(own)} anywhere.", [text]))
 
 
 def _where(rule: rules.Rule, is_alone: bool) -> str:

@@ -104,6 +104,7 @@ def _details(results: Results, most_blocks: int) -> Iterator[dict[str, Any]]:
         yield {
             "notes": [*filter(None, [row.reason, *row.warnings.split("\n")])],
             "shape": shape,
+            "isMapped": results.meta.is_sweep and results.meta.kernels[row.kernel].launches is None,
             "arms": arms[row.cell],
             "evidence": evidence[row.cell],
             "samples": spreads.get(row.cell),
@@ -116,6 +117,9 @@ def _arms(results: Results) -> dict[int, list[dict[str, Any]]]:
     rows, arms = as_judged(whole), defaultdict(list)
     listed = without_baseline(results.summary)
     listed = listed if len(listed) and not results.meta.tuning else results.summary
+    if results.meta.tuning and results.tables.search.empty:
+        listed = listed[:0]  # these are only the candidates
+    standing = _standing(results)
     why = {(row.cell, row.policy): row.why for row in results.explanations.itertuples()}
     for row, interval, whole_us in zip(
         rows.itertuples(), intervals(rows, 3), whole["time_us"], strict=True
@@ -133,9 +137,29 @@ def _arms(results: Results) -> dict[int, list[dict[str, Any]]]:
             "unit": row.unit,
             "processes": None if pd.isna(row.replicates) else int(row.replicates),
             "why": why.get((row.cell, row.policy)),
+            **standing.get((row.cell, row.policy), {}),
         }
         arms[row.cell].append({key: value for key, value in arm.items() if value})
     return arms
+
+
+def _standing(results: Results) -> dict[tuple[int, str], dict[str, Any]]:
+    """Of each finalist of `tune`, against its winner."""
+    if not results.meta.tuning:
+        return {}
+    rows = results.standings.finalists
+    return {
+        (row.cell, row.policy): {
+            "overWinner": _rounded(row.ratio),
+            "standing": ", ".join(
+                [
+                    "winner" if row.winner else f"{row.verdict} ({interval})",
+                    *["present"] * row.present,
+                ]
+            ),
+        }
+        for row, interval in zip(rows.itertuples(), intervals(rows, 3), strict=True)
+    }
 
 
 def _rounded(value: float) -> float | None:

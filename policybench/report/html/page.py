@@ -20,6 +20,7 @@ from policybench.report.text import findings
 from policybench.report.text.reproduce import SPEC_NAME, reproduce_command, reproduce_spec
 from policybench.report.text.screen import trouble_lines
 from policybench.report.text.views import cell_view, tally_view
+from policybench.store.folders import resume_command
 from policybench.version import __version__
 
 _MOST_TROUBLE_LINES = 20
@@ -28,12 +29,11 @@ _MOST_TROUBLE_LINES = 20
 def report_html(parts: Sequence[Results]) -> str:
     names, verdicts = CellNames(parts), stacked(as_judged(part.verdicts) for part in parts)
     first = answer(parts, names)
-    settings = {"GPUs": varying(verdicts, ["gpu"]), "conditions": varying(verdicts, CONDITIONS)}
+    cards = "GPUs" if len({part.meta.gpu.uuid for part in parts}) == len(parts) else "runs"
+    settings = {cards: varying(verdicts, ["gpu"]), "conditions": varying(verdicts, CONDITIONS)}
     comparisons = [
         _comparison(verdicts, k, across, names) for k, across in settings.items() if across
     ]
-    records = [record for part in parts for record in part.meta.kernels.values()]
-    is_grid = all(p.meta.is_sweep for p in parts) and all(k.launches is None for k in records)
     return render(
         "report.html",
         version=__version__,
@@ -44,7 +44,6 @@ def report_html(parts: Sequence[Results]) -> str:
         kernels=_by_kernel(verdicts, names) if verdicts["kernel"].nunique() > 1 else None,
         policies=_telling(verdicts)["policy"].unique(),
         comparisons=comparisons,
-        has_maps=is_grid,
         environment=_environment(parts),
         data={**page_data(parts, names), "strips": first.strips, "stripAxis": first.axis},
     )
@@ -62,6 +61,8 @@ def _about(results: Results, names: CellNames) -> dict[str, Any]:
     meta, cells = results.meta, results.tables.cells
     measured = results.tables.samples["cell"].nunique()
     size = f"{measured:,} of {counted(len(cells), 'cell')} measured"
+    if meta.tuning and results.tables.search.empty:
+        size = "The search is not over"
     lines = [
         f"{size}{f', {effort(meta.method)}' * (not meta.program)}. A verdict needs its whole 95% "
         f"interval beyond, or within, {meta.method.threshold * 100:g}%.",
@@ -72,9 +73,11 @@ def _about(results: Results, names: CellNames) -> dict[str, Any]:
     failed, skipped = (
         trouble_lines(cells, status, everything=True) for status in ("failed", "skipped")
     )
+    throttled = (cells["status"] == "throttled").sum()
     alerts = [
         "the run is incomplete" * (not meta.complete),
         f"{counted((cells['status'] == 'failed').sum(), 'cell')} failed" * bool(failed),
+        f"the GPU was throttled throughout {counted(throttled, 'cell')}" * bool(throttled),
         counted(count := len(results.warnings) - (not meta.complete), "warning") * bool(count),
     ]
     return {
@@ -85,6 +88,7 @@ def _about(results: Results, names: CellNames) -> dict[str, Any]:
         "failed": _shortened(failed),
         "skipped": _shortened(skipped),
         "safety": safety(results, names),
+        "resume": None if meta.complete else resume_command(results.path, meta),
         "command": reproduce_command(meta),
         "spec": reproduce_spec(meta),
         "spec_name": SPEC_NAME,

@@ -19,7 +19,11 @@ def default_sentence(results: Results) -> str:
     if results.meta.program:
         return "The baseline is each launch as the program makes it."
     method, placement = results.meta.method, results.tables.placement
-    return default_behaviour(results.judged_samples, placement, [*method.policy], method.threshold)
+    cells, samples = results.tables.cells, results.judged_samples
+    samples = samples[~samples["cell"].isin(cells["cell"][cells["status"] == "throttled"])]
+    if samples.empty and len(results.judged_samples):
+        return "Every cell was throttled, so what DEFAULT behaves like is unclear."
+    return default_behaviour(samples, placement, [*method.policy], method.threshold)
 
 
 def coverage_sentence(explanations: pd.DataFrame) -> str:

@@ -32,8 +32,12 @@ _OUTCOMES = {
 
 def tuning_advice(results: Results) -> Iterator[Block]:
     search, winners = results.tables.search, results.tuned
-    if winners.empty:
+    if not results.meta.complete and search.empty:
+        yield Block("The search was cut short, so there is no winner yet.", "strong")
+    elif winners.empty:
         yield Block("No launch has been confirmed, so there is no winner.", "strong")
+    for _, rows in results.standings.safest.groupby("kernel", sort=False):
+        yield from _safest(results, rows)
     for number, winner in enumerate(winners.to_dict("records")):
         yield Block()
         yield from _answer(results, winner)
@@ -42,14 +46,12 @@ def tuning_advice(results: Results) -> Iterator[Block]:
         yield from _ties(results, winner)
     if len(winners) > _WITH_CODE:
         yield Block("Run.tuned lists them all, and Run.cells has each one's whole shape.")
-    for _, rows in results.standings.safest.groupby("kernel", sort=False):
-        yield from _safest(results, rows)
     if len(search):
         yield from (Block(), *_search_lines(results))
 
 
 def _answer(results: Results, winner: dict[str, Any]) -> Iterator[Block]:
-    setting, launch = _setting(results, winner), launch_name(results, winner)
+    setting, launch = setting_name(results, winner), launch_name(results, winner)
     took = f"{winner['time_us']:.1f} us"
     if pd.notna(winner["time_low_us"]):
         took += f" ({winner['time_low_us']:.1f} to {winner['time_high_us']:.1f})"
@@ -98,7 +100,7 @@ def _safest(results: Results, rows: pd.DataFrame) -> Iterator[Block]:
         f"{worst['worst']:.2f} of a winner's time.",
         "strong",
     )
-    view = pd.DataFrame({"for": [_setting(results, row) for row in rows.to_dict("records")]})
+    view = pd.DataFrame({"for": [setting_name(results, row) for row in rows.to_dict("records")]})
     blocks = rows["cell"].map(results.tables.cells.set_index("cell")["blocks"])
     view = view.assign(
         blocks=[*blocks], us=numbers(rows["time_us"], 1), ratio=numbers(rows["ratio"], 3)
@@ -135,7 +137,7 @@ def _search_lines(results: Results) -> Iterator[Block]:
         ):
             first = rows.iloc[0].to_dict()
             reason = first["reason"] if rows["cell"].isna().all() else "its finalists failed"
-            yield Block(f"No winner for {_setting(results, first)}: {reason}", "error")
+            yield Block(f"No winner for {setting_name(results, first)}: {reason}", "error")
     cells = results.tables.cells
     if cells["cell"][cells["status"] == "failed"].isin(search["cell"][search["present"]]).any():
         yield Block("The present launch failed in the final, so no gain over it is given.", "error")
@@ -143,7 +145,7 @@ def _search_lines(results: Results) -> Iterator[Block]:
         yield Block("For the gain over your own launch, name it with --present.")
 
 
-def _setting(results: Results, row: dict[str, Any]) -> str:
+def setting_name(results: Results, row: dict[str, Any]) -> str:
     (problem,) = problem_settings(pd.DataFrame([row]), results.meta)
     conditions = phrase(row, varying(results.tables.search, CONDITIONS))
     inside = ", ".join(filter(None, [problem, conditions]))

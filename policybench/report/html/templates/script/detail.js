@@ -7,7 +7,8 @@ function plainTable(label, headings, lines) {
 
 function verdictTable(cell) {
   const columns = [
-    ["policy", (arm) => arm.policy], ["verdict", (arm) => arm.verdict], ["ratio", (arm) => fixed(arm.ratio, 3)],
+    ["policy", (arm) => arm.policy], ["over the winner", (arm) => fixed(arm.overWinner, 3)], ["against the winner", (arm) => arm.standing],
+    ["verdict", (arm) => arm.verdict], ["over the baseline", (arm) => fixed(arm.ratio, 3)],
     ["95% interval", (arm) => arm.interval], ["µs", (arm) => fixed(arm.us, 2)], ["throughput", rateOf],
     ["whole graph, µs", (arm) => fixed(arm.wholeUs, 2)], ["processes", (arm) => arm.processes],
   ].filter(([, text]) => cell.arms.some(text));
@@ -42,6 +43,10 @@ function showDetail(dialog, cell) {
   if (!dialog.open) dialog.showModal();
   const width = dialog.clientWidth - 48;
   const close = html("button", { type: "button", onclick: () => dialog.close() }, "Close");
+  if (!cell) {
+    const title = html("h2", { id: "detail-title" }, "That link is to a cell that this report does not hold.");
+    return dialog.replaceChildren(html("div", { class: "top" }, title, close));
+  }
   const address = location.href.split("#")[0] + linkTo(cell);
   const copyLink = html("button", { type: "button", onclick: () => copy(copyLink, address) }, "Copy link");
   const reasons = cell.arms.filter((arm) => arm.why).map((arm) => html("p", {}, html("b", {}, `Why ${arm.policy} is ${arm.verdict}. `), arm.why));

@@ -39,7 +39,7 @@ function heatmap(own, all, caption) {
 
 function heatmaps(chosen) {
   const effect = (own) => own.reduce((sum, { arm }) => sum + (isDifferent(arm) ? Math.abs(Math.log(arm.ratio)) : 0), 0);
-  const kernel = axisCalled("kernel"), kernels = groupBy(chosen, kernel.code);
+  const kernel = axisCalled("kernel"), kernels = groupBy(chosen.filter((row) => row.cell.isMapped), kernel.code);
   if (!kernels.length) return [];
   const ofKernel = kernels.reduce((a, b) => (effect(b) > effect(a) ? b : a));
   const policies = groupBy(ofKernel, (row) => `${row.arm.policy} over ${row.arm.baseline}`);

@@ -5,10 +5,10 @@ const state = () => new URLSearchParams(location.hash.includes("=") ? location.h
 const filterAxes = axes.filter((axis) => varies(axis, rows));
 let drawnFor, listed;
 
-function navigate(changes) {
+function navigate(changes, how = "pushState") {
   const next = state();
   for (const [key, value] of Object.entries(changes)) value ? next.set(key, value) : next.delete(key);
-  history.pushState(null, "", `#/${next}`);
+  history[how](null, "", `#/${next}`);
   render();
 }
 
@@ -38,7 +38,7 @@ function renderCells(now) {
   const wanted = filterAxes.map((axis) => [axis, axis.values.indexOf(now.get(axis.key) || null)]);
   for (const [axis, code] of wanted) byId(`filter-${axis.key}`).value = code < 0 ? "" : axis.values[code];
   const chosen = rows.filter((row) => wanted.every(([axis, code]) => code < 0 || axis.code(row) === code));
-  const order = now.get("sort") ?? "ratio";
+  const order = now.get("sort") ?? FIRST_ORDER;
   for (const heading of byId("all").tHead.rows[0].cells) {
     const way = { [heading.dataset.key]: "ascending", [`-${heading.dataset.key}`]: "descending" }[order];
     way ? heading.setAttribute("aria-sort", way) : heading.removeAttribute("aria-sort");
@@ -46,16 +46,16 @@ function renderCells(now) {
   listed = sorted(chosen, order);
   byId("all").tBodies[0].replaceChildren();
   showRows(PAGE_ROWS);
-  byId("maps")?.replaceChildren(...heatmaps(chosen));
+  byId("maps").replaceChildren(...heatmaps(chosen));
 }
 
 function render() {
-  const now = state(), cell = cellsByName.get(now.get("cell"));
+  const now = state(), name = now.get("cell");
   now.delete("cell");
   // Opening a cell leaves the table as it is, so that the focus can go back to where it was.
   if (drawnFor !== String(now)) renderCells(now);
   drawnFor = String(now);
-  if (cell) showDetail(byId("detail"), cell);
+  if (name) showDetail(byId("detail"), cellsByName.get(name));
   else byId("detail").close();
 }
 
@@ -79,15 +79,18 @@ function filterControl(axis) {
 const clearFilters = () => navigate(Object.fromEntries(filterAxes.map((axis) => [axis.key, ""])));
 byId("filters").append(...filterAxes.map(filterControl));
 if (filterAxes.length) byId("filters").append(html("button", { type: "button", onclick: clearFilters }, "Clear"));
-byId("all").append(tableHead((key) => navigate({ sort: (state().get("sort") ?? "ratio") === key ? `-${key}` : key })), html("tbody"));
+byId("all").append(tableHead((key) => navigate({ sort: (state().get("sort") ?? FIRST_ORDER) === key ? `-${key}` : key })), html("tbody"));
 byId("more").onclick = () => {
   const first = byId("all").tBodies[0].rows.length;
   showRows(MORE_ROWS);
   byId("all").tBodies[0].rows[first].querySelector("a").focus();
 };
-byId("detail").onclose = () => state().has("cell") && !byId("detail").open && navigate({ cell: "" });
+byId("detail").onclose = () => state().has("cell") && !byId("detail").open && navigate({ cell: "" }, "replaceState");
 byId("detail").onclick = (event) => event.target === byId("detail") && byId("detail").close();
 for (const button of document.querySelectorAll(".copy")) button.onclick = () => copy(button, button.previousSibling.textContent);
+for (const body of document.querySelectorAll("section:not(#cells) tbody")) {
+  withArrowKeys(body, [...body.rows].map((row) => [...row.querySelectorAll("a")]));
+}
 document.addEventListener("click", followLink);
 addEventListener("hashchange", render);
 

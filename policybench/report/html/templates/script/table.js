@@ -1,10 +1,16 @@
 // The table of cells. It sorts by the values themselves, and never by their rounded text.
+const isTuned = rows.some((row) => row.arm.overWinner);
+const FIRST_ORDER = rows.length && rows.every((row) => !row.cell.isMapped) && isTuned ? "winner" : "ratio";
 const COLUMNS = [
   { key: "number", title: "cell", value: (row) => row.cell.number, text: (row) => html("a", { href: linkTo(row.cell) }, row.cell.number) },
   ...axes.filter((axis) => axis.key !== "verdict" && (varies(axis, rows) || ["kernel", "policy"].includes(axis.key)))
     .map((axis) => ({ key: axis.key, title: axis.title, value: axis.code, text: (row) => valueOf(axis, row) })),
   { key: "us", title: "µs", isNumber: true, value: (row) => row.arm.us, text: (row) => fixed(row.arm.us, 2) },
-  { key: "ratio", title: "ratio", isNumber: true, value: (row) => row.arm.ratio, text: (row) => fixed(row.arm.ratio, 3) },
+  ...(isTuned ? [
+    { key: "winner", title: "over the winner", isNumber: true, value: (row) => row.arm.overWinner, text: (row) => fixed(row.arm.overWinner, 3) },
+    { key: "standing", title: "against the winner", value: (row) => row.arm.overWinner, text: (row) => row.arm.standing },
+  ] : []),
+  { key: "ratio", title: "over the baseline", isNumber: true, value: (row) => row.arm.ratio, text: (row) => fixed(row.arm.ratio, 3) },
   { key: "interval", title: "95% interval", isNumber: true, value: (row) => row.arm.interval && parseFloat(row.arm.interval), text: (row) => row.arm.interval },
   { key: "verdict", title: "verdict", value: axisCalled("verdict").code, text: (row) => row.arm.verdict },
   ...(rows.some((row) => row.arm.rate) ? [{ key: "rate", title: "throughput", isNumber: true, value: (row) => row.arm.rate, text: (row) => rateOf(row.arm) }] : []),
