@@ -64,6 +64,23 @@ Values = list[str] | None
 Runs = Annotated[list[Path], typer.Argument(metavar="RUN...", help="Runs, or folders of runs.")]
 Format = Annotated[str, option("--format", "NAME", "table, csv, json or markdown.")]
 
+# The flags that `sweep` and `tune` share.
+Value = str | None
+Kernels = Annotated[Values, option("--kernel", "LIST", "See `policybench kernels`.")]
+Params = Annotated[
+    Values, option("--param", "[KERNEL.]NAME=LIST", "A kernel's own parameter. Repeatable.")
+]
+Policies = Annotated[
+    Values, option("--policy", "LIST", "default, spread, load_balancing or unset.")
+]
+Seed = Annotated[Value, option("--seed", "N", "For order and input. [default: random]")]
+Threshold = Annotated[
+    Value, option("--threshold", "X", "The least difference that counts. [default: 0.02]")
+]
+Devices = Annotated[Values, option("--device", "LIST", "GPU indexes or UUIDs, or all.")]
+Out = Annotated[Path | None, option("--out", "DIR", "[default: new, under results/]")]
+Resume = Annotated[Path | None, option("--resume", "RUN", "Finish an interrupted run.")]
+
 
 def write_file(path: Path, content: bytes) -> None:
     from policybench.store.files import write_atomically

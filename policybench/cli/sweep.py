@@ -5,11 +5,10 @@ from typing import Annotated, Any
 
 import typer
 
-from policybench.cli.options import Values, option, pairs, switch, with_axis_flags
+from policybench.cli import options
+from policybench.cli.options import Value, Values, option, pairs, switch, with_axis_flags
 from policybench.errors import UsageError
 from policybench.model.values import counted
-
-Value = str | None
 
 
 @with_axis_flags(after="baseline")
@@ -21,16 +20,12 @@ def sweep(
     preset: Annotated[
         Value, option("--preset", "NAME", "quick, default, full or contended.")
     ] = None,
-    kernel: Annotated[Values, option("--kernel", "LIST", "See `policybench kernels`.")] = None,
+    kernel: options.Kernels = None,
     target: Annotated[
         Value, option("--target", "FILE.py:FN", "Measure the function that FN returns.")
     ] = None,
-    param: Annotated[
-        Values, option("--param", "[KERNEL.]NAME=LIST", "A kernel's own parameter. Repeatable.")
-    ] = None,
-    policy: Annotated[
-        Values, option("--policy", "LIST", "default, spread, load_balancing or unset.")
-    ] = None,
+    param: options.Params = None,
+    policy: options.Policies = None,
     baseline: Annotated[Value, option("--baseline", "POLICY", "[default: DEFAULT]")] = None,
     replicates: Annotated[Value, option("--replicates", "N", "Processes. [default: 5]")] = None,
     extra_replicates: Annotated[
@@ -45,16 +40,14 @@ def sweep(
     max_rounds: Annotated[
         Value, option("--max-rounds", "N", "For an unclear cell. [default: 256, or --rounds]")
     ] = None,
-    seed: Annotated[Value, option("--seed", "N", "For order and input. [default: random]")] = None,
-    threshold: Annotated[
-        Value, option("--threshold", "X", "The least difference that counts. [default: 0.02]")
-    ] = None,
+    seed: options.Seed = None,
+    threshold: options.Threshold = None,
     timeout: Annotated[
         Value, option("--timeout", "SECONDS", "For one cell in one replicate. [default: 60]")
     ] = None,
-    device: Annotated[Values, option("--device", "LIST", "GPU indexes or UUIDs, or all.")] = None,
-    out: Annotated[Path | None, option("--out", "DIR", "[default: new, under results/]")] = None,
-    resume: Annotated[Path | None, option("--resume", "RUN", "Finish an interrupted run.")] = None,
+    device: options.Devices = None,
+    out: options.Out = None,
+    resume: options.Resume = None,
     slurm: Annotated[bool, switch("--slurm", "Measure in Slurm jobs, and wait for them.")] = False,
     partition: Annotated[Value, option("--partition", "NAME", "With --slurm.")] = None,
     constraint: Annotated[Value, option("--constraint", "TEXT", "With --slurm.")] = None,

@@ -6,8 +6,9 @@ from typing import Annotated
 
 import typer
 
-from policybench.cli.options import Values, option, pairs, switch, with_axis_flags
-from policybench.cli.sweep import Value, print_run, spec_settings
+from policybench.cli import options
+from policybench.cli.options import Value, Values, option, pairs, switch, with_axis_flags
+from policybench.cli.sweep import print_run, spec_settings
 
 
 @with_axis_flags(after="baseline")
@@ -28,16 +29,12 @@ def tune(
         bool, switch("--worst-case", "Also find one launch for all the conditions.")
     ] = False,
     preset: Annotated[Value, option("--preset", "NAME", "Take a sweep's axes.")] = None,
-    kernel: Annotated[Values, option("--kernel", "LIST", "See `policybench kernels`.")] = None,
+    kernel: options.Kernels = None,
     target: Annotated[
         Value, option("--target", "FILE.py:FN", "Tune the function that FN returns.")
     ] = None,
-    param: Annotated[
-        Values, option("--param", "[KERNEL.]NAME=LIST", "A kernel's own parameter. Repeatable.")
-    ] = None,
-    policy: Annotated[
-        Values, option("--policy", "LIST", "default, spread, load_balancing or unset.")
-    ] = None,
+    param: options.Params = None,
+    policy: options.Policies = None,
     baseline: Annotated[
         Value, option("--baseline", "POLICY", "[default: DEFAULT; for a target, UNSET]")
     ] = None,
@@ -48,16 +45,14 @@ def tune(
     max_rounds: Annotated[
         Value, option("--max-rounds", "N", "For noisy finalists. [default: 256, or --rounds]")
     ] = None,
-    seed: Annotated[Value, option("--seed", "N", "For order and input. [default: random]")] = None,
-    threshold: Annotated[
-        Value, option("--threshold", "X", "The least difference that counts. [default: 0.02]")
-    ] = None,
+    seed: options.Seed = None,
+    threshold: options.Threshold = None,
     timeout: Annotated[
         Value, option("--timeout", "SECONDS", "For one turn of one launch. [default: 60]")
     ] = None,
-    device: Annotated[Values, option("--device", "LIST", "GPU indexes or UUIDs, or all.")] = None,
-    out: Annotated[Path | None, option("--out", "DIR", "[default: new, under results/]")] = None,
-    resume: Annotated[Path | None, option("--resume", "RUN", "Finish an interrupted run.")] = None,
+    device: options.Devices = None,
+    out: options.Out = None,
+    resume: options.Resume = None,
     **axes: Values,
 ) -> None:
     """Search for the best launch of a kernel or function, confirm it, and print its code.

@@ -3,6 +3,7 @@
 import json
 import shlex
 
+import numpy as np
 import pytest
 
 import policybench
@@ -73,7 +74,8 @@ def test_with_nothing_to_say_which_result_is_right_a_disagreement_is_refused(tun
 
 
 def test_each_problem_gets_its_answer_and_on_request_one_serves_all(tune):
-    run = tune(kernel=own(n=[16, 256], tile=[16, 64, 256]), worst_case=True, **FEW)
+    kernel = {**KERNEL, "params": {"n": [16, 256], "tile": [16, 64, 256]}}
+    run = tune(kernel=kernel, tunable=np.array(["tile", "TILE"]), worst_case=True, **FEW)
     assert sorted(run.tuned["params"]) == ["n=16 tile=16", "n=256 tile=256"]
     assert sorted(run.safest["params"]) == ["n=16 tile=64", "n=256 tile=64"]
     assert run.safest["worst"].iloc[0] == pytest.approx(1.2, abs=0.01)

@@ -135,11 +135,12 @@ def _require_answerable(job: TuningJob, race: Race, seen: Observation) -> None:
 
 
 def _named(job: TuningJob, cell: Cell) -> str:
-    choices = choices_of(cell, job.workloads[cell.kernel])
-    shown = (f"{name}={value}" for name, value in choices if value not in ("", "0", "0x0x0", 0))
-    if job.workloads[cell.kernel].makes_own_launches:
-        shown = (f"{name}={value}" for name, value in cell.params[:-1])
-    return f"{cell.kernel} ({' '.join(shown)})"
+    """In the words that --present takes."""
+    workload = job.workloads[cell.kernel]
+    choices = cell.params[:-1] if workload.makes_own_launches else choices_of(cell, workload)
+    return (
+        f"{cell.kernel} ({' '.join(f'{name}={value}' for name, value in choices if value != '')})"
+    )
 
 
 def _end_search(job: TuningJob, race: Race, finished: Finished, writer: RunWriter) -> None:

@@ -26,7 +26,7 @@ def tuning_request(source: SpecSource, overrides: Mapping[str, Any]) -> Request:
         layer.pop("extra_replicates", None)
     defaults = {**OWN_KERNEL_ROUNDS, **({} if any("preset" in each for each in layers) else TUNED)}
     request = request_for([defaults, *layers], own)
-    workloads = _for_tuning(request.workloads, given.get("tunable"))
+    workloads = _for_tuning(request.workloads, values.plain(given.get("tunable")))
     if all(workload.makes_own_launches for workload in workloads.values()):
         request = request_for([{**defaults, "baseline": UNSET}, *layers], own)
 
