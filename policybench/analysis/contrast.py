@@ -5,6 +5,7 @@ from typing import Any
 import pandas as pd
 
 from policybench.analysis.explain import UNEXPLAINED
+from policybench.model.cells import split_settings
 from policybench.model.values import counted
 from policybench.store.tables import Tables
 
@@ -34,7 +35,10 @@ def why_it_wins(tables: Tables, explanations: pd.DataFrame, winner: Any) -> str:
             "The launches were not traced, so placement cannot be told from the code's own speed."
         )
         return f"The present launch {lead}. {untraced}" if lead else untraced
-    return " ".join(filter(None, [_contrast(old, new, winner.ratio), of_policy]))
+    before = split_settings(old["params"])
+    changed = " ".join(each for each in split_settings(new["params"]) if each not in before)
+    also = f"The winner also has {changed}, which may explain more." * bool(changed)
+    return " ".join(filter(None, [_contrast(old, new, winner.ratio), also, of_policy]))
 
 
 def _contrast(old: Any, new: Any, ratio: float) -> str:

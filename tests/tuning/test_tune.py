@@ -195,7 +195,8 @@ def test_a_reference_that_fails_in_the_final_is_named_and_costs_no_finalist(scri
         policybench.tune(resume="run", progress=False)
     script(shapes=True)
     monkeypatch.setattr("policybench.measuring.tuning.candidates._COMPILING", 0)
-    assert list(policybench.tune(resume="run", progress=False).tuned["params"]) == ["tile=64"]
+    (best,) = policybench.tune(resume="run", progress=False).tuned.itertuples()
+    assert best.params == "tile=64" and "also has tile=64" in best.why
 
 
 def test_a_worst_case_whose_grid_follows_the_partition_says_so(tune):
