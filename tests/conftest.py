@@ -13,7 +13,7 @@ import policybench
 from policybench.cli import main
 from policybench.gpu.environment import examine
 from policybench.measuring import request
-from tests.scripted import Scripted
+from tests.scripted import Scripted, repeatable_seeds
 
 settings.register_profile("seeded", derandomize=True, database=None, deadline=None, max_examples=60)
 settings.load_profile("seeded")
@@ -44,6 +44,11 @@ def pytest_xdist_auto_num_workers():
 def outside_xdist(monkeypatch):
     """pytest-benchmark turns itself off in a child pytest that takes itself for a worker."""
     monkeypatch.delenv("PYTEST_XDIST_WORKER", raising=False)
+
+
+@pytest.fixture(autouse=True)
+def seeded(monkeypatch):
+    monkeypatch.setattr("secrets.randbits", repeatable_seeds())
 
 
 def pytest_runtest_setup(item):

@@ -5,6 +5,7 @@ A script of `null` means the real GPU, with the buggy kernels added to the built
 
 import json
 import os
+import secrets
 import subprocess
 import sys
 from pathlib import Path
@@ -38,8 +39,9 @@ if __name__ == "__main__":
     from policybench.measuring import request
     from policybench.workloads.builtin import BUILT_IN
     from tests.gpu.buggy import BUGGY
-    from tests.scripted import Scripted
+    from tests.scripted import Scripted, repeatable_seeds
 
+    secrets.randbits = repeatable_seeds()
     script = json.loads(sys.argv.pop(1))
     if script is None:
         BUILT_IN.update(BUGGY)

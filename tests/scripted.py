@@ -1,6 +1,7 @@
 """A backend whose GPUs follow a script, so that the real engine can be tested without one."""
 
 import os
+import random
 import signal
 import time
 from dataclasses import dataclass, field
@@ -26,6 +27,12 @@ TOPOLOGY = Topology([group.tolist() for group in np.split(np.arange(132), np.cum
 CARDS = (card(0, "Scripted A", (9, 0)), card(1, "Scripted B", (10, 0)), card(2, "Old", (8, 0)))
 
 
+def repeatable_seeds():
+    """In place of `secrets.randbits`, so that a run which names no seed has the same noise in every
+    test run. Set TEST_SEED to see whether a test passes by luck."""
+    return random.Random(os.environ.get("TEST_SEED", "0")).getrandbits
+
+
 @dataclass(frozen=True)
 class Scripted:
     """LOAD_BALANCING takes 0.7 of the time at cluster size 4 and 1.2 at 16, at 2 blocks per SM."""
@@ -43,6 +50,8 @@ class Scripted:
     """A file that gets "pid gpu cell replicate" for each cell staged."""
     cannot_open: bool = False
     gain: float = 0.3
+    noise_us: float = 0.05
+    """Between launches, and as much again between processes."""
     compiler: str = "1"
     cupti_path: str = ""
     step_us: float = 0.0
@@ -81,7 +90,7 @@ class ScriptedDevice:
     def __init__(self, script, gpu, seed):
         self.script, self.gpu, self.replicate = script, gpu, seed[-1]
         self.rng = np.random.default_rng(seed)
-        self.offset_us = self.rng.normal(0, 0.05)
+        self.offset_us = self.rng.normal(0, script.noise_us)
         self.launched = 0
         self.poisoned = False
 
@@ -222,7 +231,7 @@ class ScriptedTrial:
         device.launched += 1
         if device.launched <= device.script.slow_launches:
             time_us *= 1.3
-        return round(time_us + device.offset_us + device.rng.normal(0, 0.05), 3)
+        return round(time_us + device.offset_us + device.rng.normal(0, device.script.noise_us), 3)
 
     def time_of_shape(self, policy):
         """Whole waves of equal shares of the work. It likes 512 threads and a cluster of 4."""

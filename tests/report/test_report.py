@@ -141,7 +141,7 @@ def own_kernel(script, watched):
 
 
 def function(script, watched):
-    script(step_us=100)
+    script(step_us=100, noise_us=0.005)
     return policybench.measure(lambda: [("gemm", 4), ("norm", 2), ("copy", 0)], name="step")
 
 
