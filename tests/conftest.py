@@ -107,11 +107,12 @@ def cli(monkeypatch, capsys, caplog):
 
     def run(line):
         monkeypatch.setattr(sys, "argv", ["policybench", *shlex.split(line)])
-        handler = signal.getsignal(signal.SIGTERM)
+        handlers = {number: signal.getsignal(number) for number in (signal.SIGINT, signal.SIGTERM)}
         caplog.clear()
         with pytest.raises(SystemExit) as stopped:
             main()
-        signal.signal(signal.SIGTERM, handler)
+        for number, handler in handlers.items():
+            signal.signal(number, handler)
         stdout, stderr = capsys.readouterr()
         return CompletedProcess(line, stopped.value.code or 0, stdout, caplog.text + stderr)
 

@@ -3,15 +3,14 @@
 Commands import what they use when they run, so that `--help` is quick.
 """
 
-import signal
 import sys
-from types import FrameType
 from typing import Annotated
 
 import typer
 
 from policybench.cli import explain, machine, show, sweep, track, tune, watch
 from policybench.cli.output import forgiving_stdout
+from policybench.cli.signals import unwind_on_signals
 from policybench.errors import PolicybenchError
 from policybench.model.values import printable
 from policybench.version import __version__
@@ -51,13 +50,8 @@ def _root(
     """
 
 
-def _terminate(number: int, frame: FrameType | None) -> None:
-    """Unwind as Ctrl-C does, so that workers are stopped and the way to resume is printed."""
-    raise SystemExit(128 + number)
-
-
 def main() -> None:
-    signal.signal(signal.SIGTERM, _terminate)
+    unwind_on_signals()
     try:
         with forgiving_stdout():
             app(prog_name="policybench")
