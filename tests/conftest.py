@@ -1,4 +1,5 @@
 import functools
+import os
 import shlex
 import signal
 import sys
@@ -38,6 +39,20 @@ def problems():
 def pytest_xdist_auto_num_workers():
     """Tests that time a GPU must have it to themselves."""
     return None if problems() else 0
+
+
+def pytest_configure(config):
+    """Idle OpenBLAS threads spin, which costs each new process half as much as its imports."""
+    if config.getoption("numprocesses", None):
+        os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+
+
+@pytest.fixture(autouse=True)
+def in_the_foreground():
+    """A shell's background job ignores Ctrl-C, and so would the processes that a test starts."""
+    before = signal.signal(signal.SIGINT, signal.default_int_handler)
+    yield
+    signal.signal(signal.SIGINT, before)
 
 
 @pytest.fixture(autouse=True)

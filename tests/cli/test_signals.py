@@ -36,9 +36,7 @@ def signalled(script, cli, monkeypatch, tmp_path):
         )
         return cli(SWEEP)
 
-    before = signal.signal(signal.SIGINT, signal.default_int_handler)  # a background job ignores it
     yield run
-    signal.signal(signal.SIGINT, before)
     sys.modules.pop("careless", None)
 
 

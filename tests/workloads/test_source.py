@@ -20,10 +20,13 @@ from tests.drive import ROOT
 
 
 @pytest.fixture
-def spec(tmp_path, monkeypatch):
-    """The first example, away from the working directory. Call it to edit the spec."""
+def spec(tmp_path, tmp_path_factory, monkeypatch):
+    """The first example, away from the working directory. Call it to edit the spec.
+
+    Each test's copy has the same path, so that they share its builds, which take seconds.
+    """
     monkeypatch.chdir(tmp_path)
-    folder = shutil.copytree(ROOT / "examples", tmp_path / "some where")
+    folder = shutil.copytree(ROOT / "examples", tmp_path_factory.getbasetemp() / "some where")
 
     def edited(old="", new=""):
         path = folder / "01_row_sum.toml"
@@ -33,7 +36,9 @@ def spec(tmp_path, monkeypatch):
         )
         return f"'{path}'"
 
-    return edited
+    edited.folder = folder
+    yield edited
+    shutil.rmtree(folder)
 
 
 @given(st.integers(1, 10**9), st.integers(1, 1024))
@@ -98,12 +103,12 @@ def test_mistakes_are_caught_without_a_gpu(spec, cli, compiler, old, new, messag
 
 
 def test_a_compiler_error_shows_the_users_file_and_line(spec, cli, compiler):
-    Path("some where/inc").mkdir()
-    Path("some where/inc/mine.cuh").write_text("\n\n\nint x = WHAT;")
-    source = Path("some where/01_row_sum.cu")
+    (spec.folder / "inc").mkdir()
+    (spec.folder / "inc/mine.cuh").write_text("\n\n\nint x = WHAT;")
+    source = spec.folder / "01_row_sum.cu"
     source.write_text(source.read_text() + '#include "mine.cuh"\n')
     path = spec("grid =", 'include = "inc"\ndefines = { WHAT = "oops_{cluster_size}" }\ngrid =')
-    result = cli(f"sweep {path} --dry-run --cluster-size 2")
+    result = cli(f"sweep {path} --dry-run --cluster-size 2 --param unroll=1")
     assert result.returncode == 1 and "mine.cuh(4)" in result.stderr and "oops_2" in result.stderr
 
 
@@ -164,7 +169,7 @@ def test_a_kernel_from_a_spec_resumes_unless_it_was_edited(spec, script, cli):
     script(cannot_open=True)
     cli(f"sweep {spec()} --replicates 1 --rounds 2 --out run")
     script()
-    source = Path("some where/01_row_sum.cu")
+    source = spec.folder / "01_row_sum.cu"
     original = source.read_text()
     source.write_text(original + "// edited")
     assert "source of row_sum has changed" in cli("sweep --resume run").stderr
@@ -197,4 +202,5 @@ def test_swapped_arguments_a_wrong_entry_and_an_unused_axis(spec, cli, compiler)
         "List them as: matrix, sums, columns"
         in cli(f"sweep {spec('MATRIX', 'matrix')} --dry-run").stderr
     )
-    assert "no kernel rowsum<1>" in cli(f"sweep {spec('row_sum<', 'rowsum<')} --dry-run").stderr
+    misnamed = spec("row_sum<", "rowsum<")
+    assert "no kernel rowsum<1>" in cli(f"sweep {misnamed} --dry-run --param unroll=1").stderr
