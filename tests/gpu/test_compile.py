@@ -175,6 +175,66 @@ def test_probes_go_into_any_source_that_has_ptx(source, nvcc, form, entry):
     assert traced.parameter_bytes == (*timed.parameter_bytes, 8) and traced.symbol == timed.symbol
 
 
+def test_the_limit_on_registers_holds_for_a_kernel_with_launch_bounds(source, nvcc):
+    from policybench.gpu.compile import assembler, nvrtc
+    from policybench.gpu.compile.cubin import Cubin
+
+    source.path.write_text("""extern "C" __global__ __launch_bounds__(128) void k(volatile int* x) {
+      int held[64];
+      for (int i = 0; i < 64; i++) held[i] = x[i];
+      for (int i = 0; i < 64; i++) x[i] = held[63 - i];
+    }""")
+    ptx = nvrtc.build(source, (9, 0)).ptx
+    free, limited = (assembler.assemble(source, ptx, (9, 0), most).cubin for most in (None, 40))
+    assert Cubin(limited).registers("k") <= 40 < Cubin(free).registers("k")
+
+
+TRADING = """
+extern "C" __global__ void BOUNDS trading(float* y) {
+  if (threadIdx.x < 128) asm volatile("setmaxnreg.dec.sync.aligned.u32 24;");
+  else asm volatile("setmaxnreg.inc.sync.aligned.u32 240;");
+  y[blockIdx.x * blockDim.x + threadIdx.x] = 1;
+}
+extern "C" __global__ void beside(float* y) { *y = 1; }
+"""
+
+
+@pytest.fixture
+def trading(source, nvcc):
+    """A warp-specialized kernel, as source and as PTX. Each thread starts with 168 registers."""
+    source.path.write_text(TRADING.replace("BOUNDS", "__launch_bounds__(384, 1)"))
+    ptx = source.path.with_suffix(".ptx")
+    subprocess.run([nvcc, "-ptx", "-arch=sm_90a", source.path, "-o", ptx], check=True)
+    return replace(source, entry="trading"), Source(ptx, "trading")
+
+
+def test_ptx_and_probes_keep_the_registers_of_the_users_own_build(trading):
+    for source in trading:
+        for traced in (False, True):
+            binary = CudaBackend().compile(replace(source, traced=traced), (9, 0))
+            assert (binary.registers, binary.warnings) == (168, "")
+
+
+@pytest.mark.parametrize("found", [[], ["/bin/false"]], ids=["none", "too old"])
+def test_without_ptxas_a_stand_in_build_says_so(trading, monkeypatch, found):
+    backend, (source, ptx) = CudaBackend(), trading
+    backend.compile(replace(source, traced=True), (9, 0))  # the cache must not answer with this
+    monkeypatch.setattr("policybench.gpu.compile.nvcc.installed", lambda name: found)
+    assert "may differ from your own build's" in backend.compile(ptx, (9, 0)).warnings
+    with pytest.raises(CellFailure, match="would not keep its registers"):
+        backend.compile(replace(source, traced=True), (9, 0))
+    beside = backend.compile(replace(source, entry="beside", traced=True), (9, 0))
+    assert beside.parameter_bytes == (8, 8)
+
+
+def test_no_kernel_that_trades_registers_is_traced_with_another_number(source, nvcc):
+    source.path.write_text(TRADING.replace("BOUNDS", ""))
+    limited = replace(source, entry="trading", flags=("-maxrregcount=168",))
+    assert CudaBackend().compile(limited, (9, 0)).registers == 168
+    with pytest.raises(CellFailure, match="would not keep its registers"):
+        CudaBackend().compile(replace(limited, traced=True), (9, 0))
+
+
 def test_only_the_entrys_own_ways_out_lead_to_the_probe(source):
     from policybench.gpu.compile import nvrtc, tracing
 

@@ -5,6 +5,7 @@ import pytest
 
 import policybench
 from tests.drive import ROOT
+from tests.gpu.test_compile import TRADING
 
 pytestmark = pytest.mark.gpu
 
@@ -190,3 +191,16 @@ def test_a_users_kernel_is_traced_in_any_grid_and_its_loss_explained(tmp_path):
     assert ((rows["time_us"] - rows["span_us"]).abs() < 5 + 0.25 * rows["time_us"]).all()
     large = run.explanations[(run.explanations["ratio"] - 1).abs() > 0.2]
     assert len(large) and (large["cause"] != "unexplained").mean() >= 0.5
+
+
+def test_a_warp_specialized_kernel_is_traced(tmp_path, nvcc):
+    kernel = {
+        "code": TRADING.replace("BOUNDS", "__launch_bounds__(384, 1)"),
+        "entry": "trading",
+        "grid": 66,
+        "block": 384,
+        "args": {"y": {"dtype": "float32", "shape": 132 * 384}},
+    }
+    shapes = {"cluster_size": 2, "blocks_per_sm": "max", "replicates": 2}
+    run = policybench.sweep(kernel=kernel, **shapes, out=tmp_path, progress=False)
+    assert list(run.cells["status"]) == ["ok"] and set(run.traces["block"]) == set(range(132))

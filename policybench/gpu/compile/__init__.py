@@ -5,7 +5,7 @@ from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
 
-from policybench.gpu.compile import cache, nvcc, nvrtc, prebuilt, probes, tracing
+from policybench.gpu.compile import assembler, cache, nvcc, nvrtc, prebuilt, probes, tracing
 from policybench.gpu.compile.build import Build, Capability
 from policybench.gpu.compile.cubin import Cubin
 from policybench.gpu.interface import CellFailure
@@ -18,6 +18,7 @@ def compile_source(source: Source, capability: Capability) -> Binary:
     build = prebuilt.load(timed, capability) if source.is_prebuilt else _built(timed, capability)
     if source.traced:
         identity = [tracing.with_probes(build.ptx, build.symbol)] if build.ptx else []
+        identity += assembler.identity()
         build = _cached(source, capability, identity, partial(tracing.traced, build))
     cubin = Cubin(build.cubin)
     # Some headers bring thousands of variables, whose names are slow to read.

@@ -25,7 +25,7 @@ from policybench.workloads.cuda_source import Source
 
 NAME = "nvcc"
 WHEN_NEEDED = "That is from NVRTC. Host code, standard headers and some flags need nvcc."
-_INSTALL = 'In the policybench folder, run: pip install ".[nvcc]"'
+INSTALL = 'In the policybench folder, run: pip install ".[nvcc]"'
 _ENVIRONMENT = (
     *("NVCC_PREPEND_FLAGS", "NVCC_APPEND_FLAGS", "NVCC_CCBIN"),
     *("CPATH", "C_INCLUDE_PATH", "CPLUS_INCLUDE_PATH"),
@@ -46,12 +46,23 @@ def identity(capability: Capability) -> list[str]:
 def find(capability: Capability) -> tuple[str, str]:
     """The path and release of the first nvcc that knows the GPU: on PATH, or else from pip."""
     too_old = ""
-    for program in filter(None, (shutil.which(NAME), pathfinder.find_nvidia_binary_utility(NAME))):
-        release, targets = _about(program)
-        if "sm_{}{}".format(*capability) in targets:
+    for program in installed(NAME):
+        release = release_of(program)
+        if "sm_{}{}".format(*capability) in _answer(program, "--list-gpu-code").split():
             return program, release
         too_old = f" that knows {architecture(capability)} ({program} is release {release})"
-    raise Missing(f"No nvcc was found{too_old}. {_INSTALL}")
+    raise Missing(f"No nvcc was found{too_old}. {INSTALL}")
+
+
+def installed(name: str) -> list[str]:
+    """The paths of one of the toolkit's programs: on PATH, and then from pip."""
+    found = shutil.which(name), pathfinder.find_nvidia_binary_utility(name)
+    return list(dict.fromkeys(filter(None, found)))
+
+
+def release_of(program: str) -> str:
+    release = re.search(r", V([\d.]+)", _answer(program, "--version"))
+    return release[1] if release else "unknown"
 
 
 def build(source: Source, capability: Capability) -> Build:
@@ -121,14 +132,8 @@ def _prerequisites(rule: str) -> list[Path]:
 
 
 @functools.cache
-def _about(program: str) -> tuple[str, list[str]]:
-    """Its release, and the targets that it knows."""
+def _answer(program: str, flag: str) -> str:
     try:
-        version, targets = (
-            subprocess.run([program, flag], capture_output=True, text=True, check=False).stdout
-            for flag in ("--version", "--list-gpu-code")
-        )
+        return subprocess.run([program, flag], capture_output=True, text=True, check=False).stdout
     except OSError:
-        return "unknown", []
-    release = re.search(r", V([\d.]+)", version)
-    return release[1] if release else "unknown", targets.split()
+        return ""

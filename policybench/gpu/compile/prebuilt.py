@@ -3,10 +3,10 @@
 import re
 import struct
 from collections.abc import Iterator
+from dataclasses import replace
 
-from cuda.core import Program, ProgramOptions
-
-from policybench.gpu.compile.build import Build, Capability, architecture, plain
+from policybench.gpu.compile.assembler import assemble
+from policybench.gpu.compile.build import Build, Capability, architecture
 from policybench.gpu.compile.cubin import Cubin
 from policybench.gpu.interface import CellFailure
 from policybench.model.symbols import qualified_name
@@ -29,14 +29,14 @@ def load(source: Source, capability: Capability) -> Build:
     # Machine code runs on later chips of its own generation, and PTX on any later one.
     ptx = texts.get(max((each for each in texts if each <= capability), default=(0, 0)), "")
     if runnable := [each for each in cubins if each[0] == capability[0] and each <= capability]:
-        cubin, compiler = cubins[max(runnable)], "prebuilt"
+        build = Build(cubins[max(runnable)], "", "prebuilt", ptx=ptx)
     elif ptx:
-        cubin, compiler = assembled(source, ptx, capability), "nvJitLink"
+        build = assemble(source, ptx, capability)
     else:
         held = ", ".join("sm_{}{}".format(*each) for each in sorted({*cubins, *texts}))
         wanted = architecture(capability)
         raise _refused(source, f"is for {held}, not {wanted}. Build it with -arch={wanted}.")
-    return Build(cubin, _symbol_of(source, list(Cubin(cubin).kernels())), compiler, ptx=ptx)
+    return replace(build, symbol=_symbol_of(source, list(Cubin(build.cubin).kernels())))
 
 
 def _images(source: Source, form: str) -> Iterator[bytes | str]:
@@ -71,18 +71,6 @@ def _target_of(ptx: str) -> Capability:
     if not (target := re.search(r"^\s*\.target\s+sm_(\d+)", ptx, re.MULTILINE)):
         raise ValueError("no .target")
     return divmod(int(target[1]), 10)
-
-
-def assembled(
-    source: Source, ptx: str, capability: Capability, most_registers: int | None = None
-) -> bytes:
-    options = ProgramOptions(
-        name=source.path.name, arch=architecture(capability), max_register_count=most_registers
-    )
-    try:
-        return bytes(Program(ptx, "ptx", options).compile("cubin").code)
-    except Exception as error:  # cuda.core does not export the class of the linker's errors
-        raise _refused(source, f"does not assemble: {plain(str(error))}") from None
 
 
 def _symbol_of(source: Source, symbols: list[str]) -> str:

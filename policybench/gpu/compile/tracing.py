@@ -7,9 +7,9 @@ no barrier, as threads may leave early, and hold no register while the kernel wo
 import re
 from dataclasses import replace
 
+from policybench.gpu.compile import assembler
 from policybench.gpu.compile.build import Build, Capability
 from policybench.gpu.compile.cubin import Cubin
-from policybench.gpu.compile.prebuilt import assembled
 from policybench.gpu.interface import CellFailure
 from policybench.workloads.cuda_source import Source
 
@@ -59,12 +59,20 @@ def traced(timed: Build, source: Source, capability: Capability) -> Build:
         raise CellFailure("compile", f"{source.path.name} holds no PTX to add probes to")
     used = Cubin(timed.cubin).registers(timed.symbol)
     most = max(24, used + -used % _REGISTER_GRANULE) if used else None
-    cubin = assembled(source, with_probes(timed.ptx, timed.symbol), capability, most)
-    return replace(timed, cubin=cubin, ptx="", warnings="")
+    # Warps that trade registers wait for ever if the block starts with too few. A limit would also
+    # put a setmaxnreg into force that the timed build ignores.
+    trades = _trades_registers(timed.ptx, timed.symbol)
+    ptx = with_probes(timed.ptx, timed.symbol)
+    build = assembler.assemble(source, ptx, capability, None if trades else most)
+    if trades and (
+        build.compiler == assembler.LINKER or Cubin(build.cubin).registers(timed.symbol) != used
+    ):
+        raise CellFailure("compile", f"with probes, {source.entry} would not keep its registers")
+    return replace(timed, cubin=build.cubin, ptx="", warnings="")
 
 
 def with_probes(ptx: str, symbol: str) -> str:
-    text = _for_clusters(_STRING_OR_COMMENT.sub(lambda found: found[1] or " ", ptx))
+    text = _for_clusters(_without_comments(ptx))
 
     def with_records(head: re.Match[str]) -> str:
         own = (head[1] or "").strip()
@@ -79,6 +87,17 @@ def with_probes(ptx: str, symbol: str) -> str:
         r"(?<![\w$%.])(?:ret|exit)(?:\.uni)?\s*;", f"bra {_LEAVE};", text[head.end() : end]
     )
     return f"{text[: head.end()]}{_ON_ENTRY}{body}\n{_LEAVE}:{_ON_LEAVING}ret;\n{text[end:]}"
+
+
+def _trades_registers(ptx: str, symbol: str) -> bool:
+    """Whether there is a setmaxnreg in the kernel, or in a function that it might call."""
+    other_kernel = re.compile(rf"\.entry\s+(?!{re.escape(symbol)}(?![\w$]))[\w$]")
+    parts = re.split(r"(?=\.(?:entry|func)\b)", _without_comments(ptx))
+    return any("setmaxnreg." in part and not other_kernel.match(part) for part in parts)
+
+
+def _without_comments(ptx: str) -> str:
+    return _STRING_OR_COMMENT.sub(lambda found: found[1] or " ", ptx)
 
 
 def _for_clusters(ptx: str) -> str:

@@ -1,0 +1,60 @@
+"""PTX to a cubin.
+
+ptxas makes the machine code that nvcc would. nvJitLink needs no toolkit, but takes the PTX for one
+unit of many: it then ignores setmaxnreg, and may use twice the registers.
+"""
+
+import subprocess
+import tempfile
+from pathlib import Path
+
+from cuda.core import Program, ProgramOptions
+
+from policybench.gpu.compile import nvcc
+from policybench.gpu.compile.build import Build, Capability, architecture, plain
+from policybench.gpu.interface import CellFailure
+from policybench.workloads.cuda_source import Source
+
+LINKER = "nvJitLink"
+_PTXAS = "ptxas"
+_UNLIKE_NVCC = (
+    f"No ptxas that takes this PTX was found, so {LINKER} assembled it. Its registers, occupancy "
+    f"and time may differ from your own build's. Give a cubin, or install ptxas. {nvcc.INSTALL}"
+)
+
+
+def identity() -> list[str]:
+    return [f"{program} {nvcc.release_of(program)}" for program in nvcc.installed(_PTXAS)]
+
+
+def assemble(
+    source: Source, ptx: str, capability: Capability, most_registers: int | None = None
+) -> Build:
+    """By the first ptxas that takes it, as one may be older than the PTX. It names no symbol."""
+    target = architecture(capability)
+    flags = [f"-arch={target}"]
+    if most_registers:  # without the override, a kernel that states its block size has no limit
+        flags += [f"-maxrregcount={most_registers}", "--override-directive-values"]
+    for program in nvcc.installed(_PTXAS):
+        if cubin := _by_ptxas(program, ptx, flags):
+            return Build(cubin, "", f"{_PTXAS} {nvcc.release_of(program)}", ptx=ptx)
+
+    options = ProgramOptions(name=source.path.name, arch=target, max_register_count=most_registers)
+    try:
+        cubin = bytes(Program(ptx, "ptx", options).compile("cubin").code)
+    except Exception as error:  # cuda.core does not export the class of the linker's errors
+        why = plain(str(error))
+        raise CellFailure("compile", f"{source.path.name} does not assemble: {why}") from None
+    return Build(cubin, "", LINKER, _UNLIKE_NVCC, ptx=ptx)
+
+
+def _by_ptxas(program: str, ptx: str, flags: list[str]) -> bytes | None:
+    with tempfile.TemporaryDirectory() as folder:
+        given, made = Path(folder, "unit.ptx"), Path(folder, "unit.cubin")
+        given.write_text(ptx, "utf-8")
+        command = [program, *flags, str(given), "-o", str(made)]
+        try:
+            subprocess.run(command, stdin=subprocess.DEVNULL, capture_output=True, check=True)
+            return made.read_bytes()
+        except (OSError, subprocess.CalledProcessError):
+            return None
