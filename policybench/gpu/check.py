@@ -26,6 +26,10 @@ _count_wrong = cupy.ElementwiseKernel(
     """,
     "policybench_count_wrong",
 )
+# CuPy's own sum or any of booleans takes seconds to compile, for each layout that it meets.
+_count_true = cupy.ElementwiseKernel(
+    "bool flag", "raw uint64 tally", "if (flag) atomicAdd(&tally[0], 1ULL);", "policybench_count"
+)
 _COMPILED: set[object] = set()
 
 
@@ -148,17 +152,17 @@ def _doubt(output: Output) -> str | None:
     """NaN matches NaN, and poison matches poison, so with no reference they would pass unseen."""
     if output.expected is not None or not (size := output.buffer.size):
         return None
-    if output.start is None and (unwritten := int((_bits(output.buffer) == -1).sum())):
+    if output.start is None and (unwritten := _count(_bits(output.buffer) == -1)):
         return (
             f"{unwritten:,} of the {size:,} values of {output.name} seem never to be written. "
             "Check its shape and the grid, or give it a fill."
         )
     values = numbers(output)
-    if values.dtype.kind == "f" and (undefined := int((~cupy.isfinite(values)).sum())):
+    if values.dtype.kind == "f" and (undefined := _count(~cupy.isfinite(values))):
         was = (
             None if output.start is None else cupy.isfinite(decoded(output.start, output.encoding))
         )
-        if was is None or undefined > size - int(was.sum()):
+        if was is None or undefined > size - _count(was):
             return (
                 f"{undefined:,} of the {size:,} values of {output.name} come out NaN or infinite, "
                 "so the check says little. Give input on which the kernel does its real work."
@@ -179,7 +183,11 @@ def _tally(output: Output, expected: Array | None) -> Array:
 
 def _changed(output: Output) -> bool:
     start = -1 if output.start is None else _bits(output.start)
-    return bool((_bits(output.buffer) != start).any())
+    return _count(_bits(output.buffer) != start) > 0
+
+
+def _count(flags: Array) -> int:
+    return int(_count_true(flags, cupy.zeros(1, cupy.uint64)).get()[0])
 
 
 def _bits(array: Array) -> Array:
