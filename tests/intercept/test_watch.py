@@ -157,6 +157,11 @@ def test_a_killed_program_leaves_what_was_flushed(watched):
     assert run.meta["program"]["exit_statuses"] == [137] and len(wins(run)) == 1
 
 
+def test_a_program_that_failed_is_not_cleared_as_a_whole(watched):
+    assert "No verdict: the program ended with status 137" in str(watched("plain pause killed")[0])
+    assert "Nothing to gain before it ended with status 137" in str(watched("ties pause killed")[0])
+
+
 def test_a_profiler_of_its_own_ends_the_watch(watched):
     run, seen = watched("wins profiler")
     assert "started a profiler of its own" in str(run) and seen["policies"] == [0, 300, 60, 0]

@@ -10,7 +10,7 @@ from policybench.model.axes import CONDITIONS
 from policybench.model.values import counted
 from policybench.report.labels import distinguishing_axes, phrase, varying
 from policybench.report.text.blocks import Block
-from policybench.report.text.launch_code import code_blocks
+from policybench.report.text.launch_code import also_to_change, code_blocks
 from policybench.report.text.program import program_advice
 from policybench.report.text.tuning import tuning_advice
 from policybench.report.text.views import cell_view, numbers
@@ -59,6 +59,7 @@ def _best_launches(results: Results, kernel: str) -> Iterator[Block]:
         )
     first = best.iloc[0]
     yield from code_blocks(results.tables.cells, first, f"The launch of {phrase(first, axes)}:")
+    yield from also_to_change(results.meta.kernels[first["kernel"]])
 
 
 def _headline(tie: pd.DataFrame, axes: list[str], baseline: str) -> str:

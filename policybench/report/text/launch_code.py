@@ -1,6 +1,7 @@
 """The code of a whole launch, in each of three APIs."""
 
 import math
+import re
 from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
@@ -8,11 +9,15 @@ from typing import Any
 import pandas as pd
 
 from policybench.model.axes import NO_CLUSTER
+from policybench.model.metadata import KernelRecord
 from policybench.model.policies import UNSET
 from policybench.model.values import Shape, shape_of
 from policybench.report.text.blocks import Block
 
 _FREE_SHARED_BYTES, _PORTABLE_CLUSTER_SIZE = 48 * 1024, 8
+_SHAPE_NAME = re.compile(
+    r"\b(cluster_(size|[xyz])|block_size|blocks_per_sm|clusters|blocks|threads)\b"
+)
 _FIELD = "clusterSchedulingPolicyPreference"
 
 
@@ -134,6 +139,32 @@ def code_blocks(cells: pd.DataFrame, row: Any, title: str) -> Iterator[Block]:
     )
     forms = {api: "\n".join(lines) for api, lines in code.forms().items()}
     yield from (Block(title), Block(str(code), "code", forms=forms))
+
+
+def also_to_change(record: KernelRecord) -> Iterator[Block]:
+    """The code alone would be wrong for a kernel that is built for its shape, or is told it."""
+    spec = record.definition or {}
+    parts = [
+        key
+        for key in ("entry", "defines", "flags")
+        if _names_shape([re.findall(r"\{.*?\}", text) for text in _texts(spec.get(key))])
+    ]
+    for key, kind in (("args", "argument"), ("constants", "constant")):
+        parts += [f"{kind} {n}" for n, form in spec.get(key, {}).items() if _names_shape(form)]
+    if parts:
+        yield Block(f"These follow the launch's shape, so change them with it: {', '.join(parts)}.")
+
+
+def _names_shape(value: object) -> bool:
+    return any(map(_SHAPE_NAME.search, _texts(value)))
+
+
+def _texts(value: object) -> Iterator[str]:
+    if isinstance(value, str):
+        yield value
+    elif isinstance(value, dict | list | tuple):
+        for each in value.values() if isinstance(value, dict) else value:
+            yield from _texts(each)
 
 
 def _sides(shape: Shape) -> str:

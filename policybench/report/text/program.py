@@ -20,9 +20,17 @@ def program_advice(results: Results, program: Program) -> Iterator[Block]:
     (record,) = results.meta.kernels.values()
     is_partial = program.options.get("skip") or program.options.get("duration")
     when = " while it was watched" * bool(is_partial)
+    failure = next(filter(None, program.exit_statuses), None)
     if not record.launches:
-        yield Block(f"Nothing to gain{when}: the program launched no cluster kernel.", "strong")
+        yield Block(
+            f"No verdict: the program ended with status {failure}, and launched no cluster kernel."
+            if failure
+            else f"Nothing to gain{when}: the program launched no cluster kernel.",
+            "strong",
+        )
         return
+    if failure and not when:
+        when = f" before it ended with status {failure}"
     rows = kinds.outcomes(results, record.launches, program.busy_us)
     yield Block(
         f"Cluster kernels took {_percent(rows['share'].sum())} of all kernels' "

@@ -15,7 +15,7 @@ from policybench.model.search import FINALIST, LOST, OUTRANKED, UNTRIED
 from policybench.model.values import FreeParameter
 from policybench.report.labels import phrase, varying
 from policybench.report.text.blocks import Block
-from policybench.report.text.launch_code import code_blocks
+from policybench.report.text.launch_code import also_to_change, code_blocks
 from policybench.report.text.views import cell_view, intervals, numbers
 from policybench.store.folders import POLICY_TABLE
 
@@ -185,6 +185,7 @@ def _code(results: Results, row: dict[str, Any]) -> Iterator[Block]:
     (tuned,) = tunable_settings(pd.DataFrame([row]), results.meta)
     if not record.target:
         yield from code_blocks(cells, row, f"Its launch{f', built with {tuned}' * bool(tuned)}:")
+        yield from also_to_change(record)
         return
     factory = record.target["function"].rpartition(":")[2]
     settings = (each.partition("=") for each in split_settings(row["params"])[:-1])
