@@ -1,6 +1,6 @@
 """How long does `history` take on 1,000 runs? Needs no GPU.
 
-    python benchmarks/history_speed.py results/reference/h100
+    python benchmarks/history_speed.py results/reference/h200
 
 The runs are scratch copies of one real run, each with that run's own noise drawn afresh, and with
 one kernel made 5% slower from the 600th on.

@@ -21,7 +21,7 @@ def compare(
         Values, option("--fail-on", "LIST", "Also fail on: missing, unclear.")
     ] = None,
     allow_mismatch: Annotated[
-        bool, switch("--allow-mismatch", "Compare different GPU models or cache modes.")
+        bool, switch("--allow-mismatch", "Compare different GPU models or conditions.")
     ] = False,
     format: Annotated[
         str, option("--format", "NAME", "table, markdown, json, junit, benchmark-action or csv.")

@@ -1,5 +1,6 @@
 """A process's hold on one GPU: it turns cells into trials."""
 
+import importlib
 import math
 from collections.abc import Mapping, Sequence
 from contextlib import ExitStack
@@ -63,6 +64,7 @@ def load_libraries() -> None:
     """Start the driver and NVRTC. That makes no context, so another process can be measuring."""
     driver.cuInit(0)
     nvrtc.version()
+    importlib.import_module("cupyx")  # or CuPy's first sum does, while the GPU waits
 
 
 class CudaDevice:

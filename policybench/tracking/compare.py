@@ -65,7 +65,7 @@ def compare(
     `fails` marks the rows that fail the gate: regressions,
     cells that no longer run, and the statuses in `fail_on` ("missing", "unclear").
 
-    Different GPU models, or a warm cache against a flushed one, need `allow_mismatch`.
+    Runs that differ in GPU model, `l2`, `launch`, `neighbour` or `sms` need `allow_mismatch`.
     """
     threshold = values.threshold("threshold", threshold)
     strict = values.axis("fail_on", fail_on, _failing_status) if fail_on else ()

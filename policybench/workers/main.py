@@ -6,6 +6,7 @@ calls it with the tool and a function that sends to the parent.
 
 import ctypes
 import faulthandler
+import gc
 import importlib
 import os
 import signal
@@ -20,6 +21,7 @@ def serve(parent: Connection) -> None:
     tool.preload()
     for module in modules:
         importlib.import_module(module)
+    gc.freeze()  # or each full collection walks the libraries, for a tenth of a second
     parent.send("ready")
     parent.recv()(tool, parent.send)
 
