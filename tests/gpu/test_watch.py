@@ -82,6 +82,8 @@ def test_pytorch(tmp_path, way):
     assert ("graph" in set(run.verdicts["launch"])) == (way in ("graphed", "reduce-overhead"))
     assert not run.control["verdict"].isin(["faster", "slower"]).any()
     assert ("profiler of its own" in str(run)) == (way == "profiled")
+    if way == "profiled":  # none of the steps before it is lost
+        assert run.kernels["count"].min() >= 200
 
 
 def test_jax(tmp_path, monkeypatch):

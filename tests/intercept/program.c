@@ -122,6 +122,7 @@ static void step(const char *name, char **rest) {
   if (IS("by-dlsym")) launch_ex = dlsym(dlopen("libcuda.so.1", RTLD_NOW), "cuLaunchKernelEx");
   if (IS("per-thread")) cuGetProcAddress("cuLaunchKernelEx", (void **)&launch_ex, 13000, 2, NULL);
   if (IS("second-gpu")) stand_in_use_device(1);
+  if (IS("clock")) cuptiActivityRegisterTimestampCallback(NULL);
   if (IS("profiler")) profile();
   if (IS("tying-graph")) tying_graph();
   if (IS("drifts")) with_work(22500, LOSING_WORK - 1), with_work(72000, LOSING_WORK);

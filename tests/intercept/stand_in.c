@@ -194,6 +194,9 @@ CUptiResult cuptiActivityRegisterCallbacks(CUpti_BuffersCallbackRequestFunc a,
                                            CUpti_BuffersCallbackCompleteFunc b) {
   return LOCKED(request = a, complete = b), 0;
 }
+CUptiResult cuptiActivityRegisterTimestampCallback(CUpti_TimestampCallbackFunc clock) {
+  return LOCKED(used = 0), 0;  // the records that it still holds are lost
+}
 CUptiResult cuptiGetGraphExecId(CUgraphExec e, uint32_t *id) { return *id = ((Graph *)e)->id, 0; }
 CUptiResult cuptiActivityEnable(CUpti_ActivityKind kind) { return LOCKED(is_timing = 1), 0; }
 CUptiResult cuptiActivityDisable(CUpti_ActivityKind kind) { return LOCKED(is_timing = 0), 0; }

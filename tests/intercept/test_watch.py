@@ -162,8 +162,10 @@ def test_a_program_that_failed_is_not_cleared_as_a_whole(watched):
     assert "Nothing to gain before it ended with status 137" in str(watched("ties pause killed")[0])
 
 
-def test_a_profiler_of_its_own_ends_the_watch(watched):
-    run, seen = watched("wins profiler")
+@pytest.mark.parametrize("steps", ["wins profiler", "wins clock profiler"])
+def test_a_profiler_of_its_own_ends_the_watch(watched, steps):
+    run, seen = watched(steps)
+    assert len(wins(run)) == 1
     assert "started a profiler of its own" in str(run) and seen["policies"] == [0, 300, 60, 0]
 
 

@@ -82,18 +82,22 @@ static void *dlsym_of_hook(void *handle, const char *name) {
   return found && found == real ? wrapper : found;
 }
 
-static void *dlsym_of_profiler(void *handle, const char *name) {
+static void *wrapper_for_profiler(const char *name) {
   extern void wrapper_of_register(void) __asm__("cuptiActivityRegisterCallbacks");
   extern void wrapper_of_enable(void) __asm__("cuptiActivityEnable");
-  if (!plain_dlsym(handle, name)) return NULL;
-  return (void *)(strcmp(name, "cuptiActivityEnable") ? wrapper_of_register : wrapper_of_enable);
+  extern void wrapper_of_clock(void) __asm__("cuptiActivityRegisterTimestampCallback");
+  if (!strcmp(name, "cuptiActivityRegisterCallbacks")) return (void *)wrapper_of_register;
+  if (!strcmp(name, "cuptiActivityEnable")) return (void *)wrapper_of_enable;
+  return strcmp(name, "cuptiActivityRegisterTimestampCallback") ? NULL : (void *)wrapper_of_clock;
+}
+
+static void *dlsym_of_profiler(void *handle, const char *name) {
+  return plain_dlsym(handle, name) ? wrapper_for_profiler(name) : NULL;
 }
 
 UNCHECKED __attribute__((used)) Dlsym choose_dlsym(void *handle, const char *name) {
   if (handle == RTLD_NEXT || name[0] != 'c' || name[1] != 'u') return libc_dlsym();
-  const bool is_profiler =
-      !strcmp(name, "cuptiActivityRegisterCallbacks") || !strcmp(name, "cuptiActivityEnable");
-  if (settings.cupti && is_profiler) return dlsym_of_profiler;
+  if (settings.cupti && wrapper_for_profiler(name)) return dlsym_of_profiler;
   return hook_called(name) < 0 ? libc_dlsym() : dlsym_of_hook;
 }
 

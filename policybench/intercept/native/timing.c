@@ -33,6 +33,7 @@ typedef struct Cell {
   uint64_t start_ns, sample_ns;
 } Cell;
 
+typedef uint64_t (*Clock)(void);
 typedef void (*Request)(uint8_t **, size_t *, size_t *);
 typedef void (*Complete)(void *, uint32_t, uint8_t *, size_t, size_t);
 
@@ -250,12 +251,22 @@ EXPORTED int cuptiActivityEnable(int kind) {
 }
 
 // CUPTI serves one profiler. If the program starts its own, that one gets it.
+static void give_way(void) {
+  if (!settings.cupti) return;
+  if (mode != IDLE) tell_user("Watching ended when the program started a profiler of its own.");
+  stop_timing();
+  flush_log();
+}
+
+// PyTorch's first changes the clock, which spoils every record that CUPTI still holds.
+EXPORTED int cuptiActivityRegisterTimestampCallback(Clock clock) {
+  give_way();
+  int (*real)(Clock) = real_cupti("cuptiActivityRegisterTimestampCallback");
+  return real ? real(clock) : CUPTI_NOT_INITIALIZED;
+}
+
 EXPORTED int cuptiActivityRegisterCallbacks(Request request, Complete complete) {
-  if (settings.cupti) {
-    if (mode != IDLE) tell_user("Watching ended when the program started a profiler of its own.");
-    stop_timing();
-    flush_log();
-  }
+  give_way();
   int (*real)(Request, Complete) = real_cupti("cuptiActivityRegisterCallbacks");
   return real ? real(request, complete) : CUPTI_NOT_INITIALIZED;
 }
