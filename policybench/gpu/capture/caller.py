@@ -189,7 +189,12 @@ def _why_not(error: Exception | None, status: str, log: CallLog) -> str:
     frames = traceback.extract_tb(error.__traceback__) if error else []
     own = [frame for frame in frames if not _LIBRARY_FILE.search(frame.filename)]
     where = f" at {own[-1].filename}:{own[-1].lineno}" if own else ""
-    if log.waits or re.search("synchron|D2H|H2D", said, re.IGNORECASE):
+    # First what the error says outright: a counted wait may have been another thread's.
+    if "capturable" in said:
+        cause = "its optimizer counts steps on the host. Create it with capturable=True."
+    elif re.search("UNJOINED", said, re.IGNORECASE):
+        cause = "it leaves work on a second stream. Have the first wait for that one at the end."
+    elif log.waits or re.search("synchron|D2H|H2D", said, re.IGNORECASE):
         cause = (
             f"it waits for the GPU{where}, as .item(), synchronize() and copies to or from "
             "ordinary host memory do. Move that out of the function."
@@ -201,10 +206,6 @@ def _why_not(error: Exception | None, status: str, log: CallLog) -> str:
                 f"an earlier forward pass ties the backward pass{where} to the default stream. "
                 "Delete that pass's loss and outputs first."
             )
-    elif re.search("UNJOINED", said, re.IGNORECASE):
-        cause = "it leaves work on a second stream. Have the first wait for that one at the end."
-    elif "capturable" in said:
-        cause = "its optimizer counts steps on the host. Create it with capturable=True."
     else:
         cause = f"under capture it fails{where} with {said.rstrip('.')}. {WATCH}"
     return f"the function runs, but cannot be captured: {cause}"
