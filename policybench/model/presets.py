@@ -25,7 +25,6 @@ PRESETS: dict[str, dict[str, Any]] = {
         "cluster_size": [2, 4, 8, 16],
         "blocks_per_sm": [1, 2, 4],
         "waves": 1,
-        "replicates": 3,
     },
     "default": _DEFAULT,
     "full": {
