@@ -26,7 +26,7 @@ def test_it_runs(path):
     notebook = executed(nbformat.read(path, 4), path.parent)
     outputs = [output for cell in notebook.cells for output in cell.get("outputs", [])]
     messages = "".join(output["text"] for output in outputs if output.get("name") == "stderr")
-    assert outputs and all("Taking Hopper's values" in line for line in messages.splitlines())
+    assert outputs and not messages
 
 
 @pytest.mark.parametrize("path", NOTEBOOKS, ids=lambda path: path.stem)
