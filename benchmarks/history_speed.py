@@ -15,14 +15,15 @@ from pathlib import Path
 import numpy as np
 
 import policybench
-from policybench.store.files import read_frame, read_meta, write_meta, write_table
+from policybench.api.run import parts_of
+from policybench.store.files import read_meta, write_meta, write_table
 
 RUNS, STEP_AT = 1000, 600
 
 
 def main(source: Path) -> None:
     run, rng = policybench.load(source), np.random.default_rng(0)
-    means = read_frame(run.path, "means", run.meta["id"])
+    means = parts_of(run)[0].means
     slowed = means["cell"].isin(run.cells.loc[run.cells["kernel"] == "gemv", "cell"])
     with tempfile.TemporaryDirectory() as scratch:
         for number in range(RUNS):
@@ -30,9 +31,12 @@ def main(source: Path) -> None:
             created = datetime.fromisoformat(run.meta["created"]) + timedelta(hours=number)
             time_us = rng.normal(means["time_us"], means["error_us"])
             time_us *= np.where(slowed & (number >= STEP_AT), 1.05, 1)
-            write_meta(folder, read_meta(run.path).updated(id=name, created=created.isoformat()))
-            write_table(folder, "cells", run.cells, name)
-            write_table(folder, "means", means.assign(time_us=time_us), name)
+            tables = {"cells": run.cells, "means": means.assign(time_us=time_us)}
+            checksums = {
+                key: write_table(folder, key, table, name) for key, table in tables.items()
+            }
+            changes = {"id": name, "created": created.isoformat(), "checksums": checksums}
+            write_meta(folder, read_meta(run.path).updated(**changes))
         started = time.monotonic()
         found = policybench.history(scratch)
         elapsed_s = time.monotonic() - started

@@ -5,7 +5,6 @@
 Compares a run with a scratch copy in which its cells are there ten times. Needs no GPU.
 """
 
-import shutil
 import subprocess
 import sys
 import tempfile
@@ -13,7 +12,7 @@ from pathlib import Path
 
 import pandas as pd
 
-from policybench.store.files import write_table
+from policybench.store.files import write_meta, write_table
 from policybench.store.reader import read_run
 
 REFERENCE = Path(__file__).parent.parent / "results/reference/h100"
@@ -31,12 +30,13 @@ print(f"{len(run.samples):,} samples, {count:,} verdicts: {seconds:.2f} s, {peak
 
 def enlarge(run: Path, out: Path, times: int) -> None:
     meta, tables = read_run(run)
-    shutil.copy(run / "run.json", out)
-    for name, table in vars(tables).items():
+    checksums = {}
+    for name, table in tables.by_name().items():
         copies = [table.assign(cell=table["cell"] + n * len(tables.cells)) for n in range(times)]
         if "block_size" in table:  # so that each copy's cells are other cells
             copies = [c.assign(block_size=c["block_size"] + n) for n, c in enumerate(copies)]
-        write_table(out, name, pd.concat(copies), meta.id)
+        checksums[name] = write_table(out, name, pd.concat(copies), meta.id)
+    write_meta(out, meta.updated(checksums=checksums))
 
 
 def main(run: Path) -> None:

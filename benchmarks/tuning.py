@@ -14,24 +14,23 @@ import subprocess
 import sys
 import time
 from collections.abc import Sequence
-from contextlib import closing
 from dataclasses import replace
 from pathlib import Path
-from threading import Event
 from typing import Any
 from unittest.mock import patch
 
 import pandas as pd
 
 import policybench
-from policybench.analysis.intervals import paired_ratio
+from policybench.analysis.statistics.borrowing import no_pools
+from policybench.analysis.statistics.ratios import paired_ratio
 from policybench.measuring.job import make_job, select_gpus
-from policybench.measuring.provenance import describe
-from policybench.measuring.replicates import measure_job
 from policybench.measuring.request import make_request
+from policybench.measuring.runs import start
+from policybench.measuring.sweeping import Sweep
 from policybench.model.axes import AXES, CELL_COLUMNS
-from policybench.model.cells import Cell, params_text
-from policybench.store.writer import RunWriter
+from policybench.model.cells import Cell
+from policybench.model.settings_text import settings_text
 
 EXAMPLE = Path(__file__).parent.parent / "examples/06_softmax.toml"
 PRESENT = {"cluster_size": 4, "block_size": 256, "grid": 66}
@@ -57,17 +56,19 @@ def swept(spec: Any, launches: pd.DataFrame, out: Path, **settings: Any) -> poli
     """An ordinary sweep of exactly those cells, which no list of axes could give."""
     request = make_request(spec, settings)
     job = make_job(request, select_gpus(request.backend.gpus(), None)[0])
-    variants = {params_text(cell.params): cell.params for cell in job.cells}
+    variants = {settings_text(cell.params): cell.params for cell in job.cells}
     rows = launches.drop_duplicates(LAUNCH).sort_values("params", kind="stable")
     cells = [
         Cell(index, row["kernel"], variants[row["params"]], _point(row))
         for index, row in enumerate(rows.to_dict("records"))
     ]
-    job = replace(job, cells=cells)
-    with closing(RunWriter.create(out, describe(request.backend, job), cells)) as writer:
-        for measurement in measure_job(request.backend, job, [], Event(), writer.note_topology):
-            writer.append(measurement)
-        writer.finish()
+
+    class OfThoseCells(Sweep):
+        @classmethod
+        def for_gpus(cls, request: Any, gpus: Any) -> list[Any]:
+            return [cls(request.backend, replace(job, cells=cells))]
+
+    start(OfThoseCells, request, None, out, progress=False)
     return policybench.load(out)
 
 
@@ -116,7 +117,7 @@ def against_a_sweep(name: str, out: Path, seeds: int) -> dict[str, object]:
     )
     behind = means_us(ours) / means_us(theirs).min()
     beside = pd.concat(present.assign(series=series) for series in picks.index)
-    gain = paired_ratio(ours, beside, pd.DataFrame({"pool": -1, "freedom": 0}, picks.index))
+    gain = paired_ratio(ours, beside, no_pools(picks.index))
     picks.assign(behind=behind).join(gain, rsuffix="_again").to_csv(out / "picks.csv")
     is_inside = picks["ratio"].between(gain["ratio_low"], gain["ratio_high"])
     overlaps = (picks["ratio_low"] <= gain["ratio_high"]) & (

@@ -13,7 +13,8 @@ import policybench
 from policybench.api.apply import export
 from policybench.measuring.in_process import job_in_process
 from policybench.measuring.request import make_request
-from policybench.model.policy_table import Entry, LaunchKey, table_text
+from policybench.model.launches import LaunchKey
+from policybench.model.policy_table import Rule, table_text
 
 CELLS = {
     "kernel": ["fma", "read", "skew", "rmsnorm", "gemv"],
@@ -38,7 +39,7 @@ def cost(folder: Path, gpu: str, launches: int) -> None:
     prefixes: list[list[str]] = [[]]
     for symbol in ("nothing", "another"):
         key = LaunchKey(symbol, (2, 1, 1), (32, 1, 1), (2, 1, 1), 0)
-        table.write_text(table_text([Entry(gpu, key, "LOAD_BALANCING")]))
+        table.write_text(table_text([Rule(gpu, key, "LOAD_BALANCING")]))
         prefixes.append(["env", *export(table, folder / symbol)])
     turns = [[loop(*prefix, program, 40_000) for prefix in prefixes] for _ in range(7)]
     plain_us, apply_us, passed_us = (

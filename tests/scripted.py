@@ -10,7 +10,8 @@ from pathlib import Path
 import numpy as np
 
 from policybench.gpu.interface import DISAGREES, CellFailure, Conditions, Facts
-from policybench.model.metadata import GpuInfo, Launch
+from policybench.model.launches import Launch
+from policybench.model.metadata import GpuInfo
 from policybench.model.policies import Topology
 from policybench.model.values import neighbour_parts
 from policybench.workloads.cuda_source import Binary
@@ -95,7 +96,7 @@ class ScriptedDevice:
         self.poisoned = False
 
     def stage_function(self, cell, target, policies):
-        launches, cell = self.launches(target, cell.params[:-1]), cell.at(block_size=256)
+        launches, cell = self.launches(target, cell.params), cell.at(block_size=256)
         if not any(launch.cluster for launch in launches):
             if target.is_tuned:
                 return self.stage(cell.at(blocks_per_sm=1, cluster_size=None, grid=66), policies)

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 import pandas as pd
 
-from policybench.analysis.verdicts import DIFFERENT
+from policybench.analysis.statistics.core import DIFFERENT
 from policybench.model.axes import CELL_COLUMNS
 
 

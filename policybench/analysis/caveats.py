@@ -5,8 +5,8 @@ from collections.abc import Iterator
 
 import pandas as pd
 
-from policybench.analysis.samples import STALL
-from policybench.analysis.verdicts import DIFFERENT, ONE_PROCESS
+from policybench.analysis.statistics.core import DIFFERENT, STALL
+from policybench.analysis.verdicts import ONE_PROCESS
 from policybench.model.metadata import Metadata
 from policybench.model.values import counted
 from policybench.store.tables import Tables
@@ -25,8 +25,7 @@ def control_sentence(control: pd.DataFrame) -> str:
     )
 
 
-def caveats(meta: Metadata, tables: Tables, verdicts: pd.DataFrame, stalls: int) -> Iterator[str]:
-    cells, conditions = tables.cells, tables.conditions
+def about_cells(cells: pd.DataFrame, verdicts: pd.DataFrame) -> Iterator[str]:
     if len(verdicts) and (single := (verdicts["replicates"] == 1).sum()):
         share = "" if single == len(verdicts) else f" That goes for {single:,} of the verdicts."
         yield ONE_PROCESS + share
@@ -37,6 +36,10 @@ def caveats(meta: Metadata, tables: Tables, verdicts: pd.DataFrame, stalls: int)
     kinds = doubts.assign(kind=doubts["doubt"].str.replace(r"\b\d[\d,]*", "", regex=True))
     for _, alike in kinds.groupby("kind", sort=False):
         yield f"{', '.join(alike['kernel'].unique())}: {alike['doubt'].iloc[0]}"
+
+
+def about_conditions(meta: Metadata, tables: Tables) -> Iterator[str]:
+    cells, conditions = tables.cells, tables.conditions
 
     def affected(rows: pd.Series) -> str:
         return counted(conditions.loc[rows, "cell"].nunique(), "cell")
@@ -66,10 +69,11 @@ def caveats(meta: Metadata, tables: Tables, verdicts: pd.DataFrame, stalls: int)
             f"Other processes were on the GPU during {affected(shared)}. "
             "If they were busy, measure again without them (see nvidia-smi)."
         )
-    if meta.program:
-        yield from meta.program.notes
-    elif len(conditions) and conditions["sm_clock_mhz"].isna().all():
+    if len(conditions) and conditions["sm_clock_mhz"].isna().all():
         yield "NVML gave no readings, so throttling and other processes would have gone unseen."
+
+
+def about_samples(meta: Metadata, conditions: pd.DataFrame, stalls: int) -> Iterator[str]:
     if lost := conditions["lost_rounds"].sum():
         yield f"The host stalled, which cost {counted(lost, 'round')}. Is the machine overloaded?"
     if stalls:

@@ -5,7 +5,7 @@ from typing import Any
 import pandas as pd
 
 from policybench.analysis.explain import UNEXPLAINED
-from policybench.model.cells import split_settings
+from policybench.model.settings_text import parse_settings, settings_text
 from policybench.model.values import counted
 from policybench.store.tables import Tables
 
@@ -35,9 +35,9 @@ def why_it_wins(tables: Tables, explanations: pd.DataFrame, winner: Any) -> str:
             "The launches were not traced, so placement cannot be told from the code's own speed."
         )
         return f"The present launch {lead}. {untraced}" if lead else untraced
-    before = split_settings(old["params"])
-    changed = " ".join(each for each in split_settings(new["params"]) if each not in before)
-    also = f"The winner also has {changed}, which may explain more." * bool(changed)
+    before, after = (parse_settings(launch["params"]).items() for launch in (old, new))
+    changed = settings_text(each for each in after if each not in before)
+    also = f"The winner also has {changed}, which may explain more." if changed else ""
     return " ".join(filter(None, [_contrast(old, new, winner.ratio), also, of_policy]))
 
 
@@ -45,7 +45,7 @@ def _contrast(old: Any, new: Any, ratio: float) -> str:
     # What the present launch would save by keeping the SMs as busy as the winner does.
     if 1 - (1 - old["idle_tail"]) / (1 - new["idle_tail"]) >= (1 - ratio) / 2:
         idle = round(old["sm_count"] - old["sms_used"])
-        causes = [_extra_wave(old), f"never uses {counted(idle, 'SM')}" * (idle > 0)]
+        causes = [_extra_wave(old), f"never uses {counted(idle, 'SM')}" if idle > 0 else ""]
         cause = " and ".join(filter(None, causes)) or "loads the SMs unevenly"
         return (
             f"The present launch {cause}, so SMs stand idle for {old['idle_tail']:.0%} of its "

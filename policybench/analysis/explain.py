@@ -10,7 +10,8 @@ from typing import Any
 
 import pandas as pd
 
-from policybench.analysis.verdicts import DIFFERENT, as_judged, judge
+from policybench.analysis.statistics.core import DIFFERENT
+from policybench.analysis.verdicts import as_judged, judge
 from policybench.model.values import counted, neighbour_parts
 
 UNEXPLAINED = "unexplained"

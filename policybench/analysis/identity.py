@@ -11,6 +11,7 @@ from policybench.errors import UsageError
 from policybench.model import values
 from policybench.model.axes import AXES
 from policybench.model.policies import CONTROL, POLICIES, UNSET
+from policybench.model.settings_text import parse_settings
 
 _POLICY_NAMES = {values.normal(name): name for name in (*POLICIES, UNSET, CONTROL)}
 _NULL_WORDS = {"max", "all"}
@@ -48,8 +49,7 @@ def _is_same(one: Any, other: Any) -> bool:
 
 
 def _settings(text: str) -> tuple[tuple[str, str], ...]:
-    pairs = (each.partition("=")[::2] for each in re.split(r"\s+(?=\w+=)", text.strip()))
-    spelled = ((name.lower(), _value(value)) for name, value in pairs)
+    spelled = ((name.lower(), _value(value)) for name, value in parse_settings(text).items())
     return tuple(sorted(spelled, key=lambda pair: pair[0]))
 
 

@@ -5,7 +5,8 @@ import math
 import pandas as pd
 
 from policybench.analysis.results import Results
-from policybench.model.metadata import Launch
+from policybench.model.launches import Launch
+from policybench.model.settings_text import with_node
 from policybench.model.symbols import readable_name
 from policybench.model.values import shape_name
 
@@ -29,16 +30,16 @@ def outcomes(results: Results, launches: tuple[Launch, ...], busy_us: float) -> 
 
     def outcome(launch: Launch) -> int:
         tests = {
-            GAINS: launch.cell_params in changes.index,
+            GAINS: with_node("", launch.node) in changes.index,
             LEFT_ALONE: launch.left_alone,
             CANNOT_CARE: launch.occupancy == 1,
-            NEEDS_MORE: is_open.get(launch.cell_params, True),
+            NEEDS_MORE: is_open.get(with_node("", launch.node), True),
         }
         return next((name for name, holds in tests.items() if holds), KEEPS)
 
     table = pd.DataFrame(
         {
-            "params": launch.cell_params,
+            "params": with_node("", launch.node),
             "name": readable_name(launch.symbol),
             "cluster": shape_name(launch.cluster or ()),
             "blocks": launch.blocks,
@@ -62,9 +63,9 @@ def _savings(
     results: Results, launches: tuple[Launch, ...], winners: pd.Series, busy_us: float
 ) -> pd.Series:
     """By `params`, as a share of all kernels' time. Launches in graphs and outside count apart."""
-    times_us = {(each.cell_params, "graph"): each.in_graphs_us for each in launches}
+    times_us = {(with_node("", each.node), "graph"): each.in_graphs_us for each in launches}
     times_us |= {
-        (each.cell_params, "stream"): each.busy_us - each.in_graphs_us for each in launches
+        (with_node("", each.node), "stream"): each.busy_us - each.in_graphs_us for each in launches
     }
     rows = results.verdicts
     watched_us = pd.Series([times_us[k] for k in zip(rows["params"], rows["launch"], strict=True)])

@@ -18,6 +18,8 @@ from itertools import compress, zip_longest
 import numpy as np
 from numpy.typing import NDArray
 
+from policybench.analysis.statistics.core import Estimate, stalls
+from policybench.analysis.worst_case import safest_launches, worst_ratios
 from policybench.model.search import (
     FINALIST,
     LOST,
@@ -25,17 +27,17 @@ from policybench.model.search import (
     UNTRIED,
     Entrant,
     Observation,
-    Visit,
+    Probe,
 )
 
 FINALISTS = 6
 """Cells for each set of conditions, besides the present launch."""
 _FIRST_ROUNDS = 2
-_HEATS = ((96, 4), (32, 10), (12, 24))  # how many cells, and the rounds that each gets
+_STAGES = ((96, 4), (32, 10), (12, 24))  # how many cells, and the rounds that each gets
 _CHECKED_AHEAD, _SAFEST = 4, 3
-_ERRORS, _LEAST_SCATTER, _STALL = 3, 0.02, 5
+_ERRORS, _LEAST_SCATTER = 3, 0.02
 _SAMPLED_FIRST = 8  # one cell in so many, so that a short budget reaches all the conditions
-_COSTLY, _ENOUGH_CRASHES = ("fault", "crash", "timeout"), 4
+_CRASHES, _ENOUGH_CRASHES = ("fault", "crash", "timeout"), 4
 
 Mask = NDArray[np.bool_]
 """Like a race's other arrays, it has a row for each cell and a column for each of its policies."""
@@ -52,9 +54,10 @@ class Race:
         self.times_us: dict[tuple[int, str], list[float]] = defaultdict(list)
         shape = len(entrants), max(len(each.policies) for each in entrants)
         self._mean, self._error = np.full(shape, np.inf), np.zeros(shape)
-        self._checked, self._visits = np.zeros(shape, bool), np.zeros(shape[0], int)
+        self._checked, self._probes = np.zeros(shape, bool), np.zeros(shape[0], int)
         self._sets = _grouped([each.conditions for each in entrants])
-        self._launches = _grouped([(each.kernel, each.choices) for each in entrants])
+        self._launches = _numbered([(each.kernel, each.choices) for each in entrants])
+        self._kernels = _numbered([each.kernel for each in entrants])
         self._rng = random.Random(seed)
         self._order = self._first_order()
 
@@ -63,7 +66,7 @@ class Race:
         if seen.status != "ok":
             self.ended[cell], self._mean[cell] = seen, np.inf
             return
-        self._visits[cell] += 1
+        self._probes[cell] += 1
         if seen.checked:
             self.references.setdefault(entrant.problem, cell)
         for column, policy in enumerate(entrant.policies):
@@ -74,9 +77,9 @@ class Race:
                 self._mean[cell, column] = mean_us / seen.work
                 self._error[cell, column] = error_us / seen.work
 
-    def next_visits(self, explores: bool = True, refines: bool = True) -> list[Visit]:
+    def next_probes(self, explores: bool = True, refines: bool = True) -> list[Probe]:
         """None are left once it is over. With time for neither, it only sees to an answer."""
-        if first := self._first_visits(explores):
+        if first := self._first_probes(explores):
             return first
         alive = self._alive()
         unchecked = [
@@ -87,11 +90,11 @@ class Race:
             if (alive[cell] & ~self._checked[cell]).any()
         ]
         if unchecked or not refines:
-            return self._again(unchecked, alive, _HEATS[0][1], checks=True)
-        for visits, (count, rounds) in enumerate(_HEATS, 2):
+            return self._again(unchecked, alive, _STAGES[0][1], checks=True)
+        for probes, (count, rounds) in enumerate(_STAGES, 2):
             cells = self._contenders(alive, count, count // 4)
-            if behind := [cell for cell in cells if self._visits[cell] < visits]:
-                return self._again(behind, alive, rounds, checks=count == _HEATS[-1][0])
+            if behind := [cell for cell in cells if self._probes[cell] < probes]:
+                return self._again(behind, alive, rounds, checks=count == _STAGES[-1][0])
         return []
 
     def finalists(self) -> list[int]:
@@ -100,37 +103,37 @@ class Race:
 
     def outcomes(self) -> Iterator[tuple[int, str, str, str]]:
         """For each candidate: its cell, its policy, what became of it, and why."""
-        finalists, alive, shunned = set(self.finalists()), self._alive(), self._shunned()
+        finalists, alive, avoided = set(self.finalists()), self._alive(), self._likely_to_crash()
         for cell, entrant in enumerate(self.entrants):
             for column, policy in enumerate(entrant.policies):
                 if seen := self.ended.get(cell):
                     yield cell, policy, seen.status, seen.reason
                 elif cell in finalists:
                     yield cell, policy, FINALIST, ""
-                elif self._visits[cell]:
+                elif self._probes[cell]:
                     yield cell, policy, OUTRANKED if alive[cell, column] else LOST, ""
                 else:
-                    yield cell, policy, UNTRIED, shunned.get(cell, "the time budget ran out")
+                    yield cell, policy, UNTRIED, avoided.get(cell, "the time budget ran out")
 
-    def _first_visits(self, explores: bool) -> list[Visit]:
-        closed = {*self.ended, *self._shunned(), *np.flatnonzero(self._visits).tolist()}
+    def _first_probes(self, explores: bool) -> list[Probe]:
+        closed = {*self.ended, *self._likely_to_crash(), *np.flatnonzero(self._probes).tolist()}
         waiting = [
             cell for cell in self._order if cell not in closed and self.entrants[cell].is_available
         ]
         if not explores:
-            bare = {self.entrants[c[0]].conditions for c in self._sets if self._is_bare(c)}
+            untimed = {self.entrants[c[0]].conditions for c in self._sets if not self._has_times(c)}
             one_each = {self.entrants[cell].conditions: cell for cell in reversed(waiting)}
-            needed = {one_each[conditions] for conditions in bare & one_each.keys()}
+            needed = {one_each[conditions] for conditions in untimed & one_each.keys()}
             waiting = [cell for cell in waiting if cell in needed or self.entrants[cell].is_present]
         return [
-            Visit(cell, own.policies, _FIRST_ROUNDS, own.policies[: _first_checks(own)])
+            Probe(cell, own.policies, _FIRST_ROUNDS, own.policies[: _first_checks(own)])
             for cell, own in zip(waiting, map(self.entrants.__getitem__, waiting), strict=True)
         ]
 
-    def _again(self, cells: Sequence[int], alive: Mask, rounds: int, checks: bool) -> list[Visit]:
+    def _again(self, cells: Sequence[int], alive: Mask, rounds: int, checks: bool) -> list[Probe]:
         distinct = list(dict.fromkeys(cells))
         return [
-            Visit(
+            Probe(
                 cell,
                 self._policies(cell, alive[cell]),
                 rounds,
@@ -142,8 +145,8 @@ class Race:
     def _policies(self, cell: int, chosen: Mask) -> tuple[str, ...]:
         return tuple(compress(self.entrants[cell].policies, chosen))
 
-    def _is_bare(self, cells: list[int]) -> bool:
-        return not np.isfinite(self._mean[cells]).any()
+    def _has_times(self, cells: list[int]) -> bool:
+        return bool(np.isfinite(self._mean[cells]).any())
 
     def _is_answered(self, cells: list[int]) -> bool:
         return bool((np.isfinite(self._mean[cells]) & self._checked[cells]).any())
@@ -154,7 +157,7 @@ class Race:
         for cells in self._sets:
             bar = high[cells][self._checked[cells]].min(initial=np.inf)
             alive[cells] &= low[cells] <= bar * (1 + self._threshold)
-        for cells, columns in self._safest(_HEATS[0][0] // 4):
+        for cells, columns in self._safest(_STAGES[0][0] // 4):
             alive[cells] |= columns & np.isfinite(self._mean[cells])
         return alive
 
@@ -163,44 +166,49 @@ class Race:
         return [*leaders, *(cell for cells, _ in self._safest(safest) for cell in cells)]
 
     def _leaders(self, cells: list[int], alive: Mask, count: int) -> list[int]:
-        """With a standard error in their favour. Of two samples, that is the quicker one."""
-        hope = np.where(alive[cells], self._mean[cells] - self._error[cells], np.inf).min(axis=1)
-        return [cells[i] for i in np.argsort(hope, kind="stable")[:count] if hope[i] < np.inf]
+        """Each is ranked by its mean less one standard error, which a lone stall does not move."""
+        optimistic = np.where(alive[cells], self._mean[cells] - self._error[cells], np.inf).min(
+            axis=1
+        )
+        return [
+            cells[i]
+            for i in np.argsort(optimistic, kind="stable")[:count]
+            if optimistic[i] < np.inf
+        ]
 
     def _safest(self, count: int) -> Iterator[tuple[list[int], Mask]]:
         """For each kernel, the launches whose worst case is best: their cells, and the policies."""
         if not self._worst_case:
             return
-        behind, sets = np.full_like(self._mean, np.inf), Counter[str]()
-        for cells in (cells for cells in self._sets if not self._is_bare(cells)):
-            behind[cells] = (self._mean[cells] - self._error[cells]) / self._mean[cells].min()
-            sets[self.entrants[cells[0]].kernel] += 1
-        by_kernel = defaultdict(list)
-        for cells in self._launches:
-            kernel = self.entrants[cells[0]].kernel
-            cells = [cell for cell in cells if np.isfinite(behind[cell]).any()]
-            if cells and len(cells) == sets[kernel]:
-                by_kernel[kernel].append((behind[cells].max(axis=0), cells))
-        for launches in by_kernel.values():
-            for worst, cells in sorted(launches, key=lambda each: each[0].min())[:count]:
-                yield cells, worst <= worst.min() * 1.2
+        behind, sets = np.full_like(self._mean, np.inf), np.zeros(len(self._mean), np.int64)
+        for number, cells in enumerate(self._sets):
+            sets[cells] = number
+            if self._has_times(cells):
+                behind[cells] = (self._mean[cells] - self._error[cells]) / self._mean[cells].min()
+        if not len(timed := np.flatnonzero(np.isfinite(behind).any(axis=1))):
+            return
+        behind, launches = behind[timed], self._launches[timed]
+        worst = worst_ratios(behind, launches)
+        for launch in safest_launches(behind, launches, sets[timed], self._kernels[timed], count):
+            own = worst[launches == launch][0]
+            yield timed[launches == launch].tolist(), own <= own.min() * 1.2
 
-    def _shunned(self) -> dict[int, str]:
+    def _likely_to_crash(self) -> dict[int, str]:
         """Cells with a choice that has only ever crashed. Each crash costs a process, or a wait."""
-        crashed = [cell for cell, seen in self.ended.items() if seen.cause in _COSTLY]
+        crashed = [cell for cell, seen in self.ended.items() if seen.cause in _CRASHES]
         if len(crashed) < _ENOUGH_CRASHES:
             return {}
         traits = [{(each.kernel, *choice) for choice in each.choices} for each in self.entrants]
-        sound = set().union(*(traits[cell] for cell in np.flatnonzero(self._visits)))
-        with_alternative, shunned = {trait[:2] for trait in sound}, dict[int, str]()
+        sound = set().union(*(traits[cell] for cell in np.flatnonzero(self._probes)))
+        with_alternative, avoided = {trait[:2] for trait in sound}, dict[int, str]()
         while True:
             suspects = (t for cell in crashed for t in sorted(traits[cell] - sound, key=repr))
             counts = Counter(trait for trait in suspects if trait[:2] in with_alternative)
             if not counts or (worst := counts.most_common(1)[0])[1] < _ENOUGH_CRASHES:
-                return shunned
+                return avoided
             trait, count = worst
             reason = f"{count} launches with {trait[1]}={trait[2]} crashed, and none ran"
-            shunned |= {cell: reason for cell, own in enumerate(traits) if trait in own}
+            avoided |= {cell: reason for cell, own in enumerate(traits) if trait in own}
             crashed = [cell for cell in crashed if trait not in traits[cell]]
 
     def _first_order(self) -> list[int]:
@@ -221,13 +229,12 @@ class Race:
 
 def estimate(times_us: Sequence[float]) -> tuple[float, float]:
     """The mean without stalls, and its standard error. A few samples can agree by luck."""
-    most_us = _STALL * sorted(times_us)[(len(times_us) - 1) // 2]
-    kept = [time_us for time_us in times_us if time_us <= most_us]
-    if len(times_us) - len(kept) > 1:  # then they are the kernel's own doing
-        kept = list(times_us)
-    mean_us = sum(kept) / len(kept)
-    variance = sum((time_us - mean_us) ** 2 for time_us in kept) / max(1, len(kept) - 1)
-    return mean_us, max(math.sqrt(variance), _LEAST_SCATTER * mean_us) / math.sqrt(len(kept))
+    times = np.array(times_us)
+    times = times[~stalls(times)]
+    mean_us = float(times.sum()) / len(times)
+    deviation = math.sqrt(((times - mean_us) ** 2).sum() / max(1, len(times) - 1))
+    mean = Estimate.of_mean(mean_us, max(deviation, _LEAST_SCATTER * mean_us), len(times))
+    return mean.value, float(mean.error)
 
 
 def _first_checks(entrant: Entrant) -> int:
@@ -240,3 +247,8 @@ def _grouped(keys: Sequence[Hashable]) -> list[list[int]]:
     for index, key in enumerate(keys):
         groups[key].append(index)
     return list(groups.values())
+
+
+def _numbered(keys: Sequence[Hashable]) -> NDArray[np.int64]:
+    numbers: dict[Hashable, int] = {}
+    return np.array([numbers.setdefault(key, len(numbers)) for key in keys], np.int64)

@@ -1,24 +1,30 @@
-"""One run's tables, and all that follows from them."""
+"""One run's tables, and all that follows from them.
 
-from collections.abc import Iterable, Sequence
+`Results` judges a run as a sweep is judged. A kind of run that needs more has a subclass in
+`judges/`, and `results_of` picks it.
+"""
+
+import pkgutil
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
+from typing import ClassVar, Self
 
 import pandas as pd
 
-from policybench.analysis import winners
-from policybench.analysis.caveats import caveats
-from policybench.analysis.contrast import why_it_wins
+from policybench.analysis import caveats, changes, ranking
 from policybench.analysis.explain import explain
-from policybench.analysis.samples import without_stalls
-from policybench.analysis.standings import Standings, standings
+from policybench.analysis.statistics.core import VERDICTS
+from policybench.analysis.statistics.designs import ROUNDS, Design
+from policybench.analysis.statistics.ratios import mean_times, ratio_to_leader
 from policybench.analysis.summary import summarize
-from policybench.analysis.verdicts import VERDICTS
-from policybench.model.axes import CHOICES
+from policybench.analysis.verdicts import judge
+from policybench.model.axes import CHOICES, CONDITIONS
 from policybench.model.metadata import Metadata
 from policybench.model.policies import CONTROL
-from policybench.model.policy_table import Entry
+from policybench.model.policy_table import Rule
+from policybench.model.settings_text import parse_settings, settings_text
 from policybench.store.folders import incomplete
 from policybench.store.tables import Tables, launch_table
 
@@ -29,17 +35,15 @@ class Results:
     meta: Metadata
     tables: Tables
 
+    design: ClassVar[Design] = ROUNDS
+
     @property
     def gpu(self) -> str:
         """What its `gpu` columns hold."""
         return self.tables.cells["gpu"].iloc[0]
 
-    def labelled(self, gpu: str) -> "Results":
-        cells, samples = self.tables.cells.assign(gpu=gpu), self.tables.samples.assign(gpu=gpu)
-        search = self.tables.search.assign(gpu=gpu)
-        return replace(
-            self, tables=replace(self.tables, cells=cells, samples=samples, search=search)
-        )
+    def labelled(self, gpu: str) -> Self:
+        return replace(self, tables=self.tables.labelled(gpu))
 
     @cached_property
     def trusted_samples(self) -> pd.DataFrame:
@@ -49,9 +53,27 @@ class Results:
 
     @cached_property
     def judged_samples(self) -> pd.DataFrame:
-        if self.meta.program:  # there a long launch may be one with more work
-            return self.trusted_samples
-        return without_stalls(self.trusted_samples, ["cell"])
+        return self.design.without_stalls(self.trusted_samples, ["cell"])
+
+    @cached_property
+    def means(self) -> pd.DataFrame:
+        """A row for each cell and arm. It is stored too, so that a long history reads no more."""
+        return mean_times(self.judged_samples, ranking.SERIES).reset_index()
+
+    def against(self, baseline: str, threshold: float | None = None) -> pd.DataFrame:
+        """Every other arm of every measured cell, judged against that one."""
+        key = baseline, self.meta.method.threshold if threshold is None else threshold
+        if key not in self._judgements:
+            judged, cells = self._judge(*key), self.tables.cells
+            is_throttled = judged["cell"].isin(cells.loc[cells["status"] == "throttled", "cell"])
+            self._judgements[key] = judged.assign(
+                verdict=judged["verdict"].mask(is_throttled, "unclear")
+            )
+        return self._judgements[key]
+
+    def arm_called(self, policy: str) -> str:
+        """The arm that stands for a policy that a user names as the baseline."""
+        return policy
 
     @cached_property
     def kernels(self) -> pd.DataFrame:
@@ -78,54 +100,97 @@ class Results:
     @cached_property
     def changes(self) -> pd.DataFrame:
         """The launches that should change policy, and to what."""
-        return winners.changes(self._against_present, ["kernel", "params", *CHOICES])
+        return changes.changes(self._against_present, ["kernel", "params", *CHOICES])
 
     @cached_property
-    def policy_table(self) -> list[Entry]:
-        return winners.policy_table(self.tables.cells, self._against_present, self.meta)
+    def policy_table(self) -> list[Rule]:
+        return changes.policy_table(self.tables.cells, self._against_present, self.meta)
+
+    @cached_property
+    def ranking(self) -> pd.DataFrame:
+        threshold = self.meta.method.threshold
+        return ranking.ranked(self._candidates, self.judged_samples, self._between_cells, threshold)
 
     @cached_property
     def best(self) -> pd.DataFrame:
-        if self.meta.tuning:
-            ties, among = self.standings.ties, self.standings.finalists["group"].value_counts()
-            columns = [*winners.IDENTITY, "policy", "time_us", "group"]
-            return ties[columns].assign(among=ties["group"].map(among)).reset_index(drop=True)
-        return winners.best(self.tables.cells, self.summary, self.judged_samples, self.meta)
-
-    @cached_property
-    def standings(self) -> Standings:
-        """Of a `tune` run."""
-        return standings(self.meta, self.tables, self.summary, self.judged_samples)
-
-    @cached_property
-    def tuned(self) -> pd.DataFrame:
-        """Each winner, with `why`."""
-        rows = self.standings.winners
-        return rows.assign(
-            why=[why_it_wins(self.tables, self.explanations, r) for r in rows.itertuples()]
-        )
+        """Rows with one `group` are a tie, and `among` counts what they were chosen from."""
+        tied = ranking.ties(self.ranking)[[*ranking.IDENTITY, "policy", "time_us", "group"]]
+        tied = tied.assign(among=tied["group"].map(self.ranking["group"].value_counts()))
+        return tied.sort_values("group", kind="stable").reset_index(drop=True)
 
     @cached_property
     def worst_cases(self) -> pd.DataFrame:
-        return winners.worst_cases(self.summary, self.meta.method.threshold)
+        return ranking.worst_cases(self._sound_rows, self.meta.method.threshold)
+
+    @property
+    def own_tables(self) -> Mapping[str, pd.DataFrame]:
+        """The public tables that only this kind of run has, by their names on a `Run`."""
+        return self.tables.own
 
     @cached_property
     def warnings(self) -> list[str]:
         stalls = len(self.trusted_samples) - len(self.judged_samples)
-        found = list(caveats(self.meta, self.tables, self.verdicts, stalls))
-        return found if self.meta.complete else [incomplete(self.path, self.meta), *found]
+        return [
+            *([] if self.meta.complete else [incomplete(self.path, self.meta)]),
+            *caveats.about_cells(self.tables.cells, self.verdicts),
+            *self._about_conditions(),
+            *caveats.about_samples(self.meta, self.tables.conditions, stalls),
+        ]
+
+    def settings(self, kernel: str, params: str, tunable: bool) -> str:
+        """Of a cell's `params`, those that are choices, or else those that set the problem."""
+        names, settings = self.meta.kernels[kernel].tunable, parse_settings(params).items()
+        return settings_text(each for each in settings if (each[0] in names) == tunable)
+
+    def condition_sets(self, rows: pd.DataFrame, **also: pd.Series) -> pd.Series:
+        """A number that the rows of one kernel, problem and set of conditions share."""
+        problems = [self.settings(row.kernel, row.params, False) for row in rows.itertuples()]
+        keys = rows[["kernel", *CONDITIONS]].assign(problem=problems, **also)
+        return keys.groupby(list(keys), dropna=False, sort=False).ngroup()
+
+    def _judge(self, baseline: str, threshold: float) -> pd.DataFrame:
+        return judge(self.judged_samples, ["cell"], baseline, threshold, self.design)
+
+    def _about_conditions(self) -> Iterator[str]:
+        return caveats.about_conditions(self.meta, self.tables)
+
+    def _between_cells(self, samples: pd.DataFrame, others: pd.Series) -> pd.DataFrame:
+        return ratio_to_leader(samples, others)
+
+    @cached_property
+    def _candidates(self) -> pd.DataFrame:
+        """Where no work is declared it may grow with the grid, so each grid is its own group."""
+        rows = self._sound_rows
+        work = rows["cell"].map(self.tables.cells.set_index("cell")["work"])
+        group = self.condition_sets(rows, grid=rows["blocks"][work.isna()])
+        return rows.assign(work=work.fillna(1), group=group, may_win=True)
+
+    @property
+    def _sound_rows(self) -> pd.DataFrame:
+        rows = self.summary
+        return rows[rows["time_us"].notna() & rows["status"].isin(["ok", "incomplete"])]
 
     @cached_property
     def _against_present(self) -> pd.DataFrame:
-        return winners.against_policy_in_force(self.tables.cells, self.judged_samples, self.meta)
+        return changes.against_policy_in_force(self.tables.cells, self.meta, self.against)
 
     @cached_property
     def _arms(self) -> pd.DataFrame:
-        meta, method = self.meta, self.meta.method
-        cells, samples = self.tables.cells, self.judged_samples
-        return summarize(
-            cells, samples, meta.arms, method.baseline, method.threshold, bool(meta.program)
-        )
+        baseline = self.meta.method.baseline
+        judged = self.against(baseline)
+        return summarize(self.tables.cells, judged, self.means, self.meta.arms, baseline)
+
+    @cached_property
+    def _judgements(self) -> dict[tuple[str, float], pd.DataFrame]:
+        return {}
+
+
+def judge_of(meta: Metadata) -> type[Results]:
+    return pkgutil.resolve_name(meta.judge)
+
+
+def results_of(path: Path | None, meta: Metadata, tables: Tables) -> Results:
+    return judge_of(meta)(path, meta, tables)
 
 
 def stacked(frames: Iterable[pd.DataFrame]) -> pd.DataFrame:

@@ -11,9 +11,6 @@ from policybench.errors import UsageError
 from policybench.model.axes import CELL_COLUMNS
 
 REQUIRED = ("policy", "replicate", "round", "time_us")
-STALL = 5
-"""Times the median. The slow modes of a kernel are two or three times its fast one."""
-_RAREST_MODE = 0.01
 _OURS = ("cell", "position", "kernel_us", "held_sms")
 _FEWEST_ROWS = 4
 """For each value of a column that could be an axis: two policies, twice."""
@@ -90,20 +87,6 @@ def _told_apart(frame: pd.DataFrame, unknown: pd.DataFrame) -> pd.DataFrame:
             stacklevel=5,
         )
     return frame
-
-
-def without_stalls(samples: pd.DataFrame, columns: Sequence[str]) -> pd.DataFrame:
-    """Without lone samples that are far beyond any mode. One would swamp a mean of hundreds.
-
-    Where they recur, they are the kernel's own doing, and stay.
-    """
-    series = samples.groupby([*columns, "policy"], dropna=False, observed=True, sort=False).ngroup()
-    times = samples[[column for column in ("time_us", "kernel_us") if column in samples]]
-    is_long = (times > STALL * times.groupby(series).transform("median")).any(axis=1)
-    if not is_long.any():
-        return samples
-    count, size = (is_long.groupby(series).transform(how) for how in ("sum", "size"))
-    return samples[~(is_long & (size >= 8) & (count <= np.maximum(1, _RAREST_MODE * size)))]
 
 
 def number_cells(frame: pd.DataFrame, columns: Sequence[str]) -> tuple[pd.Series, pd.DataFrame]:

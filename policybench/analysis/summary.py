@@ -4,10 +4,9 @@ from collections.abc import Sequence
 
 import pandas as pd
 
-from policybench.analysis.intervals import margin_of
-from policybench.analysis.verdicts import IN_PLACE, judge
+from policybench.analysis.statistics.core import Estimate
+from policybench.analysis.verdicts import IN_PLACE
 from policybench.model.axes import CELL_COLUMNS
-from policybench.store.tables import mean_times
 
 _RESULT = [
     "time_us",
@@ -28,16 +27,15 @@ _COLUMNS = [
 
 def summarize(
     cells: pd.DataFrame,
-    samples: pd.DataFrame,
+    judged: pd.DataFrame,
+    means: pd.DataFrame,
     arms: Sequence[str],
     baseline: str,
-    threshold: float,
-    randomized: bool = False,
 ) -> pd.DataFrame:
     """Every planned cell under every arm. Those that have no times have an empty verdict."""
     keys = ["cell", "policy"]
-    judged = judge(samples, ["cell"], baseline, threshold, randomized)
-    means = mean_times(samples).astype({"policy": str})
+    mean = Estimate(means["time_us"], means["error_us"], means["replicates"] - 1)
+    means = means.astype({"policy": str}).assign(margin=mean.margin())
     own = means.loc[means["policy"] == baseline, [*keys, "time_us", "replicates"]]
     own = own.assign(baseline_us=own["time_us"], verdict="baseline")
     in_place = [column for column in IN_PLACE.values() if column in judged]
@@ -46,14 +44,13 @@ def summarize(
         own = own.assign(kernel_us=alone_us, kernel_baseline_us=alone_us)
     results = pd.concat([judged, own]).astype({"policy": str, "replicates": "Int64"})
     table = cells.merge(pd.DataFrame({"policy": arms}), how="cross").merge(results, "left", keys)
-    margin = table[keys].merge(means.assign(margin=margin_of(means)), "left", keys)["margin"]
-    verdict = table["verdict"].fillna("").astype(str)
+    margin = table[keys].merge(means, "left", keys)["margin"]
     return table.assign(
         baseline=baseline,
         time_low_us=(table["time_us"] - margin).clip(lower=0),
         time_high_us=table["time_us"] + margin,
         throughput=table["work"] / table["time_us"] / 1000,
-        verdict=verdict.mask((table["status"] == "throttled") & (verdict != "baseline"), "unclear"),
+        verdict=table["verdict"].fillna("").astype(str),
     )[[*_COLUMNS, *in_place]]
 
 

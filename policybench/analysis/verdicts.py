@@ -1,19 +1,13 @@
 """Is a policy faster than the baseline, slower, the same, or is it unclear?"""
 
-import warnings
-from typing import Any
-
 import numpy as np
 import pandas as pd
 
-from policybench.analysis.borrowing import lenders
-from policybench.analysis.intervals import paired_ratio, unpaired_ratio
-from policybench.analysis.randomized import pooled_noise, with_care
-from policybench.analysis.samples import cell_columns, number_cells, validated, without_stalls
+from policybench.analysis.samples import cell_columns, number_cells, validated
+from policybench.analysis.statistics.designs import ROUNDS, Design
+from policybench.analysis.statistics.ratios import RATIO, paired_ratio, unpaired_ratio
 from policybench.model import values
 
-VERDICTS = ("faster", "slower", "same", "unclear")
-DIFFERENT = ("faster", "slower")
 IN_PLACE = {
     "time_us": "kernel_us",
     "baseline_us": "kernel_baseline_us",
@@ -26,25 +20,19 @@ ONE_PROCESS = (
 )
 
 
-def judge_samples(
-    samples: pd.DataFrame, baseline: str, threshold: float, randomized: bool = False
-) -> pd.DataFrame:
-    """`judge`, for what a user gave."""
+_JUDGED = ["policy", *RATIO, "verdict", "time_us", "baseline_us", "replicates"]
+
+
+def judge_samples(samples: pd.DataFrame, baseline: str, threshold: float) -> pd.DataFrame:
+    """`judge`, for a table that a user gave."""
     frame = validated(samples)
-    if len(frame):
-        present = [str(name) for name in frame["policy"].unique()]
-        baseline = baseline if baseline in present else values.choice("baseline", baseline, present)
-    columns = cell_columns(frame)
-    judged = judge(
-        frame if randomized else without_stalls(frame, columns),
-        columns,
-        baseline,
-        values.threshold("threshold", threshold),
-        randomized,
-    )
-    if (judged["replicates"] == 1).any():
-        warnings.warn(ONE_PROCESS, stacklevel=3)
-    return judged
+    columns, baseline = cell_columns(frame), baseline_among(frame["policy"], baseline)
+    return judge(ROUNDS.without_stalls(frame, columns), columns, baseline, threshold)
+
+
+def baseline_among(policies: pd.Series, spelling: str) -> str:
+    present = [str(name) for name in policies.unique()]
+    return values.choice("baseline", spelling, present) if present else spelling
 
 
 def judge(
@@ -52,17 +40,16 @@ def judge(
     columns: list[str],
     baseline: str,
     threshold: float,
-    randomized: bool = False,
+    design: Design = ROUNDS,
 ) -> pd.DataFrame:
     """Each other policy against `baseline`, in valid samples whose cells `columns` identify.
 
     A kernel that was also timed in place, inside a larger graph, is judged by that time.
-    `randomized` is for the launches of a watched program.
     """
-    whole = _judge(frame, columns, baseline, threshold, randomized)
+    whole = _judge(frame, columns, baseline, threshold, design)
     if "kernel_us" not in frame:
         return whole
-    own = _judge(in_place(frame), columns, baseline, threshold, randomized)
+    own = _judge(in_place(frame), columns, baseline, threshold, design)
     # A kernel that gains at the cost of what runs beside it, or the reverse, proves nothing.
     contradicted = ((own["verdict"] == "faster") & (whole["ratio_low"] > 1)) | (
         (own["verdict"] == "slower") & (whole["ratio_high"] < 1)
@@ -88,11 +75,7 @@ def as_judged(rows: pd.DataFrame) -> pd.DataFrame:
 
 
 def _judge(
-    frame: pd.DataFrame,
-    columns: list[str],
-    baseline: str,
-    threshold: float,
-    randomized: bool = False,
+    frame: pd.DataFrame, columns: list[str], baseline: str, threshold: float, design: Design
 ) -> pd.DataFrame:
     cell, cells = number_cells(frame, columns)
     policy, names = pd.factorize(frame["policy"], sort=True)
@@ -101,40 +84,23 @@ def _judge(
     )
     is_baseline = np.asarray(names.astype(str) == baseline)
     base = rows[is_baseline[policy]]
-    # A watched program's kernels have little in common, and `with_care` pools what they do have.
-    like = lenders(cells).assign(freedom=0) if randomized else lenders(cells)
+    kernels = frame.loc[~cell.duplicated(), frame.columns.intersection(["gpu", "kernel"])]
+    pools = design.pools(cells.assign(**kernels.set_axis(cells.index)))
     parts = [
-        _ratios(rows[policy == code], base, like).assign(policy=names[code])
+        _ratios(rows[policy == code], base, pools).assign(policy=names[code])
         for code in np.flatnonzero(~is_baseline)
-    ] or [_ratios(rows[:0], base, like).assign(policy=pd.Series(dtype=str))]
+    ] or [_ratios(rows[:0], base, pools).assign(policy=pd.Series(dtype=str))]
     ratios = pd.concat(parts).sort_index(kind="stable")
-
-    has_enough = is_real = True
-    if randomized:
-        ratios, has_enough, is_real = with_care(ratios, pooled_noise(rows.assign(policy=policy)))
-    ratios.insert(0, "policy", ratios.pop("policy"))
-    ratios.insert(4, "verdict", verdict_of(ratios, threshold, has_enough, is_real))
+    judged = design.judged(ratios, rows.assign(policy=policy), threshold)[_JUDGED]
     identity = cells.loc[ratios.index].reset_index(drop=True)
-    return pd.concat([identity, ratios.reset_index(drop=True)], axis=1)
+    return pd.concat([identity, judged.reset_index(drop=True)], axis=1)
 
 
-def verdict_of(
-    ratios: pd.DataFrame, threshold: float, has_enough: Any = True, is_real: Any = True
-) -> Any:
-    low, high = ratios["ratio_low"], ratios["ratio_high"]
-    tests = [
-        has_enough & is_real & (high < 1 - threshold),
-        has_enough & is_real & (low > 1 + threshold),
-        has_enough & (low >= 1 - threshold) & (high <= 1 + threshold),
-    ]
-    return np.select(tests, VERDICTS[:3], "unclear")
-
-
-def _ratios(arm: pd.DataFrame, base: pd.DataFrame, like: pd.DataFrame) -> pd.DataFrame:
+def _ratios(arm: pd.DataFrame, base: pd.DataFrame, pools: pd.DataFrame) -> pd.DataFrame:
     """A row for each cell of the arm. Without a baseline to go by, its ratio is empty."""
-    ratios = paired_ratio(arm, base, like)
+    ratios = paired_ratio(arm, base, pools)
     apart = arm[~arm["series"].isin(ratios.index)]
     if len(apart):
-        ratios = pd.concat([ratios, unpaired_ratio(apart, base, like)])
-    ratios = ratios.reindex(arm["series"].unique()).drop(columns=["p_value", "error", "freedom"])
+        ratios = pd.concat([ratios, unpaired_ratio(apart, base, pools)])
+    ratios = ratios.reindex(arm["series"].unique())
     return ratios.assign(replicates=ratios["replicates"].fillna(0).astype("int64"))

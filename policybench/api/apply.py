@@ -1,5 +1,6 @@
 """Put a policy table into force: in a graph, in a program, or in a folder to ship."""
 
+import itertools
 import logging
 import shlex
 import shutil
@@ -14,7 +15,7 @@ from policybench.intercept import library
 from policybench.intercept.log import read_logs
 from policybench.intercept.program import parse_command, run_preloaded
 from policybench.model import values
-from policybench.model.policy_table import Entry, read_table, table_text
+from policybench.model.policy_table import Rule, is_plain, read_table, table_text
 from policybench.store.folders import POLICY_TABLE
 
 ENVIRONMENT = "policybench.env"
@@ -31,10 +32,10 @@ def apply(table: Any, graph: Any) -> dict[str, str]:
     from policybench.measuring import request
     from policybench.workloads.function import is_measurable
 
-    entries = entries_of(table)
+    rules = rules_of(table)
     if callable(graph) or not is_measurable(graph):
         raise values.rejected("graph", graph, "a CUDA graph. For a program, use the command")
-    changed = request.BACKEND.apply(entries, graph)
+    changed = request.BACKEND.apply(rules, graph)
     if not changed:
         log.warning("The table changes no kernel of this graph on this GPU model.")
     return changed
@@ -42,10 +43,10 @@ def apply(table: Any, graph: Any) -> dict[str, str]:
 
 def apply_to_program(table: Any, command: object) -> int:
     """Returns the program's exit status."""
-    entries, words = entries_of(table), parse_command(command)
+    rules, words = rules_of(table), parse_command(command)
     with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as name:
         scratch = Path(name)
-        (scratch / POLICY_TABLE).write_text(table_text(entries), "utf-8")
+        (scratch / POLICY_TABLE).write_text(table_text(rules), "utf-8")
         # A process that the program starts may outlive it, and `scratch`.
         settings = {"TABLE": library.kept(scratch / POLICY_TABLE, "tables"), "LOG": scratch}
         status = run_preloaded(words, library.library(scratch), settings)
@@ -53,10 +54,10 @@ def apply_to_program(table: Any, command: object) -> int:
     for note in dict.fromkeys(note for each in logs for note in each.notes):
         log.warning("policybench: %s", note)
     if not any(each.sites for each in logs):
-        models = " or ".join(dict.fromkeys(entry.gpu for entry in entries))
+        models = " or ".join(dict.fromkeys(rule.gpu for rule in rules))
         why = (
             f"the program made none of its launches on {models} before it ended"
-            if entries
+            if rules
             else "it is empty"
         )
         log.warning("policybench: the table changed nothing, as %s.", why)
@@ -65,7 +66,7 @@ def apply_to_program(table: Any, command: object) -> int:
 
 def export(table: Any, folder: Path) -> list[str]:
     """Returns the lines that set the environment."""
-    entries, folder = entries_of(table), values.path(folder).absolute()
+    rules, folder = rules_of(table), values.path(folder).absolute()
     if not library.can_be_preloaded(folder):
         raise UsageError(f"LD_PRELOAD cannot name {folder}. Choose a path with no space or colon.")
     lines = [f"LD_PRELOAD={folder / library.NAME}", f"POLICYBENCH_TABLE={folder / POLICY_TABLE}"]
@@ -81,7 +82,7 @@ def export(table: Any, folder: Path) -> list[str]:
     if (
         (folder / POLICY_TABLE).exists()
         and not is_exported
-        and read_table(folder / POLICY_TABLE) != entries
+        and read_table(folder / POLICY_TABLE) != rules
     ):
         raise UsageError(
             f"{folder / POLICY_TABLE} holds another table. Delete it, or choose another folder."
@@ -93,15 +94,26 @@ def export(table: Any, folder: Path) -> list[str]:
             built = library.library(Path(scratch))
             Path(shutil.copy(built, Path(scratch, "new"))).replace(folder / library.NAME)
         shutil.copytree(library.SOURCE, folder / "source", dirs_exist_ok=True)
-        if not (folder / POLICY_TABLE).exists():
-            (folder / POLICY_TABLE).write_text(table_text(entries), "utf-8")
+        _write_plain_table(rules, folder / POLICY_TABLE)
         (folder / ENVIRONMENT).write_text("\n".join([*notes, *lines, ""]), "utf-8")
     except OSError as error:
         raise UsageError(f"Cannot write to {folder}: {error.strerror}.") from None
     return lines
 
 
-def entries_of(table: Any) -> Sequence[Entry]:
+def _write_plain_table(rules: Sequence[Rule], path: Path) -> None:
+    """A file that is there holds these rules. If a person gave it another form, it is set aside."""
+    if path.exists() and not is_plain(path):
+        copies = (path.with_suffix(f".edited-{number}.toml") for number in itertools.count(1))
+        copy = path.rename(next(each for each in copies if not each.exists()))
+        log.warning(
+            "%s is now in the form that the library reads. Yours is kept as %s.", path, copy
+        )
+    if not path.exists():
+        path.write_text(table_text(rules), "utf-8")
+
+
+def rules_of(table: Any) -> Sequence[Rule]:
     """A run stands for the table in its folder, which a person may have edited."""
     if isinstance(table, str | PathLike):
         path = values.path(table)
@@ -114,9 +126,9 @@ def entries_of(table: Any) -> Sequence[Entry]:
     if not isinstance(table, Run | str | PathLike):
         raise values.rejected("table", table, "a policy table's file, a Run or a run's folder")
     return [
-        entry
+        rule
         for part in parts_of(table if isinstance(table, Run) else load(table))
-        for entry in (
+        for rule in (
             read_table(part.path / POLICY_TABLE)
             if part.path and (part.path / POLICY_TABLE).is_file()
             else part.policy_table

@@ -1,6 +1,7 @@
 """What `doctor` tries: the smallest real sweep, and building the native library."""
 
 import tempfile
+from functools import partial
 from pathlib import Path
 from threading import Event
 
@@ -8,9 +9,11 @@ from policybench.errors import NoGpuError
 from policybench.gpu.environment import Finding
 from policybench.intercept.library import compiler, library
 from policybench.measuring import request
+from policybench.measuring.engine import messages_from
 from policybench.measuring.job import make_job
-from policybench.measuring.replicates import measure_job
-from policybench.measuring.request import make_request
+from policybench.measuring.replicate import visit_each
+from policybench.measuring.request import SWEEP_WORKER_MODULE, make_request
+from policybench.measuring.visits import Pass
 from policybench.model.metadata import GpuInfo
 
 _ONE_CELL = {"kernel": "fma", "cluster_size": 2, "blocks_per_sm": 2, "waves": 1, "replicates": 1}
@@ -19,7 +22,9 @@ _ONE_CELL = {"kernel": "fma", "cluster_size": 2, "blocks_per_sm": 2, "waves": 1,
 def try_gpu(gpu: GpuInfo) -> Finding:
     asked, subject = make_request(_ONE_CELL, {}), f"GPU {gpu.index}"
     try:
-        (result,) = measure_job(asked.backend, make_job(asked, gpu), [], Event())
+        job = make_job(asked, gpu)
+        passes = [Pass(job, 0, partial(visit_each, job, 0, {0: None}))]
+        _, result = messages_from(asked.backend, passes, Event(), SWEEP_WORKER_MODULE, 1)
     except NoGpuError as error:
         return Finding(subject, False, str(error).partition("\n")[0])
     if result.ends_cell:

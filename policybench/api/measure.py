@@ -3,14 +3,16 @@
 from functools import partial
 from typing import Any
 
-from policybench.api.publish import stored_or_not
+from policybench.api import publish
 from policybench.api.run import Run, StrPath
 from policybench.errors import PolicybenchError
-from policybench.measuring.cell import measure_cell
 from policybench.measuring.in_process import job_in_process
 from policybench.measuring.provenance import describe
+from policybench.measuring.replicate import measure_cell
 from policybench.measuring.request import request_for_function
+from policybench.measuring.storing import finished_run
 from policybench.model import values
+from policybench.model.kinds import MeasuredRun
 from policybench.store.folders import require_vacant
 
 
@@ -51,11 +53,13 @@ def measure(
     if folder:
         require_vacant(folder)
     with job_in_process(request, device) as (job, gpu):
-        meta = describe(request.backend, job).with_topology(gpu.topology())
+        meta = describe(MeasuredRun, request.backend, job).with_topology(gpu.topology())
         # Each partition takes a capture of its own, so its cells go together.
         cells = sorted(job.cells, key=lambda cell: cell["sms"] or 0)
         measurements = [measure_cell(gpu, job, cell) for cell in cells]
-    results = stored_or_not(folder, meta, job.cells, measurements)
+    results = finished_run(folder, meta, job.cells, measurements)
+    if folder:
+        publish.publish(results, folder)
     failed = [measurement for measurement in measurements if measurement.status == "failed"]
     if failed and not any(measurement.orders for measurement in measurements):
         raise PolicybenchError(f"Cannot measure {job.cells[0].kernel}: {failed[0].reason}")

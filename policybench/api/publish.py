@@ -6,7 +6,7 @@ import os
 import sys
 from collections.abc import Mapping, Sequence
 from concurrent.futures import ProcessPoolExecutor
-from contextlib import AbstractContextManager, closing, nullcontext, suppress
+from contextlib import AbstractContextManager, nullcontext, suppress
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
@@ -14,20 +14,16 @@ from typing import Any, Self
 
 import pandas as pd
 
-from policybench.analysis.results import Results
+from policybench.analysis.results import Results, stacked
 from policybench.analysis.verdicts import as_judged
-from policybench.api.run import Run, combined, read
+from policybench.api.run import Run, combined, parts_of, read
 from policybench.errors import PolicybenchError
-from policybench.model.cells import Cell
-from policybench.model.measurement import Measurement
-from policybench.model.metadata import Metadata
 from policybench.model.policy_table import table_text
 from policybench.report.figures.panels import heatmap_pages
+from policybench.report.presenters.base import presenter_of
 from policybench.report.text.export import to_csv
 from policybench.store.files import write_atomically
-from policybench.store.folders import PLOTS, POLICY_TABLE, SUMMARY, writing_to
-from policybench.store.tables import build_tables
-from policybench.store.writer import RunWriter
+from policybench.store.folders import PLOTS, POLICY_TABLE, SUMMARY
 from policybench.workers import process
 from policybench.workers.main import die_with
 from policybench.workers.standby import call_in_worker, on_standby
@@ -38,37 +34,22 @@ def published(folders: Sequence[Path], out: Path) -> Run:
     for part, folder in zip(parts, folders, strict=True):
         publish(part, folder)
     together = combined(parts)
-    if len(parts) > 1 and parts[0].meta.is_sweep:
-        _write_plots(together.summary, out / PLOTS)
+    if len(parts) > 1:
+        _write_plots(parts_of(together), out / PLOTS)
     return together
-
-
-def stored_or_not(
-    folder: Path | None, meta: Metadata, cells: Sequence[Cell], measurements: Sequence[Measurement]
-) -> Results:
-    """A run that was measured all at once. With no folder it stays in memory."""
-    if folder is None:
-        tables = build_tables(meta, [cell.row() for cell in cells], measurements)
-        return Results(None, meta.updated(complete=True), tables)
-    with writing_to(folder), closing(RunWriter.create(folder, meta, cells)) as writer:
-        for measurement in measurements:
-            writer.append(measurement)
-        writer.finish()
-    publish(results := read(folder), folder)
-    return results
 
 
 def publish(results: Results, folder: Path) -> None:
     _write(folder / SUMMARY, to_csv(results.summary).encode())
-    is_users = any(record.is_users for record in results.meta.kernels.values())
-    if is_users and not (folder / POLICY_TABLE).exists():  # a person may have edited it
+    gets_rules = any(record.gets_rules for record in results.meta.kernels.values())
+    if gets_rules and not (folder / POLICY_TABLE).exists():  # a person may have edited it
         _write(folder / POLICY_TABLE, table_text(results.policy_table).encode())
-    if results.meta.is_sweep:
-        _write_plots(results.summary, folder / PLOTS)
+    _write_plots([results], folder / PLOTS)
 
 
-def _write_plots(summary: pd.DataFrame, folder: Path) -> None:
-    for name, image in heatmap_images(as_judged(summary)).items():
+def _write_plots(parts: Sequence[Results], folder: Path) -> None:
+    rows = stacked(presenter_of(part).heatmap_rows() for part in parts)
+    for name, image in heatmap_images(as_judged(rows)).items():
         _write(folder / f"{name}.png", image)
 
 
@@ -110,7 +91,7 @@ def load_matplotlib() -> None:
     importlib.import_module("policybench.report.figures.heatmap")
 
 
-def load_unless_shared() -> None:
+def preload_plotting() -> None:
     """Ahead of need, if this process is to draw the pages itself."""
     if not _cores():
         load_matplotlib()

@@ -1,6 +1,7 @@
 """A run in memory, and `load`."""
 
 import logging
+import warnings
 from collections import Counter
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
@@ -11,17 +12,16 @@ from typing import Any
 
 import pandas as pd
 
-from policybench.analysis.results import Results, all_warnings, stacked
+from policybench.analysis.results import Results, all_warnings, results_of, stacked
 from policybench.analysis.samples import cell_columns
-from policybench.analysis.standings import RATIO, TIMES
+from policybench.analysis.statistics.core import VERDICTS
 from policybench.analysis.summary import side_by_side
-from policybench.analysis.verdicts import VERDICTS, judge_samples
-from policybench.analysis.winners import IDENTITY
+from policybench.analysis.verdicts import ONE_PROCESS, baseline_among, judge_samples
 from policybench.errors import UsageError
 from policybench.model import values
-from policybench.model.policies import UNSET
 from policybench.model.presets import THRESHOLD
 from policybench.model.values import counted
+from policybench.store.files import stored_form
 from policybench.store.folders import incomplete
 from policybench.store.reader import find_runs, read_run
 
@@ -48,7 +48,7 @@ class Run:
         """What run.json holds."""
         if len(self._parts) > 1:
             return {"runs": [run.meta for run in self.runs]}
-        return self._parts[0].meta.as_dict()
+        return stored_form(self._parts[0].meta)
 
     @property
     def runs(self) -> tuple["Run", ...]:
@@ -57,7 +57,7 @@ class Run:
 
     @cached_property
     def samples(self) -> pd.DataFrame:
-        """Every timed launch."""
+        """The launches that were timed and kept. `watch` keeps only a sample of a long run's."""
         return self._table("samples")
 
     @cached_property
@@ -118,26 +118,17 @@ class Run:
     @cached_property
     def tuned(self) -> pd.DataFrame:
         """From `tune`: the winner of each set of conditions, against the present launch."""
-        columns = [*IDENTITY, "policy", *TIMES, "present_us", *RATIO, "verdict", "why"]
-        return stacked(part.tuned[columns] for part in self._tuned_parts).reset_index(drop=True)
+        return self._own_table("tuned", "tune")
 
     @cached_property
     def safest(self) -> pd.DataFrame:
         """From `tune(worst_case=True)`: one launch, against each of the winners."""
-        columns = [*IDENTITY, "policy", *TIMES, *RATIO, "worst"]
-        rows = stacked(part.standings.safest[columns] for part in self._tuned_parts)
-        return rows.reset_index(drop=True)
+        return self._own_table("safest", "tune")
 
     @cached_property
     def search(self) -> pd.DataFrame:
         """From `tune`: every candidate, and what became of it."""
-        return stacked(part.tables.search for part in self._tuned_parts)
-
-    @property
-    def _tuned_parts(self) -> list[Results]:
-        if tuned := [part for part in self._parts if part.meta.tuning]:
-            return tuned
-        raise UsageError("Only a run of tune holds that. Run.best ranks the launches of any run.")
+        return self._own_table("search", "tune")
 
     @cached_property
     def worst_cases(self) -> pd.DataFrame:
@@ -171,6 +162,13 @@ class Run:
         if len(self._parts) == 1:
             return getattr(self._parts[0].tables, name)
         return stacked(getattr(part.tables, name).assign(gpu=part.gpu) for part in self._parts)
+
+    def _own_table(self, name: str, command: str) -> pd.DataFrame:
+        if tables := [part.own_tables[name] for part in self._parts if name in part.own_tables]:
+            return stacked(tables).reset_index(drop=True)
+        raise UsageError(
+            f"Only a run of {command} holds `{name}`. See docs/runs.md for the others."
+        )
 
     def __str__(self) -> str:
         from policybench.report.text.blocks import as_text
@@ -218,7 +216,7 @@ def read_all(paths: Sequence[Path]) -> Run:
 
 
 def read(folder: Path) -> Results:
-    return Results(folder, *read_run(folder))
+    return results_of(folder, *read_run(folder))
 
 
 def combined(parts: Sequence[Results]) -> Run:
@@ -244,12 +242,21 @@ def verdicts(samples: Any, baseline: str = "DEFAULT", threshold: float = THRESHO
     baseline's), its 95% interval `ratio_low` to `ratio_high`, and `verdict`: faster or slower if
     the whole interval is further than `threshold` from 1, same if it is all nearer, else unclear.
     """
-    if not isinstance(samples, Run):
-        return judge_samples(samples, baseline, threshold)
-    is_watched = any(part.meta.program for part in samples._parts)
-    if is_watched and baseline == "DEFAULT":  # such a run has no DEFAULT arm
-        baseline = UNSET
-    judged = judge_samples(samples.trusted_samples, baseline, threshold, is_watched)
-    keys = cell_columns(judged)
-    status = judged[keys].merge(samples.cells[[*keys, "status"]], "left", keys)["status"]
-    return judged.assign(verdict=judged["verdict"].mask(status == "throttled", "unclear"))
+    threshold = values.threshold("threshold", threshold)
+    if isinstance(samples, Run):
+        judged = _verdicts_of_runs(samples._parts, baseline, threshold)
+    else:
+        judged = judge_samples(samples, baseline, threshold)
+    if (judged["replicates"] == 1).any():
+        warnings.warn(ONE_PROCESS, stacklevel=2)
+    return judged
+
+
+def _verdicts_of_runs(parts: Sequence[Results], baseline: str, threshold: float) -> pd.DataFrame:
+    """Each run is judged as its own kind is, whatever it was loaded with."""
+    arms, frames = pd.Series([arm for part in parts for arm in part.meta.arms]), []
+    for part in parts:
+        judged = part.against(baseline_among(arms, part.arm_called(baseline)), threshold)
+        cells = part.tables.cells[["cell", *cell_columns(part.tables.cells)]]
+        frames.append(cells.merge(judged, on="cell").drop(columns="cell"))
+    return stacked(frames)

@@ -7,7 +7,12 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from policybench.errors import UsageError
-from policybench.measuring.request import TASK_MODULE, SpecSource, make_request, stored_request
+from policybench.measuring.request import (
+    SWEEP_WORKER_MODULE,
+    SpecSource,
+    make_request,
+    stored_request,
+)
 from policybench.model import values
 from policybench.workers.standby import on_standby
 
@@ -56,12 +61,13 @@ def sweep(
         from policybench.measuring.slurm import submit
 
         return submit(request, slurm if isinstance(slurm, Mapping) else {}, folder, published)
-    with on_standby(request.backend, TASK_MODULE):
+    with on_standby(request.backend, SWEEP_WORKER_MODULE):
         from policybench.api import publish
-        from policybench.measuring.sweep import start
+        from policybench.measuring.runs import start
+        from policybench.measuring.sweeping import Sweep
 
         with publish.plotter_on_standby():
-            folder, runs = start(request, device, folder, progress, publish.load_unless_shared)
+            folder, runs = start(Sweep, request, device, folder, progress, publish.preload_plotting)
             return publish.published(runs, folder)
 
 
@@ -70,9 +76,9 @@ def resumed(path: Path, progress: bool, settings: dict[str, Any]) -> "Run":
     kernel = settings.pop("kernel") if _defines_kernel(settings.get("kernel")) else None
     _refuse("resume", **settings)
     from policybench.api.publish import published
-    from policybench.measuring import sweep as sweeps
+    from policybench.measuring.runs import resume
 
-    return published(sweeps.resume(path, progress, partial(stored_request, kernel=kernel)), path)
+    return published(resume(path, progress, partial(stored_request, kernel=kernel)), path)
 
 
 def _defines_kernel(kernel: object) -> bool:

@@ -5,8 +5,8 @@ from os import PathLike
 from typing import TYPE_CHECKING, Any
 
 from policybench.api.sweep import resumed
-from policybench.measuring.request import TUNING_MODULE, SpecSource
-from policybench.measuring.tuning.request import tuning_request
+from policybench.measuring.request import SpecSource
+from policybench.measuring.tuning.request import TUNE_WORKER_MODULE, tuning_request
 from policybench.model import values
 from policybench.workers.standby import on_standby
 
@@ -46,9 +46,12 @@ def tune(
         return resumed(values.path(resume), progress, {**others, **settings})
 
     request = tuning_request(spec, settings)
-    with on_standby(request.backend, TUNING_MODULE):
+    with on_standby(request.backend, TUNE_WORKER_MODULE):
         from policybench.api.publish import published
-        from policybench.measuring.sweep import start
+        from policybench.measuring.runs import start
+        from policybench.measuring.tuning.strategy import Tune
 
-        folder, runs = start(request, device, None if out is None else values.path(out), progress)
+        folder, runs = start(
+            Tune, request, device, None if out is None else values.path(out), progress
+        )
         return published(runs, folder)

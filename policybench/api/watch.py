@@ -14,8 +14,10 @@ from policybench.intercept.log import Log, read_logs
 from policybench.intercept.program import parse_command, run_preloaded
 from policybench.measuring import request
 from policybench.model import values
-from policybench.model.metadata import GpuInfo, KernelRecord, Metadata, Program
+from policybench.model.kinds import Program, WatchedRun
+from policybench.model.metadata import GpuInfo
 from policybench.model.presets import THRESHOLD
+from policybench.model.records import CallerRecord
 from policybench.store.folders import gpu_folder_name, new_folder, require_vacant, slug, writing_to
 
 if TYPE_CHECKING:
@@ -92,9 +94,10 @@ def _stored(
 ) -> "Run":
     import msgspec
 
-    from policybench.api.publish import stored_or_not
+    from policybench.api.publish import publish
     from policybench.api.run import combined
     from policybench.measuring import provenance
+    from policybench.measuring.storing import finished_run
     from policybench.measuring.watching import ARMS, by_gpu
 
     if not (found := by_gpu(logs)):
@@ -111,18 +114,19 @@ def _stored(
             "baseline": ARMS[0],
         }
         spec |= {"replicates": len(logs), "rounds": min(rounds), "max_rounds": max(rounds)}
-        meta = Metadata.new(
+        meta = WatchedRun.new(
             created=provenance.now(),
             spec=spec | method,
             arms=ARMS,
             gpu=gpu,
             packages=provenance.packages(request.BACKEND),
-            kernels={name: KernelRecord(None, None, launches=(*watched.launches().values(),))},
+            kernels={name: CallerRecord(None, None, launches=(*watched.launches().values(),))},
             git=provenance.git_state(),
             program=msgspec.structs.replace(program, busy_us=watched.busy_ns / 1000),
         )
         folder = out if len(found) == 1 else out / gpu_folder_name(gpu)
-        parts.append(stored_or_not(folder, meta, cells, measurements))
+        parts.append(finished_run(folder, meta, cells, measurements))
+        publish(parts[-1], folder)
     return combined(parts)
 
 

@@ -11,7 +11,7 @@ from policybench.gpu import environment
 from policybench.gpu.interface import Device
 from policybench.model.metadata import GpuInfo
 from policybench.model.policies import POLICIES
-from policybench.model.policy_table import Entry
+from policybench.model.policy_table import Rule
 from policybench.workloads.cuda_source import Binary, Source
 
 
@@ -40,10 +40,10 @@ class CudaBackend:
     def cupti(self) -> Path:
         return environment.require_cupti()
 
-    def apply(self, entries: Sequence[Entry], graph: Any) -> dict[str, str]:
+    def apply(self, rules: Sequence[Rule], graph: Any) -> dict[str, str]:
         from policybench.gpu.capture.given import apply_table
 
-        return apply_table(entries, graph)
+        return apply_table(rules, graph)
 
     def preload(self) -> None:
         # A launch that blocks could never be queued behind the gate.

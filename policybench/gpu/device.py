@@ -23,7 +23,8 @@ from policybench.gpu.launch.fit import Fit
 from policybench.gpu.launch.kernel import Function
 from policybench.gpu.launch.trial import stage_kernel
 from policybench.model.cells import Cell, Params
-from policybench.model.metadata import GpuInfo, Launch
+from policybench.model.launches import Launch
+from policybench.model.metadata import GpuInfo
 from policybench.model.policies import Topology
 from policybench.workloads.cuda_source import Binary
 from policybench.workloads.function import Target
@@ -101,7 +102,7 @@ class CudaDevice:
 
     def stage_function(self, cell: Cell, target: Target, policies: Sequence[str]) -> Trial:
         with faults_named():
-            recording = self._recording(target, cell.params[:-1], cell["sms"])
+            recording = self._recording(target, cell.params, cell["sms"])
             return stage_recording(cell, target, recording, policies)
 
     def full_waves(

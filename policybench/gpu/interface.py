@@ -9,9 +9,10 @@ import numpy as np
 from numpy.typing import NDArray
 
 from policybench.model.cells import Cell, Params
-from policybench.model.metadata import GpuInfo, Launch
+from policybench.model.launches import Launch
+from policybench.model.metadata import GpuInfo
 from policybench.model.policies import Topology
-from policybench.model.policy_table import Entry
+from policybench.model.policy_table import Rule
 from policybench.workloads.cuda_source import Binary, Source
 from policybench.workloads.workload import Stager
 
@@ -149,7 +150,7 @@ class Backend(Protocol):
     def cupti(self) -> Path:
         """The profiling library, or raise `NoGpuError`."""
 
-    def apply(self, entries: Sequence[Entry], graph: Any) -> dict[str, str]:
+    def apply(self, rules: Sequence[Rule], graph: Any) -> dict[str, str]:
         """Edit a graph of the current context. Returns the new policies, by symbol."""
 
     def preload(self) -> None:

@@ -8,9 +8,9 @@ from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
+from policybench.model.launches import LaunchKey
 from policybench.model.metadata import GpuInfo
 from policybench.model.policies import POLICIES
-from policybench.model.policy_table import LaunchKey
 from policybench.model.values import shape_of
 
 SAMPLE_FIELDS = ("correlation", "policy", "graph", "start_ns", "nodes", "time_ns", "stride")

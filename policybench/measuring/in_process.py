@@ -7,12 +7,12 @@ from typing import Any
 
 from policybench.errors import PolicybenchError, UsageError
 from policybench.gpu.interface import CellFailure, Device
-from policybench.measuring.cell import measure_cell
 from policybench.measuring.job import Job, make_job, select_gpus
+from policybench.measuring.replicate import measure_cell
 from policybench.measuring.request import Request, make_request, request_for_function
 from policybench.model import values
 from policybench.model.cells import Cell, Params
-from policybench.model.metadata import Launch
+from policybench.model.launches import Launch
 from policybench.workloads.workload import Unlaunchable
 
 _ONE_SHAPE = {"blocks_per_sm": "max", "waves": 1}

@@ -14,7 +14,8 @@ from policybench.gpu.interface import Backend, CellFailure, Device, Trial
 from policybench.measuring.request import Request
 from policybench.model import values
 from policybench.model.cells import Cell, Params, expand, variants
-from policybench.model.metadata import GpuInfo, Launch
+from policybench.model.launches import Launch
+from policybench.model.metadata import GpuInfo
 from policybench.model.params import Defaults
 from policybench.model.spec import Spec
 from policybench.workers.standby import call_in_worker
@@ -55,6 +56,7 @@ class Job:
 
 
 J = TypeVar("J", bound=Job)
+R = TypeVar("R", bound=Request)
 
 
 def make_job(request: Request, gpu: GpuInfo, find: Finder | None = None) -> Job:
@@ -72,7 +74,7 @@ def make_job(request: Request, gpu: GpuInfo, find: Finder | None = None) -> Job:
     return with_traced_builds(Job(spec, cells, gpu, workloads, compiled), request.backend)
 
 
-def sized_for(gpu: GpuInfo, request: Request) -> Request:
+def sized_for(gpu: GpuInfo, request: R) -> R:
     """A kernel whose parameters were all left alone gets the defaults that suit the GPU."""
     params = dict(request.spec.params)
     for name, own in params.items():
@@ -125,10 +127,10 @@ def with_builds_of(cells: Sequence[Cell], job: J, backend: Backend) -> J:
 def with_traced_builds(job: J, backend: Backend) -> J:
     """A kernel whose traced build fails is timed all the same."""
     by_cell = (job.workloads[cell.kernel].sources(cell) for cell in job.cells)
-    twins = {
+    wanted = {
         own[1]: None for own in by_cell if own[1:] and not isinstance(job.compiled[own[0]], str)
     }
-    traced = _compile(backend, list(twins), job.gpu.compute_capability)
+    traced = _compile(backend, list(wanted), job.gpu.compute_capability)
     return replace(job, compiled={**job.compiled, **traced})
 
 

@@ -4,19 +4,22 @@ import os
 import platform
 import subprocess
 from datetime import UTC, datetime
+from typing import Any
 
 import msgspec
 
 from policybench.gpu.environment import installed
 from policybench.gpu.interface import Backend
 from policybench.measuring.job import Job
-from policybench.model.metadata import Git, KernelRecord, Metadata
+from policybench.model.metadata import Git, Metadata
+from policybench.model.records import AnyRecord
 from policybench.version import __version__
 from policybench.workloads.cuda_source import Binary
 
 
-def describe(backend: Backend, job: Job) -> Metadata:
-    return Metadata.new(
+def describe(kind: type[Metadata], backend: Backend, job: Job, **own_fields: Any) -> Metadata:
+    return kind.new(
+        **own_fields,
         created=now(),
         spec=job.spec.as_settings(),
         arms=tuple(job.spec.arms),
@@ -40,7 +43,7 @@ def packages(backend: Backend) -> dict[str, str]:
     }
 
 
-def _with_builds(job: Job, kernel: str) -> KernelRecord:
+def _with_builds(job: Job, kernel: str) -> AnyRecord:
     sources = (job.workloads[kernel].sources(cell) for cell in job.cells if cell.kernel == kernel)
     timed = dict.fromkeys(source for each in sources for source in each[:1])
     built = {s: binary for s in timed if isinstance(binary := job.compiled.get(s), Binary)}

@@ -1,9 +1,8 @@
 """What was asked for: a spec, and the workloads and backend to carry it out with."""
 
 import logging
-import time
 from collections.abc import Mapping
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass
 from os import PathLike
 from pathlib import Path
 from typing import Any
@@ -13,7 +12,7 @@ from policybench.gpu.backend import CudaBackend
 from policybench.gpu.interface import Backend
 from policybench.model import values
 from policybench.model.axes import AXES
-from policybench.model.metadata import Metadata, Tuning
+from policybench.model.metadata import Metadata
 from policybench.model.presets import OWN_KERNEL, OWN_KERNEL_ROUNDS
 from policybench.model.spec import KEYS, Spec, build_spec
 from policybench.model.specfile import read_settings
@@ -32,7 +31,7 @@ from policybench.workloads.workload import Workload
 SpecSource = str | PathLike[str] | Mapping[str, Any] | None
 
 BACKEND: Backend = CudaBackend()
-TASK_MODULE, TUNING_MODULE = "policybench.measuring.cell", "policybench.measuring.tuning.search"
+SWEEP_WORKER_MODULE = "policybench.measuring.replicate"
 """What a worker imports ahead of its turn. The parent names it without waiting for SciPy."""
 TUNING_KEYS = ("present", "tunable", "budget", "worst_case")
 _OF_FUNCTIONS = (
@@ -47,8 +46,6 @@ class Request:
     spec: Spec
     workloads: Mapping[str, Workload]
     backend: Backend
-    tuning: Tuning | None = None
-    began_s: float = field(default_factory=time.monotonic)
 
 
 def make_request(source: SpecSource, overrides: Mapping[str, Any]) -> Request:
@@ -113,20 +110,13 @@ def stored_request(meta: Metadata, kernel: object = None) -> Request:
     for name, record in meta.kernels.items():
         if name in own:
             continue
-        if record.definition:
-            own[name] = define_kernel(record.definition, Path())
-        elif record.target:
-            own[name] = define_target(record.target, Path())
-        elif record.has_users_source:
+        if (value := record.spec_value(name)) is None:
             raise UsageError(
                 f"{name} was defined in Python. Resume from there, and give it again: "
                 "policybench.sweep(resume=..., kernel=...)."
             )
-    request = request_for([meta.spec], own)
-    if not meta.tuning:
-        return request
-    tuned = {n: each.for_tuning(meta.kernels[n].tunable) for n, each in request.workloads.items()}
-    return replace(request, workloads=tuned, tuning=meta.tuning)
+        _with_names({record.spec_key: value}, Path(), own)
+    return request_for([meta.spec], own)
 
 
 def _with_names(given: Mapping[str, Any], folder: Path, own: dict[str, Workload]) -> dict[str, Any]:

@@ -5,17 +5,14 @@ import random
 import time
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
-from itertools import islice
+from typing import Protocol
 
 import numpy as np
 
 from policybench.gpu.interface import CellFailure, Trial
-from policybench.measuring.stopping import Moments, moments, rounds_wanted
 from policybench.model.cells import Cell
-from policybench.model.spec import Spec
 
 _ATTEMPTS = 3
-_BUDGET_OF_A_TIE_S = 0.25
 
 
 @dataclass
@@ -28,26 +25,37 @@ class Rounds:
     lost: int = 0
     wall_s: float = 0.0
 
+    @property
+    def tried(self) -> int:
+        return len(self.orders) + self.lost
 
-def time_rounds(trial: Trial, spec: Spec, seed: Sequence[int], earlier: Moments | None) -> Rounds:
-    policies, rounds = list(spec.arms.values()), Rounds()
-    orders, done, wanted = endless_orders(len(policies), seed), 0, spec.rounds
-    budget_s = spec.timeout / 6
-    if trial.expects_a_tie and spec.max_rounds > spec.rounds:
-        # One Latin square, and more only while that is cheap.
-        wanted, budget_s = min(wanted, len(policies)), _BUDGET_OF_A_TIE_S
-    while done < wanted:
-        time_batch(trial, policies, list(islice(orders, wanted - done)), rounds)
-        done = wanted
-        # A batch at most doubles the rounds, so extra ones stay well inside the time limit.
-        if done < spec.max_rounds and rounds.wall_s < budget_s:
-            seen = moments(rounds.orders, rounds.kernel_us or rounds.times_us)
-            needed = rounds_wanted(spec, seen if earlier is None else seen + earlier)
-            wanted = min(max(needed, spec.rounds), 2 * done)
+
+class StoppingRule(Protocol):
+    def rounds_wanted(self, so_far: Rounds, expects_a_tie: bool) -> int:
+        """In all. It is asked again after each batch, until it wants no more."""
+
+
+@dataclass(frozen=True)
+class Exactly:
+    count: int
+
+    def rounds_wanted(self, so_far: Rounds, expects_a_tie: bool) -> int:
+        return self.count
+
+
+def time_rounds(
+    trial: Trial, arms: Sequence[str], orders: Iterator[list[int]], stopping: StoppingRule
+) -> Rounds:
+    """`arms` has the policy of each arm."""
+    rounds = Rounds()
+    while (count := stopping.rounds_wanted(rounds, trial.expects_a_tie) - rounds.tried) > 0:
+        _time_batch(trial, arms, list(itertools.islice(orders, count)), rounds)
     return rounds
 
 
-def time_batch(trial: Trial, policies: list[str], orders: list[list[int]], rounds: Rounds) -> None:
+def _time_batch(
+    trial: Trial, policies: Sequence[str], orders: list[list[int]], rounds: Rounds
+) -> None:
     """Add a batch to `rounds`. Those that are lost get further tries."""
     began_s = time.perf_counter()
     for _ in range(_ATTEMPTS):

@@ -9,9 +9,10 @@ from pathlib import Path
 from typing import Any, TypeVar
 
 from policybench.errors import PolicybenchError, UsageError
-from policybench.measuring import sweep
+from policybench.measuring import runs
 from policybench.measuring.job import select_gpus
 from policybench.measuring.request import Request
+from policybench.measuring.sweeping import Sweep
 from policybench.model import values
 from policybench.store.folders import META, new_folder, require_vacant, slug, writing_to
 
@@ -37,9 +38,9 @@ class Task:
             # On another it starts afresh, since a run never mixes cards.
             folder = self.out / f"{slug(self.gpu_type or gpu.name)}-{gpu.uuid[:8]}"
             if (folder / META).exists():
-                sweep.resume(folder, progress=False, request_of=lambda meta: self.request)
+                runs.resume(folder, progress=False, request_of=lambda meta: self.request)
             else:
-                sweep.start(self.request, None, folder, progress=False)
+                runs.start(Sweep, self.request, None, folder, progress=False)
             self.publish([folder], folder)
         except PolicybenchError as error:
             return error  # raised, it would reach the submitter as a traceback

@@ -5,9 +5,9 @@ The rule aims at an interval's width. It does not stop at the first verdict that
 
 For each arm, from all the rounds that any replicate has timed so far:
 
-1. `room` is how far the interval may reach from the ratio before it touches a threshold.
+1. `distance` is how far the ratio lies from the nearer threshold.
 2. With n rounds in each of R replicates the interval reaches t * scatter / sqrt(n * R), where t is
-   Student's. So n = (t * scatter / room)^2 / R would just fit.
+   Student's. So n = (t * scatter / distance)^2 / R would just fit.
 3. Against bad luck, it aims at an interval `allowance` times narrower. That is exact for an arm
    that needs `_TYPICAL_ROUNDS`. A quieter arm gets more to spare, and a noisier one less.
 4. An arm that would need far more than `max_rounds` gets only enough to show its modes.
@@ -19,31 +19,30 @@ bad luck is cheaper to mend so than to insure against, and step 3 aims lower.
 """
 
 import math
-from collections.abc import Sequence
-from dataclasses import replace
+from dataclasses import dataclass
 from functools import cache
 from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
-from scipy.special import stdtrit
 
-from policybench.model.presets import CONFIDENCE
+from policybench.analysis.statistics.core import t_quantile
+from policybench.measuring.rounds import Exactly, Rounds, StoppingRule
 from policybench.model.spec import Spec
 
 Moments = NDArray[np.float64]
 """Over some rounds, the sums of products of (1, each arm's time). Those of two sets add up."""
 
-_WIDEST_ROOM = 0.04  # however clear a verdict is, the size of the difference is wanted too
-_TYPICAL_ROUNDS = _ROUNDS_OUT_OF_REACH = 32
+_WIDEST_MARGIN = 0.04  # however clear a verdict is, the size of the difference is wanted too
+_TYPICAL_ROUNDS = _ROUNDS_IF_HOPELESS = 32
 _FEW_CELLS = 64  # their rounds cost less than their processes
-_HOPELESS = 0.5  # a ratio this near the threshold, in half-widths of its interval, stays unclear
+_BUDGET_OF_A_TIE_S = 0.25
 
 
 class _Aim(NamedTuple):
     allowance: float
     taper: float
-    out_of_reach: float
+    hopeless_beyond: float
     """Times `max_rounds`."""
 
 
@@ -56,42 +55,50 @@ def moments(orders: list[list[int]], times_us: list[list[float]]) -> Moments:
     return rounds.T @ rounds
 
 
-def rounds_wanted(spec: Spec, seen: Moments) -> int:
+def stopping_rule(spec: Spec, replicate: int, earlier: Moments | None) -> StoppingRule:
+    """An extra replicate gets as many rounds as the others had, as all count alike."""
+    if earlier is None or replicate < spec.replicates:
+        return UntilClear(spec, earlier)
+    arms = len(spec.arms)
+    return Exactly(min(arms * math.ceil(earlier[0, 0] / replicate / arms), spec.max_rounds))
+
+
+@dataclass(frozen=True, eq=False)
+class UntilClear:
+    spec: Spec
+    earlier: Moments | None
+    """What other replicates saw of the cell."""
+
+    def rounds_wanted(self, so_far: Rounds, expects_a_tie: bool) -> int:
+        spec, done = self.spec, so_far.tried
+        first, budget_s = spec.rounds, spec.timeout / 6
+        if expects_a_tie and spec.max_rounds > spec.rounds:
+            # One Latin square, and more only while that is cheap.
+            first, budget_s = min(first, len(spec.arms)), _BUDGET_OF_A_TIE_S
+        if not done:
+            return first
+        if done >= spec.max_rounds or so_far.wall_s >= budget_s:
+            return done
+        seen = moments(so_far.orders, so_far.kernel_us or so_far.times_us)
+        needed = _rounds_needed(spec, seen if self.earlier is None else seen + self.earlier)
+        # A batch at most doubles the rounds, so extra ones stay well inside the time limit.
+        return min(max(needed, spec.rounds), 2 * done)
+
+
+def _rounds_needed(spec: Spec, seen: Moments) -> int:
     """For each replicate."""
     count, sums = seen[0, 0], seen[0, 1:]
     base = list(spec.arms).index(spec.baseline)
-    ratios, scatters = sums / sums[base], _scatters(seen, base)
+    ratios, deviations = sums / sums[base], scatters(seen, base)
     aim = _THRIFTY if spec.extra_replicates and spec.cell_count > _FEW_CELLS else _GENEROUS
     needed = max(
         _rounds_for_arm(spec, aim, ratio, scatter, error=scatter / math.sqrt(count))
-        for ratio, scatter in zip(ratios.tolist(), scatters.tolist(), strict=True)
+        for ratio, scatter in zip(ratios.tolist(), deviations.tolist(), strict=True)
     )
     return min(len(sums) * math.ceil(needed / len(sums)), spec.max_rounds)
 
 
-def is_unsettled(spec: Spec, replicates: Sequence[Moments]) -> bool:
-    """Whether an arm is unclear, by a verdict's interval, and more processes might settle it."""
-    base, count = list(spec.arms).index(spec.baseline), len(replicates)
-    means = np.array([each[0, 1:] / each[0, 0] for each in replicates])
-    mean = means.mean(axis=0)
-    within = sum(_scatters(each, base) ** 2 / max(each[0, 0] - 1, 1) for each in replicates) / count
-    between = (means / mean - means[:, [base]] / mean[base]).var(axis=0, ddof=min(1, count - 1))
-    reach = student(count) * np.sqrt(np.maximum(between, within) / count)
-    edges = np.log([[1 - spec.threshold], [1 + spec.threshold]])
-    room = np.abs(np.log(mean / mean[base]) - edges).min(axis=0)
-    # With few processes, a hopeless look may itself be bad luck.
-    is_in_reach = (room > _HOPELESS * reach) | (count < 5)
-    return bool(((room < reach) & is_in_reach).any())
-
-
-def for_extra_replicate(spec: Spec, seen: Moments, replicate: int) -> Spec:
-    """It gets as many rounds as the others had. Each process counts alike in the mean."""
-    arms = len(spec.arms)
-    rounds = min(arms * math.ceil(seen[0, 0] / replicate / arms), spec.max_rounds)
-    return replace(spec, rounds=rounds, max_rounds=rounds)
-
-
-def _scatters(seen: Moments, base: int) -> NDArray[np.float64]:
+def scatters(seen: Moments, base: int) -> NDArray[np.float64]:
     """The standard deviation over rounds of: arm / its mean - baseline / its mean."""
     count, sums, products = seen[0, 0], seen[0, 1:], seen[1:, 1:]
     scaled = products * count / np.outer(sums, sums)  # the mean product of two such quotients
@@ -101,25 +108,27 @@ def _scatters(seen: Moments, base: int) -> NDArray[np.float64]:
 def _rounds_for_arm(spec: Spec, aim: _Aim, ratio: float, scatter: float, error: float) -> float:
     # Step 1. Noise tends to move a tie towards the threshold, so half an error is given back.
     threshold = spec.threshold
-    room = abs(abs(ratio - 1) - threshold)
-    if room < threshold:
-        room = min(room + error / 2, threshold)
-    room = min(max(room, 1e-6), max(_WIDEST_ROOM, threshold))
+    distance = abs(abs(ratio - 1) - threshold)
+    if distance < threshold:
+        distance = min(distance + error / 2, threshold)
+    distance = min(max(distance, 1e-6), max(_WIDEST_MARGIN, threshold))
 
     # Steps 2 and 3. A ratio that sits on the threshold is not chased without end.
-    def rounds_to_fit(reach: float) -> float:
-        return (aim.allowance * student(spec.replicates) * scatter / reach) ** 2 / spec.replicates
+    def rounds_to_fit(margin: float) -> float:
+        return (
+            aim.allowance * errors_each_side(spec.replicates) * scatter / margin
+        ) ** 2 / spec.replicates
 
-    to_fit = rounds_to_fit(max(room, threshold / 4))
+    to_fit = rounds_to_fit(max(distance, threshold / 4))
     needed = _TYPICAL_ROUNDS * (to_fit / _TYPICAL_ROUNDS) ** aim.taper
 
     # Step 4.
-    if rounds_to_fit(room) > aim.out_of_reach * spec.max_rounds:
-        return min(needed, _ROUNDS_OUT_OF_REACH)
+    if rounds_to_fit(distance) > aim.hopeless_beyond * spec.max_rounds:
+        return min(needed, _ROUNDS_IF_HOPELESS)
     return needed
 
 
 @cache
-def student(replicates: int) -> float:
+def errors_each_side(replicates: int) -> float:
     """The standard errors on each side of an interval. One process is judged by its rounds."""
-    return float(stdtrit(replicates - 1 or _TYPICAL_ROUNDS, (1 + CONFIDENCE) / 2))
+    return float(t_quantile(replicates - 1 or _TYPICAL_ROUNDS))

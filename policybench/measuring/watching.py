@@ -1,24 +1,23 @@
 """From the logs of a watched program to cells and measurements, for each GPU."""
 
-import hashlib
 import math
 import random
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import asdict, dataclass, field
+from dataclasses import asdict, dataclass, field, replace
 
 import numpy as np
 import pandas as pd
 
 from policybench.gpu.interface import Facts
 from policybench.intercept.log import SAMPLE_FIELDS, Log, Site, Timings
-from policybench.model.axes import AXES
+from policybench.model.axes import AXES, UNKNOWN_CONDITIONS
 from policybench.model.cells import Cell
+from policybench.model.launches import Launch, LaunchKey
 from policybench.model.measurement import Measurement
-from policybench.model.metadata import GpuInfo, Launch
-from policybench.model.policies import CONTROL, LEFT_ALONE, POLICIES, UNSET
-from policybench.model.policy_table import LaunchKey
-from policybench.model.symbols import short_name
+from policybench.model.metadata import GpuInfo
+from policybench.model.policies import CONTROL, POLICIES, UNSET
+from policybench.model.safety import LEFT_ALONE
 from policybench.model.values import shape_name
 from policybench.workloads.function import cell_of
 
@@ -49,6 +48,7 @@ class Watched:
 
     def measured(self, name: str, seed: int) -> tuple[list[Cell], list[Measurement]]:
         usual = Cell(0, name, (), tuple(axis.when_absent for axis in AXES))
+        usual = usual.at(**UNKNOWN_CONDITIONS)
         if not self.timings:
             reason = "the program launched no cluster kernel, so no policy applies"
             return [cell_of(usual, None)], [Measurement(0, 0, "skipped", "unlaunchable", reason)]
@@ -58,7 +58,7 @@ class Watched:
             for in_graph in sorted({in_graph for _, in_graph, *_ in self.timings[key]}):
                 cell = cell_of(usual, launch).at(launch="graph" if in_graph else "stream")
                 measurements += self._measurements(len(cells), key, launch, in_graph, seed)
-                cells.append(Cell(len(cells), name, cell.params, cell.point))
+                cells.append(replace(cell, index=len(cells)))
         return cells, measurements
 
     def _launch(self, key: LaunchKey) -> Launch:
@@ -68,8 +68,7 @@ class Watched:
             in_graph and _has_no_arms(t, each) for _, in_graph, t, each in self.timings[key]
         )
         return Launch(
-            # The same in every run, whatever else the program launches.
-            node=f"{short_name(key.symbol)}~{hashlib.sha256(repr(key).encode()).hexdigest()[:6]}",
+            node=key.label,
             symbol=key.symbol,
             count=sum(timings.launches for *_, timings in self.timings[key]),
             cluster=key.cluster,
@@ -79,7 +78,7 @@ class Watched:
             registers=site.registers,
             occupancy=site.occupancy,
             policy=site.policy,
-            left_alone=LEFT_ALONE.get(site.left_alone or "graph" * is_fixed, ""),
+            left_alone=LEFT_ALONE.get(site.left_alone or ("graph" if is_fixed else ""), ""),
             resident_clusters=site.resident_clusters.get(site.policy),
             busy_us=sum(timings.time_ns for *_, timings in self.timings[key]) / 1000,
             in_graphs_us=sum(timings.time_ns for timings in in_graphs) / 1000,

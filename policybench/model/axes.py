@@ -64,7 +64,7 @@ class _ShapeAxis(Axis):
 
     def columns(self, value: Any) -> dict[str, Any]:
         sides = value or (1,)
-        return {self.name: math.prod(sides), self.column: self.spelled(value) * all(sides)}
+        return {self.name: math.prod(sides), self.column: self.spelled(value) if all(sides) else ""}
 
     def spelled(self, value: Any) -> str:
         return NO_CLUSTER if value is None else values.shape_name(value)
@@ -186,6 +186,8 @@ CELL_COLUMNS = ("kernel", "params", *dict.fromkeys(c for a in AXES for c in (a.n
 """The columns that tell the cells of one GPU apart."""
 SHOWN_COLUMNS = ("kernel", "params", *BY_COLUMN)
 COLUMN_TYPES = {axis.name: axis.dtype for axis in AXES if axis.dtype}
-FIRST_COLUMNS = CELL_COLUMNS[: CELL_COLUMNS.index("l2") + 1]
-"""Those that every stored run has."""
-LATER_AXES = tuple(axis for axis in AXES if axis.name not in FIRST_COLUMNS)
+_FIRST_AXES = ("cluster_size", "blocks_per_sm", "block_size", "waves", "grid", "launch", "l2")
+LATER_AXES = tuple(axis for axis in AXES if axis.name not in _FIRST_AXES)
+"""Those that a stored run may lack."""
+UNKNOWN_CONDITIONS = {"l2": "", "neighbour": ""}
+"""Inside a program, policybench neither sets nor knows these."""

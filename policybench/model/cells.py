@@ -2,12 +2,12 @@
 
 import itertools
 import math
-import re
 from collections.abc import Callable, Collection
 from dataclasses import dataclass, replace
 from typing import Any
 
 from policybench.model.axes import AXES
+from policybench.model.settings_text import settings_text, with_node
 from policybench.model.spec import Spec
 from policybench.model.values import Shape, Value
 
@@ -22,6 +22,8 @@ class Cell:
     params: Params
     point: tuple[Any, ...]
     """Its value on each of `AXES`."""
+    node: str = ""
+    """For a user's function or program, the label of the launch whose policy it sets."""
 
     def __getitem__(self, axis: str) -> Any:
         return self.point[_POSITIONS[axis]]
@@ -59,19 +61,11 @@ class Cell:
         return max(1, math.floor(round(self["waves"] * block_slots / self.cluster_size, 6)))
 
     def row(self) -> dict[str, Any]:
-        row = {"cell": self.index, "kernel": self.kernel, "params": params_text(self.params)}
+        params = with_node(settings_text(self.params), self.node)
+        row = {"cell": self.index, "kernel": self.kernel, "params": params}
         for axis, value in zip(AXES, self.point, strict=True):
             row |= axis.columns(value)
         return row
-
-
-def params_text(params: Params) -> str:
-    return " ".join(f"{name}={value}" for name, value in params)
-
-
-def split_settings(params: str) -> list[str]:
-    """The name=value parts of `params_text`. A value may hold spaces."""
-    return re.split(r" (?=\w+=)", params)
 
 
 def variants(spec: Spec) -> list[tuple[str, Params]]:

@@ -11,19 +11,6 @@ UNSET = "UNSET"
 CONTROL = "CONTROL"
 """The name, in the `policy` column, of the arm that repeats the baseline."""
 
-LEFT_ALONE = {
-    "collective": "it is a collective",
-    "cooperative": "it is a cooperative launch",
-    "unknown_policy": "this release does not know its policy",
-    "unknown_capacity": "the driver would not say how many of its clusters fit",
-    "may_wait": "its grid would no longer fit at once, and its blocks may wait for each other",
-    "not_selected": "--kernel does not select it",
-    "mixed": "the program launches it in several ways, which its timings do not tell apart",
-    "graph": "its graph cannot be copied, or the program edits it",
-    "unseen": "it was launched out of the library's reach, as in a conditional node",
-}
-"""Why a launch keeps its policy, by the native library's word for it."""
-
 
 @dataclass(frozen=True)
 class Topology:

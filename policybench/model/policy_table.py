@@ -1,6 +1,5 @@
 """A policy table: which launches to change, on which GPU model. docs/watch.md has its format."""
 
-import math
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -8,8 +7,10 @@ from typing import Any
 
 from policybench.errors import UsageError
 from policybench.model import values
+from policybench.model.launches import LaunchKey
 from policybench.model.policies import POLICIES
 from policybench.model.specfile import read_toml
+from policybench.model.toml_text import toml_line
 from policybench.model.values import Shape
 
 VERSION = 1
@@ -22,23 +23,8 @@ version = {VERSION}
 """
 
 
-@dataclass(frozen=True, order=True)
-class LaunchKey:
-    symbol: str
-    grid: Shape
-    """In blocks."""
-    block: Shape
-    cluster: Shape
-    shared_bytes: int
-    """Dynamic."""
-
-    @property
-    def clusters(self) -> int:
-        return math.prod(self.grid) // math.prod(self.cluster)
-
-
 @dataclass(frozen=True)
-class Entry:
+class Rule:
     gpu: str
     launch: LaunchKey
     policy: str
@@ -46,32 +32,45 @@ class Entry:
     remark: str = field(default="", compare=False)
 
 
-def table_text(entries: Iterable[Entry]) -> str:
+def table_text(rules: Iterable[Rule]) -> str:
+    """The plain form, which the C library reads: each key once, with its value on the same line."""
     parts = [_HEADER]
-    for entry in entries:
-        launch, remark = entry.launch, "".join(filter(str.isprintable, entry.remark))
-        lines = [
-            "[[launch]]" + (remark and f"  # {remark}"),
-            f'gpu = "{entry.gpu}"',
-            f'kernel = "{launch.symbol}"',
-            *(f"{key} = {list(getattr(launch, key))}" for key in ("grid", "block", "cluster")),
-            f"shared_bytes = {launch.shared_bytes}",
-            f'policy = "{entry.policy}"',
-            *["independent_blocks = true"] * entry.independent_blocks,
-        ]
-        parts.append("\n".join(lines) + "\n")
+    for rule in rules:
+        launch, remark = rule.launch, "".join(filter(str.isprintable, rule.remark))
+        fields = {
+            "gpu": rule.gpu,
+            "kernel": launch.symbol,
+            "grid": launch.grid,
+            "block": launch.block,
+            "cluster": launch.cluster,
+            "shared_bytes": launch.shared_bytes,
+            "policy": rule.policy,
+            **({"independent_blocks": True} if rule.independent_blocks else {}),
+        }
+        heading = f"[[launch]]  # {remark}" if remark else "[[launch]]"
+        parts.append("\n".join([heading, *map(toml_line, fields, fields.values()), ""]))
     return "\n".join(parts)
 
 
-def read_table(path: Path) -> list[Entry]:
+def is_plain(path: Path) -> bool:
+    """Whether a sound table's file differs from the plain form in comments and spacing alone."""
+
+    def words(text: str) -> list[list[str]]:
+        lines = (line.partition("#")[0].split() for line in text.split("\n"))
+        return [line for line in lines if line]
+
+    return words(path.read_text("utf-8-sig", "replace")) == words(table_text(read_table(path)))
+
+
+def read_table(path: Path) -> list[Rule]:
     given = read_toml(path, "policy table", _MAX_BYTES, "Split it.")
     try:
-        return _entries(given)
+        return _rules(given)
     except UsageError as error:
         raise UsageError(f"{path} is not a sound policy table. {error}") from None
 
 
-def _entries(given: Mapping[str, Any]) -> list[Entry]:
+def _rules(given: Mapping[str, Any]) -> list[Rule]:
     version = next((value for key, value in given.items() if key.lower() == "version"), None)
     if isinstance(version, int) and version > VERSION:
         raise UsageError(f"It has version {version}, and this release reads {VERSION}. Upgrade.")
@@ -80,15 +79,15 @@ def _entries(given: Mapping[str, Any]) -> list[Entry]:
     rows = values.table("key", given, ("version", "launch")).get("launch", [])
     if not isinstance(rows, list) or not all(isinstance(row, Mapping) for row in rows):
         raise values.rejected("launch", rows, "a [[launch]] heading for each")
-    entries: dict[tuple[str, LaunchKey], Entry] = {}
+    rules: dict[tuple[str, LaunchKey], Rule] = {}
     for number, row in enumerate(rows, 1):
-        entry = _entry(f"launch {number}", row)
-        if entries.setdefault((entry.gpu.lower(), entry.launch), entry).policy != entry.policy:
+        rule = _rule(f"launch {number}", row)
+        if rules.setdefault((rule.gpu.lower(), rule.launch), rule).policy != rule.policy:
             raise UsageError(f"launch {number} repeats one with another policy. Keep one.")
-    return list(entries.values())
+    return list(rules.values())
 
 
-def _entry(name: str, given: Mapping[str, Any]) -> Entry:
+def _rule(name: str, given: Mapping[str, Any]) -> Rule:
     row = values.table(name, given, (*_REQUIRED, "independent_blocks"))
     if missing := [key for key in _REQUIRED if key not in row]:
         raise UsageError(f"{name} has no {missing[0]}. Add it.")
@@ -97,7 +96,7 @@ def _entry(name: str, given: Mapping[str, Any]) -> Entry:
             raise values.rejected(f"{name}, {key}", text, "the name, as plain text")
     grid, block, cluster = (_sides(f"{name}, {k}", row[k]) for k in ("grid", "block", "cluster"))
     shared_bytes = values.integer(f"{name}, shared_bytes", row["shared_bytes"], 0, 2**32 - 1)
-    return Entry(
+    return Rule(
         row["gpu"],
         LaunchKey(row["kernel"], grid, block, cluster, shared_bytes),
         values.choice(f"{name}, policy", row["policy"], POLICIES),

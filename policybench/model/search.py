@@ -28,7 +28,7 @@ class Entrant:
 
 
 @dataclass(frozen=True)
-class Visit:
+class Probe:
     """Time a cell for some rounds, after a check under the policies in `checked`."""
 
     cell: int
@@ -39,7 +39,7 @@ class Visit:
 
 @dataclass(frozen=True)
 class Observation:
-    """What a visit found. Plain data, so that it can be stored as a line of JSON."""
+    """What a probe found. Plain data, so that it can be stored as a line of JSON."""
 
     cell: int
     status: str

@@ -54,7 +54,7 @@ def phrase(row: Any, columns: Iterable[str]) -> str:
     """Such as "1 wave, 256 threads, warm L2"."""
     labels = ((BY_COLUMN.get(column), value_label(column, row[column])) for column in columns)
     text = ", ".join(
-        axis.label.format(label, s="s" * (label != "1")) if axis else label
+        axis.label.format(label, s="" if label == "1" else "s") if axis else label
         for axis, label in labels
         if label
     )
@@ -76,5 +76,7 @@ def short_gpu(name: str) -> str:
 def effort(method: Method) -> str:
     """Such as "5 x 8 to 256 rounds"."""
     most = f" to {method.max_rounds}" if method.max_rounds > method.rounds else ""
-    extra = f" (+{method.extra_replicates} processes where unclear)" * bool(method.extra_replicates)
+    extra = (
+        f" (+{method.extra_replicates} processes where unclear)" if method.extra_replicates else ""
+    )
     return f"{method.replicates} x {method.rounds}{most} rounds{extra}"

@@ -1,6 +1,5 @@
 """Choose rows for a plot, from a run's tables or from another harness's DataFrame."""
 
-import re
 from collections.abc import Mapping
 from typing import Any
 
@@ -8,12 +7,16 @@ import numpy as np
 import pandas as pd
 
 from policybench.analysis.samples import number_cells, validated
+from policybench.analysis.statistics.designs import ROUNDS
+from policybench.analysis.statistics.ratios import mean_times
 from policybench.analysis.summary import summarize
+from policybench.analysis.verdicts import judge
 from policybench.errors import UsageError
 from policybench.model import values
 from policybench.model.axes import AXES, CELL_COLUMNS
 from policybench.model.policies import CONTROL
 from policybench.model.presets import THRESHOLD
+from policybench.model.settings_text import parse_settings, settings_text
 from policybench.report.labels import short_gpu, value_label
 from policybench.store.tables import with_later_axes
 
@@ -48,9 +51,10 @@ def as_summary(frame: pd.DataFrame) -> pd.DataFrame:
     cell, cells = number_cells(samples, ["gpu", *CELL_COLUMNS])
     cells = with_all_axes(cells, ("blocks", "occupancy", "work", "unit", "status", "reason"))
     baseline = "DEFAULT" if "DEFAULT" in arms else arms[0]
-    return summarize(
-        cells.assign(cell=cells.index), samples.assign(cell=cell), arms, baseline, THRESHOLD
-    )
+    samples = ROUNDS.without_stalls(samples.assign(cell=cell), ["cell"])
+    judged = judge(samples, ["cell"], baseline, THRESHOLD)
+    means = mean_times(samples, ["cell", "policy"]).reset_index()
+    return summarize(cells.assign(cell=cells.index), judged, means, arms, baseline)
 
 
 def selected(rows: pd.DataFrame, where: Mapping[str, Any]) -> pd.DataFrame:
@@ -76,17 +80,17 @@ def selected(rows: pd.DataFrame, where: Mapping[str, Any]) -> pd.DataFrame:
 
 def parameter_names(rows: pd.DataFrame) -> list[str]:
     """The kernels' own parameters, apart from any that has the name of a column."""
-    settings = " ".join(map(str, rows["params"].unique())).split() if "params" in rows else []
-    names = dict.fromkeys(setting.partition("=")[0] for setting in settings if "=" in setting)
+    texts = map(str, rows["params"].unique()) if "params" in rows else ()
+    names = dict.fromkeys(n for text in texts for n, v in parse_settings(text).items() if v)
     return [name for name in names if name not in rows]
 
 
 def with_parameter(rows: pd.DataFrame, name: str) -> pd.DataFrame:
     """The rows that have that parameter, with it moved from `params` to a column of its own."""
-    pattern = rf"(?:^| ){re.escape(name)}=(\S+)"
-    text = rows["params"].str.extract(pattern)[0]
+    settings = rows["params"].map(parse_settings)
+    text = settings.map(lambda own: own.pop(name, None))
     numbers = pd.to_numeric(text, errors="coerce")
-    others = rows["params"].str.replace(pattern, "", regex=True).str.strip()
+    others = settings.map(lambda own: settings_text(own.items()))
     column = numbers if numbers.nunique() == text.nunique() else text
     return rows.assign(params=others, **{name: column})[text.notna()]
 

@@ -1,9 +1,10 @@
-"""How a file of a run is written whole and read with suspicion."""
+"""Write a run's files so that a crash cannot damage them, and check them as they are read."""
 
+import hashlib
 import json
 import os
-import zlib
 from pathlib import Path
+from typing import Any
 
 import msgspec
 import pandas as pd
@@ -11,11 +12,12 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from policybench.errors import UsageError
+from policybench.model.kinds import AnyRun
 from policybench.model.metadata import FORMAT, FORMAT_VERSION, Metadata
+from policybench.store import format_1
 from policybench.store.folders import META, PARTIAL_SUFFIX
 
 _OWNER = b"policybench"
-_SEAL, _DIGITS = b"policybench-crc32:", 8
 
 
 def damaged(path: Path, what: str) -> UsageError:
@@ -37,7 +39,13 @@ def write_atomically(path: Path, content: bytes) -> None:
 
 
 def write_meta(folder: Path, meta: Metadata) -> None:
-    write_atomically(folder / META, (json.dumps(meta.as_dict(), indent=2) + "\n").encode())
+    document = meta.updated(format_version=FORMAT_VERSION).as_dict()
+    write_atomically(folder / META, (json.dumps(document, indent=2) + "\n").encode())
+
+
+def stored_form(meta: Metadata) -> dict[str, Any]:
+    """What its run.json holds."""
+    return format_1.without_kinds(meta.as_dict()) if meta.format_version == 1 else meta.as_dict()
 
 
 def read_meta(folder: Path) -> Metadata:
@@ -57,78 +65,42 @@ def read_meta(folder: Path) -> Metadata:
             "Upgrade policybench."
         )
     try:
-        typed = msgspec.convert(meta, Metadata)
+        typed = msgspec.convert(format_1.with_kinds(meta) if version == 1 else meta, AnyRun)
         _ = typed.method
-    except msgspec.ValidationError as error:
+    except (msgspec.ValidationError, AttributeError, KeyError, TypeError) as error:
         raise damaged(path, f"is not valid: {error}") from None
     return typed
 
 
-def write_table(folder: Path, name: str, frame: pd.DataFrame, run_id: str) -> None:
+def write_table(folder: Path, name: str, frame: pd.DataFrame, run_id: str) -> str:
+    """Returns the file's checksum."""
     table = pa.Table.from_pandas(frame, preserve_index=False)
     stamped = table.replace_schema_metadata({**table.schema.metadata, _OWNER: _stamp(name, run_id)})
-    sink = pa.BufferOutputStream()
-    with pq.ParquetWriter(
-        sink, stamped.schema, compression="zstd", write_page_checksum=True
-    ) as file:
-        file.write_table(stamped)
-        file.add_key_value_metadata({"checksum": _SEAL + b"0" * _DIGITS})
-    write_atomically(folder / f"{name}.parquet", _sealed(sink.getvalue().to_pybytes()))
+    pq.write_table(stamped, sink := pa.BufferOutputStream(), compression="zstd")
+    content = sink.getvalue().to_pybytes()
+    write_atomically(folder / f"{name}.parquet", content)
+    return hashlib.sha256(content).hexdigest()
 
 
-def read_table(folder: Path, name: str, run_id: str) -> pa.Table:
+def read_table(folder: Path, name: str, meta: Metadata) -> pa.Table:
     path = folder / f"{name}.parquet"
     if not path.is_file():
         raise damaged(path, "is missing")
     try:
         content = path.read_bytes()
-        if _sealed(content) != content:
-            raise ValueError
         with pq.ParquetFile(pa.BufferReader(content), page_checksum_verification=True) as file:
             table = file.read()
-            if _SEAL not in content:
-                _require_consistent(file, table)
+            if meta.format_version == 1:
+                is_intact = format_1.is_intact(content, file, table)
+            else:
+                is_intact = hashlib.sha256(content).hexdigest() == meta.checksums[name]
     except (OSError, ValueError, LookupError, TypeError, pa.ArrowException):
         raise damaged(path, "is cut short, damaged or not Parquet") from None
-    if (table.schema.metadata or {}).get(_OWNER) != _stamp(name, run_id):
+    if (table.schema.metadata or {}).get(_OWNER) != _stamp(name, meta.id):
         raise damaged(path, "does not belong to this run")
+    if not is_intact:
+        raise damaged(path, "has changed since it was stored")
     return table
-
-
-def read_frame(folder: Path, name: str, run_id: str) -> pd.DataFrame:
-    table = read_table(folder, name, run_id)
-    try:
-        return table.to_pandas()
-    except Exception:  # pandas' own record of the types can be wrong in any way
-        raise damaged(folder / f"{name}.parquet", "is damaged") from None
-
-
-def _sealed(content: bytes) -> bytes:
-    """With the checksum of all its other bytes in place. Parquet's own cover only the data."""
-    before, seal, after = content.rpartition(_SEAL)
-    if not seal:
-        return content
-    return b"%b%b%08x%b" % (
-        before,
-        seal,
-        zlib.crc32(after[_DIGITS:], zlib.crc32(before)),
-        after[_DIGITS:],
-    )
-
-
-def _require_consistent(file: pq.ParquetFile, table: pa.Table) -> None:
-    """For a file with no checksum of its own: what it says twice must agree."""
-    table.validate(full=True)
-    described = json.loads(written := table.schema.metadata[b"pandas"])["columns"]
-    if (
-        table.num_rows != file.metadata.num_rows
-        or written != file.metadata.metadata[b"pandas"]
-        or any(
-            [each[key] for each in described] != table.column_names
-            for key in ("name", "field_name")
-        )
-    ):
-        raise ValueError
 
 
 def _stamp(name: str, run_id: str) -> bytes:

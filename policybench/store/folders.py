@@ -53,8 +53,7 @@ def writing_to(folder: Path | str) -> Iterator[None]:
 
 
 def resume_command(folder: Path | None, meta: Metadata) -> str:
-    verb = "tune" if meta.tuning else "sweep"
-    return f"python -m policybench {verb} --resume {shlex.quote(str(folder))}"
+    return f"python -m policybench {meta.command_name} --resume {shlex.quote(str(folder))}"
 
 
 def incomplete(folder: Path | None, meta: Metadata) -> str:

@@ -6,7 +6,6 @@ A line counts once its newline is on disk, so a kill or a full disk can only cos
 was being written.
 """
 
-import json
 import os
 import time
 from collections.abc import Mapping
@@ -14,9 +13,12 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
+import msgspec
+
 from policybench.errors import UsageError
 from policybench.model.axes import LATER_AXES
 from policybench.model.measurement import Measurement
+from policybench.model.values import plain
 from policybench.store.files import damaged
 
 _SYNC_EVERY_S = 1.0  # the system keeps what a killed process wrote; this is against power cuts
@@ -35,8 +37,9 @@ class Entries:
         return self.notes.get("cells", [self.cells])[-1]
 
     @property
-    def search(self) -> list[dict[str, Any]]:
-        return self.notes.get("search", [[]])[-1]
+    def latest(self) -> dict[str, Any]:
+        """The last note of each kind. That is how a run's own tables get their rows."""
+        return {kind: notes[-1] for kind, notes in self.notes.items()}
 
     def note(self, notes: Mapping[str, Any]) -> None:
         for kind, content in notes.items():
@@ -51,20 +54,20 @@ def read_journal(path: Path, run_id: str) -> Entries:
     whole = content[: content.rfind(b"\n") + 1]
     lines = whole.splitlines()
     try:
-        header = json.loads(lines[0])
+        header = msgspec.json.decode(lines[0])
         owner, cells = header["id"], [_with_later_axes(row) for row in header["cells"]]
-    except (IndexError, KeyError, TypeError, ValueError):
+    except (IndexError, KeyError, TypeError, ValueError, msgspec.DecodeError):
         raise damaged(path, "is cut short or is not a journal") from None
     if owner != run_id:
         raise damaged(path, "does not belong to this run")
     entries = Entries(cells, [], len(whole))
     for number, line in enumerate(lines[1:], start=2):
         try:
-            if "notes" in (entry := json.loads(line)):
+            if "notes" in (entry := msgspec.json.decode(line)):
                 entries.note(entry["notes"])
             else:
-                entries.measurements.append(Measurement(**entry))
-        except (AttributeError, TypeError, ValueError):
+                entries.measurements.append(msgspec.convert(entry, Measurement))
+        except (AttributeError, TypeError, ValueError, msgspec.DecodeError):
             raise UsageError(
                 f"{path} is damaged at line {number}. Delete that line, and resume the run."
             ) from None
@@ -94,8 +97,8 @@ class Journal:
     def cut(self, size: int) -> None:
         os.ftruncate(self._fd, size)
 
-    def append(self, entry: dict[str, Any]) -> None:
-        line = json.dumps(entry, separators=(",", ":")).encode() + b"\n"
+    def append(self, entry: object) -> None:
+        line = msgspec.json.encode(entry, enc_hook=plain) + b"\n"
         while line:
             line = line[os.write(self._fd, line) :]
         if time.monotonic() - self._synced_at >= _SYNC_EVERY_S:

@@ -1,20 +1,17 @@
 """Find stored runs and read them, finished or not."""
 
+import os
+from collections.abc import Iterator
 from pathlib import Path
-from typing import Any
+
+import pandas as pd
 
 from policybench.errors import UsageError
 from policybench.model.metadata import Metadata
-from policybench.store.files import read_frame, read_meta
+from policybench.store import files, format_1
 from policybench.store.folders import JOURNAL, META
 from policybench.store.journal import read_journal
-from policybench.store.tables import Tables, build_tables, table_names, with_later_axes
-
-_LATER_COLUMNS: dict[str, dict[str, Any]] = {
-    "conditions": {"timing_s": float("nan"), "elapsed_s": float("nan")},
-    "cells": {"grid_shape": "", "block_shape": "", "symbol": "", "warnings": ""},
-}
-"""What a run that was stored without them reads as."""
+from policybench.store.tables import COMMON_TABLES, Tables, build_tables, with_later_axes
 
 
 def find_runs(path: Path) -> list[Path]:
@@ -30,30 +27,48 @@ def _runs_at(path: Path) -> list[Path]:
         return [path.parent]
     if (path / META).exists():
         return [path]
-    if inside := sorted(meta.parent for meta in path.rglob(META)):
+    if inside := sorted(_runs_below(path)):
         return inside
     if not path.exists():
         raise UsageError(f"{path} does not exist. Give a run's folder, or a folder of runs.")
     raise UsageError(f"{path} is not a run: there is no {path / META}, nor a run inside it.")
 
 
+def _runs_below(path: Path) -> Iterator[Path]:
+    """Symbolic links are followed, and each folder is entered once, so that a loop ends."""
+    entered = set()
+    for folder, inside, names in os.walk(path, followlinks=True):
+        if (real := Path(folder).resolve()) in entered:
+            inside.clear()
+            continue
+        entered.add(real)
+        # A run that is here both in itself and as a link goes by its own name.
+        inside.sort(key=lambda name: (Path(folder, name).is_symlink(), name))
+        if META in names:
+            yield Path(folder)
+
+
 def read_run(folder: Path) -> tuple[Metadata, Tables]:
-    meta = read_meta(folder)
+    meta = files.read_meta(folder)
     if not meta.complete:
         try:
             entries = read_journal(folder / JOURNAL, meta.id)
-            return meta, build_tables(meta, entries.planned, entries.measurements, entries.search)
+            return meta, build_tables(meta, entries.planned, entries.measurements, entries.latest)
         except UsageError:
-            meta = read_meta(folder)  # its sweep may have finished just now
+            meta = files.read_meta(folder)  # its sweep may have finished just now
             if not meta.complete:
                 raise
-    tables = {name: read_frame(folder, name, meta.id) for name in table_names(meta)}
-    for name in ("cells", "samples"):
-        tables[name] = with_later_axes(tables[name])
-    for name, columns in _LATER_COLUMNS.items():
-        tables[name] = tables[name].assign(
-            **{k: v for k, v in columns.items() if k not in tables[name]}
-        )
-    if "sm_count" not in (cells := tables["cells"]):
-        cells["sm_count"] = cells["blocks"] * 0 + meta.gpu.sm_count  # null where it never launched
-    return meta, Tables(**tables)
+    common = {name: read_frame(folder, name, meta) for name in COMMON_TABLES}
+    return meta, Tables(**common, own={n: read_frame(folder, n, meta) for n in meta.own_tables})
+
+
+def read_frame(folder: Path, name: str, meta: Metadata) -> pd.DataFrame:
+    """A table of a complete run, with all the columns of this release."""
+    table = files.read_table(folder, name, meta)
+    try:
+        frame = table.to_pandas()
+    except Exception:  # pandas' own record of the types can be wrong in any way
+        raise files.damaged(folder / f"{name}.parquet", "is damaged") from None
+    if "kernel" in frame:
+        frame = with_later_axes(frame)
+    return format_1.upgraded(meta, name, frame) if meta.format_version == 1 else frame

@@ -2,7 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field, fields
+from dataclasses import dataclass, fields
 from typing import Any
 
 import numpy as np
@@ -45,23 +45,30 @@ class Tables:
 
     cells: pd.DataFrame
     samples: pd.DataFrame
-    means: pd.DataFrame
     conditions: pd.DataFrame
     placement: pd.DataFrame
     traces: pd.DataFrame
-    search: pd.DataFrame = field(default_factory=lambda: _search_table("", []))
+    own: Mapping[str, pd.DataFrame]
+    """Those that only its kind of run has."""
+
+    def by_name(self) -> dict[str, pd.DataFrame]:
+        return {**{name: getattr(self, name) for name in COMMON_TABLES}, **self.own}
+
+    def labelled(self, gpu: str) -> "Tables":
+        tables = {n: t.assign(gpu=gpu) if "gpu" in t else t for n, t in self.by_name().items()}
+        return Tables(**{name: tables.pop(name) for name in COMMON_TABLES}, own=tables)
 
 
-def table_names(meta: Metadata) -> list[str]:
-    return [each.name for each in fields(Tables) if each.name != "search" or meta.tuning]
+COMMON_TABLES = tuple(each.name for each in fields(Tables) if each.name != "own")
 
 
 def build_tables(
     meta: Metadata,
     planned: list[dict[str, Any]],
     measurements: Sequence[Measurement],
-    search: Sequence[Mapping[str, Any]] = (),
+    own: Mapping[str, Any],
 ) -> Tables:
+    """`own` has the rows or the columns of the tables that only this kind of run has."""
     ordered = sorted(measurements, key=lambda m: (m.cell, m.replicate))
     timed = [measurement for measurement in ordered if measurement.orders]
     cells = _cells(meta, planned, ordered)
@@ -74,29 +81,18 @@ def build_tables(
     return Tables(
         cells,
         samples,
-        mean_times(samples),
         _typed(conditions, _CONDITION_TYPES),
         placement_table(cells, timed),
         traces_table(cells, timed),
-        _search_table(meta.gpu.name, search),
+        {name: _own_table(meta, name, own.get(name, [])) for name in meta.own_tables},
     )
 
 
-def _search_table(gpu: str, rows: Sequence[Mapping[str, Any]]) -> pd.DataFrame:
-    columns = [
-        "cell",
-        *CELL_COLUMNS,
-        "policy",
-        "present",
-        "outcome",
-        "reason",
-        "samples",
-        "time_us",
-    ]
-    types = {**COLUMN_TYPES, "cell": "Int64", "present": bool, "samples": int, "time_us": float}
-    table = pd.DataFrame(rows, columns=columns).astype(types)
-    table.insert(1, "gpu", gpu)
-    return table
+def _own_table(meta: Metadata, name: str, rows: Any) -> pd.DataFrame:
+    types, table = meta.own_tables[name], pd.DataFrame(rows)
+    table = pd.DataFrame(columns=list(types)) if table.empty else with_later_axes(table)
+    table = table.assign(gpu=meta.gpu.name)[list(types)]
+    return table.astype({column: dtype for column, dtype in types.items() if dtype})
 
 
 def with_later_axes(frame: pd.DataFrame) -> pd.DataFrame:
@@ -174,13 +170,6 @@ def _samples(cells: pd.DataFrame, arms: list[str], timed: Sequence[Measurement])
     return samples
 
 
-def mean_times(samples: pd.DataFrame) -> pd.DataFrame:
-    """Each series' mean over processes, and its standard error. A long history reads only this."""
-    processes = samples.groupby(["cell", "policy", "replicate"], observed=True)["time_us"].mean()
-    series = processes.groupby(["cell", "policy"], observed=True)
-    return series.agg(time_us="mean", error_us="sem", replicates="size").reset_index()
-
-
 def launch_table(meta: Metadata, gpu: str) -> pd.DataFrame:
     rows = [
         {
@@ -192,7 +181,7 @@ def launch_table(meta: Metadata, gpu: str) -> pd.DataFrame:
             "policy": launch.policy if launch.cluster else "",
         }
         for name, record in meta.kernels.items()
-        for launch in record.launches or ()
+        for launch in record.found_launches()
     ]
     where = ["gpu", "kernel", "params", "node", "count", "cluster_shape", "blocks", "block_size"]
     how = ["occupancy", "policy", "shared_bytes", "registers", "symbol", "name", "left_alone"]

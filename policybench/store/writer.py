@@ -6,16 +6,17 @@ from contextlib import ExitStack, suppress
 from pathlib import Path
 from typing import Any, Self
 
-import msgspec
+import pandas as pd
 
 from policybench.model.cells import Cell
+from policybench.model.launches import Launch
 from policybench.model.measurement import Measurement
-from policybench.model.metadata import Launch, Metadata, Resumption
+from policybench.model.metadata import Metadata, Resumption
 from policybench.model.policies import Topology
 from policybench.store import files
 from policybench.store.folders import DIAGNOSTICS, JOURNAL, META, PARTIAL_SUFFIX, require_vacant
 from policybench.store.journal import Entries, Journal, read_journal
-from policybench.store.tables import build_tables, table_names
+from policybench.store.tables import Tables, build_tables
 
 
 class RunWriter:
@@ -60,22 +61,17 @@ class RunWriter:
     def append(self, measurement: Measurement) -> None:
         if measurement.diagnosis:
             self._save_diagnosis(measurement)
-        self._journal.append(vars(measurement))
+        self._journal.append(measurement)
         self.measurements.append(measurement)
 
-    def note(self, kind: str, content: Any) -> None:
-        self._note({kind: content})
+    def note(self, **notes: Any) -> None:
+        """They are stored all or none. A note called `cells` replaces the planned cells."""
+        self._journal.append({"notes": notes})
+        self._entries.note(notes)
 
-    def replan(self, cells: Sequence[Cell], search: list[dict[str, Any]], **notes: Any) -> None:
-        """A search is over: these are now the run's cells."""
-        self._note({"cells": [cell.row() for cell in cells], "search": search, **notes})
-
-    def note_launches(self, launches: Mapping[str, tuple[Launch, ...] | None]) -> None:
-        kernels = {
-            n: msgspec.structs.replace(self.meta.kernels[n], launches=k)
-            for n, k in launches.items()
-        }
-        self.meta = self.meta.updated(kernels={**self.meta.kernels, **kernels})
+    def note_launches(self, launches: Mapping[str, tuple[Launch, ...]]) -> None:
+        kernels = {n: own.with_launches(launches[n]) for n, own in self.meta.kernels.items()}
+        self.meta = self.meta.updated(kernels=kernels)
         files.write_meta(self.folder, self.meta)
 
     def discard(self) -> None:
@@ -91,15 +87,19 @@ class RunWriter:
             self.meta = self.meta.with_topology(topology)
             files.write_meta(self.folder, self.meta)
 
-    def finish(self) -> None:
-        """Turn the journal into tables. It stays until they are all safely there."""
-        tables = build_tables(
-            self.meta, self._entries.planned, self.measurements, self._entries.search
-        )
-        for name in table_names(self.meta):
-            files.write_table(self.folder, name, getattr(tables, name), self.meta.id)
+    def tables(self) -> Tables:
+        entries = self._entries
+        return build_tables(self.meta, entries.planned, self.measurements, entries.latest)
+
+    def finish(self, tables: Mapping[str, pd.DataFrame]) -> None:
+        """Store the tables in place of the journal, which stays until they are all safely there."""
+        checksums = {
+            name: files.write_table(self.folder, name, table, self.meta.id)
+            for name, table in tables.items()
+        }
         elapsed_s = round(time.monotonic() - self._opened_at, 1)
-        files.write_meta(self.folder, self.meta.updated(complete=True, measuring_s=elapsed_s))
+        meta = self.meta.updated(complete=True, measuring_s=elapsed_s, checksums=checksums)
+        files.write_meta(self.folder, meta)
         for leftover in (
             self.folder / JOURNAL,
             *self.folder.glob(f"*{PARTIAL_SUFFIX}"),
@@ -108,10 +108,6 @@ class RunWriter:
 
     def close(self) -> None:
         self._journal.close()
-
-    def _note(self, notes: dict[str, Any]) -> None:
-        self._journal.append({"notes": notes})
-        self._entries.note(notes)
 
     def _save_diagnosis(self, failure: Measurement) -> None:
         about = {

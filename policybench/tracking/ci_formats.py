@@ -9,7 +9,7 @@ import pandas as pd
 
 from policybench.model.axes import SHOWN_COLUMNS
 from policybench.report.labels import phrase, worth_saying
-from policybench.tracking.regressions import reach
+from policybench.tracking.regressions import detectable_in_most
 from policybench.tracking.screens import Outcome
 
 _NOT_IN_XML = re.compile("[^\t\n\r\x20-\ud7ff\ue000-\ufffd\U00010000-\U0010ffff]")
@@ -19,7 +19,7 @@ def comparison_json(outcome: Outcome) -> str:
     document = {
         "passed": outcome.passed,
         "threshold": outcome.threshold,
-        "detectable": None if pd.isna(most := reach(outcome.table)) else most,
+        "detectable": None if pd.isna(most := detectable_in_most(outcome.table)) else most,
         "counts": outcome.counts,
         "environment": outcome.environment,
         "warnings": outcome.warnings,

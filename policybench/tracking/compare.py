@@ -10,7 +10,7 @@ from policybench.errors import UsageError
 from policybench.model import values
 from policybench.model.axes import COLUMN_TYPES, CONDITIONS
 from policybench.report.labels import title, value_label
-from policybench.tracking.regressions import compare_samples, reach, winner_changes
+from policybench.tracking.regressions import compare_samples, detectable_in_most, winner_changes
 from policybench.tracking.screens import Outcome, comparison_summary
 from policybench.tracking.sides import Side, differences, sides
 
@@ -36,7 +36,7 @@ class Comparison(pd.DataFrame):  # type: ignore[misc]
     @property
     def detectable(self) -> float:
         """The least slowdown that would have been caught in 95% of the series, as 0.1 for 10%."""
-        return reach(self)
+        return detectable_in_most(self)
 
     def outcome(self) -> Outcome:
         return Outcome(

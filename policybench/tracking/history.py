@@ -11,16 +11,18 @@ import pandas as pd
 import pyarrow as pa
 
 from policybench.analysis.identity import spelled_alike
+from policybench.analysis.ranking import SERIES
+from policybench.analysis.results import judge_of
 from policybench.analysis.samples import number_cells
+from policybench.analysis.statistics.ratios import mean_times
 from policybench.api.run import StrPath
 from policybench.errors import UsageError
 from policybench.model import values
 from policybench.model.axes import CELL_COLUMNS
-from policybench.model.metadata import Metadata
+from policybench.model.metadata import FORMAT_VERSION, Metadata
 from policybench.model.policies import CONTROL
 from policybench.store.files import read_meta, read_table
-from policybench.store.reader import find_runs
-from policybench.store.tables import with_later_axes
+from policybench.store.reader import find_runs, read_frame
 from policybench.tracking.sides import differences
 
 log = logging.getLogger("policybench")
@@ -44,7 +46,10 @@ class History:
 
 
 def history(folder: StrPath, threshold: float = 0.03) -> History:
-    """For each series that changed gradually: a run by which it had begun, and the `ratio`."""
+    """Follow each cell and policy through a folder of runs, and find where its time changed.
+
+    A step or a drift counts if it is at least `threshold` of the time.
+    """
     threshold = values.threshold("threshold", threshold)
     if not isinstance(folder, str | PathLike):
         raise values.rejected("history", folder, "the path of one folder of runs")
@@ -75,8 +80,7 @@ def _read_all(root: Path) -> list[tuple[Path, Metadata, pa.Table, pa.Table]]:
         try:
             if not (meta := read_meta(folder)).complete:
                 raise UsageError(f"{folder} is incomplete.")
-            tables = [read_table(folder, name, meta.id) for name in ("cells", "means")]
-            found[meta.id] = (folder, meta, _identities(tables[0]), tables[1])
+            found[meta.id] = (folder, meta, _identities(folder, meta), _means(folder, meta))
         except UsageError as error:
             log.warning("Leaving a run out: %s", error)
     if not found:
@@ -84,10 +88,21 @@ def _read_all(root: Path) -> list[tuple[Path, Metadata, pa.Table, pa.Table]]:
     return sorted(found.values(), key=lambda run: run[1].created)
 
 
-def _identities(cells: pa.Table) -> pa.Table:
-    if not set(_KEYS) <= set(cells.column_names):
-        cells = pa.Table.from_pandas(with_later_axes(cells.to_pandas()))
+def _identities(folder: Path, meta: Metadata) -> pa.Table:
+    cells = read_table(folder, "cells", meta)
+    if meta.format_version < FORMAT_VERSION or not set(_KEYS) <= set(cells.column_names):
+        cells = pa.Table.from_pandas(read_frame(folder, "cells", meta))  # slower, but up to date
     return cells.select([*_KEYS, "status"])
+
+
+def _means(folder: Path, meta: Metadata) -> pa.Table:
+    if meta.format_version > 1:
+        return read_table(folder, "means", meta)
+    # The means that version 1 stored count stalls.
+    samples = read_table(folder, "samples", meta)
+    columns = {*SERIES, "replicate", "time_us", "kernel_us"}.intersection(samples.column_names)
+    kept = judge_of(meta).design.without_stalls(samples.select([*columns]).to_pandas(), ["cell"])
+    return pa.Table.from_pandas(mean_times(kept, SERIES).reset_index())
 
 
 def _times(

@@ -2,16 +2,19 @@
 
 import numpy as np
 import pandas as pd
-from scipy.special import stdtrit
 
-from policybench.analysis.borrowing import lenders
-from policybench.analysis.intervals import unpaired_ratio
+from policybench.analysis.changes import fastest_clear_wins
 from policybench.analysis.samples import number_cells
+from policybench.analysis.statistics.borrowing import variance_pools
+from policybench.analysis.statistics.core import VERDICTS, verdict_of
+from policybench.analysis.statistics.ratios import RATIO, estimate_in, unpaired_ratio
 from policybench.analysis.verdicts import judge
-from policybench.analysis.winners import fastest_clear_wins
 from policybench.model.presets import THRESHOLD
 
 STATUSES = ("regressed", "improved", "unchanged", "unclear", "added", "missing")
+_STATUS_OF_VERDICT = dict(
+    zip(VERDICTS, ("improved", "regressed", "unchanged", "unclear"), strict=True)
+)
 _FALSE_DISCOVERY_RATE = 0.05
 
 
@@ -26,23 +29,15 @@ def compare_samples(
     rows["time_us"] = both["time_us"]
     before, after = rows[: len(base)], rows[len(base) :]
 
-    ratios = unpaired_ratio(after, before, lenders(table)).reindex(table.index)
-    low, high = ratios["ratio_low"], ratios["ratio_high"]
+    ratios = unpaired_ratio(after, before, variance_pools(table)).reindex(table.index)
     # Among thousands of intervals a few miss by chance. So a change must also stand out from
     # no change at all once the number of series is allowed for.
-    is_real = _adjusted(ratios["p_value"]) < _FALSE_DISCOVERY_RATE
-    tests = {
-        "added": ~table.index.isin(before["series"]),
-        "missing": ~table.index.isin(after["series"]),
-        "regressed": is_real & (low > 1 + threshold),
-        "improved": is_real & (high < 1 - threshold),
-        "unchanged": (low >= 1 - threshold) & (high <= 1 + threshold),
-    }
+    is_significant = _adjusted(estimate_in(ratios).p_value()) < _FALSE_DISCOVERY_RATE
+    status = pd.Series(verdict_of(ratios, threshold, is_significant), table.index)
+    status = status.map(_STATUS_OF_VERDICT).where(table.index.isin(after["series"]), "missing")
     return table.assign(
-        ratio=ratios["ratio"],
-        ratio_low=low,
-        ratio_high=high,
-        status=np.select(list(tests.values()), list(tests), "unclear"),
+        **ratios[RATIO],
+        status=status.where(table.index.isin(before["series"]), "added"),
         base_us=_mean(before),
         new_us=_mean(after),
         detectable=_detectable(ratios, threshold),
@@ -75,12 +70,12 @@ def winner_changes(
 
 def _detectable(ratios: pd.DataFrame, threshold: float) -> pd.Series:
     """The least slowdown that would have been called a regression, were it the only one."""
-    alone = _FALSE_DISCOVERY_RATE / max(1, ratios["p_value"].count())
-    stands_out = np.exp(stdtrit(ratios["freedom"], 1 - alone / 2) * ratios["error"])
+    estimate = estimate_in(ratios)
+    stands_out = np.exp(estimate.margin(comparisons=max(1, estimate.p_value().count())))
     return np.maximum(stands_out, (1 + threshold) * ratios["ratio"] / ratios["ratio_low"]) - 1
 
 
-def reach(table: pd.DataFrame) -> float:
+def detectable_in_most(table: pd.DataFrame) -> float:
     """The slowdown that 95% of the series would have shown. NaN if none has an interval."""
     return float(table["detectable"].quantile(0.95, interpolation="higher"))
 

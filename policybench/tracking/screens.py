@@ -10,7 +10,7 @@ from policybench.report.labels import distinguishing_axes, short_gpu
 from policybench.report.text.blocks import Block
 from policybench.report.text.export import markdown_text, to_markdown
 from policybench.report.text.views import cell_view, intervals, numbers
-from policybench.tracking.regressions import STATUSES, reach
+from policybench.tracking.regressions import STATUSES, detectable_in_most
 
 _ROWS = 15  # in each section: with it, Markdown stays far below a comment's 65,536 characters
 _TEXT = 160
@@ -40,7 +40,7 @@ class Outcome:
 
     @property
     def sensitivity(self) -> str:
-        if pd.isna(most := reach(self.table)):
+        if pd.isna(most := detectable_in_most(self.table)):
             return "No slowdown could have been caught."
         least, worst = self.table["detectable"].agg(["min", "max"])
         return (

@@ -1,6 +1,7 @@
 """A Python function as a workload. What it launches is captured in a graph, and replayed."""
 
 import hashlib
+import itertools
 from abc import abstractmethod
 from collections.abc import Mapping, Sequence
 from dataclasses import asdict, dataclass, field, replace
@@ -13,9 +14,12 @@ import msgspec
 from policybench.errors import UsageError
 from policybench.model import values
 from policybench.model.axes import AXES
-from policybench.model.cells import Cell, Params, params_text
-from policybench.model.metadata import NODE, KernelRecord, Launch
-from policybench.model.policies import LEFT_ALONE
+from policybench.model.cells import Cell, Params
+from policybench.model.launches import Launch
+from policybench.model.policies import UNSET
+from policybench.model.records import CallerRecord
+from policybench.model.safety import COLLECTIVE, LEFT_ALONE
+from policybench.model.settings_text import NODE, settings_text
 from policybench.model.values import FreeParameter, Value
 from policybench.workloads.cuda_source import Binary
 from policybench.workloads.user_code import CHECKING_KEYS, Checking, FileFunction, seeded
@@ -23,7 +27,6 @@ from policybench.workloads.workload import Finder, Stager, Workload
 
 ALL = "all"
 """The `node` of the cell in which every cluster kernel changes policy."""
-COLLECTIVE = LEFT_ALONE["collective"]
 DECIDED_AXES = frozenset({"launch", *(axis.name for axis in AXES if axis.role == "choice")})
 T = TypeVar("T")
 
@@ -49,7 +52,7 @@ class Target(Workload):
     name: str
     checking: Checking
     independent_blocks: bool = False
-    """The user's word that no block waits for another cluster, so that any policy is safe."""
+    """The user says that no block waits for another cluster, so that any policy is safe."""
     parameters: Mapping[str, FreeParameter] = field(default_factory=dict)
     launches: Mapping[Params, Sequence[Launch]] = field(default_factory=dict)
     """What each variant was found to launch. One that could not be captured is absent."""
@@ -58,22 +61,23 @@ class Target(Workload):
     is_tuned: bool = False
     """It is then judged whole, even where no policy applies, and on seeded input."""
     decided_axes = DECIDED_AXES
-    makes_own_launches = True
+    can_repeat_input = False
+    own_baseline = UNSET
 
     @abstractmethod
     def callee(self, params: Params) -> Callee: ...
 
     @property
     def needs_exact_rounds(self) -> bool:
-        return any(k.left_alone == COLLECTIVE for each in self.launches.values() for k in each)
+        return any(map(is_collective, itertools.chain(*self.launches.values())))
 
-    def describe(self) -> KernelRecord:
+    def describe(self) -> CallerRecord:
         launches = (
-            replace(launch, params=params_text(params))
+            replace(launch, params=settings_text(params))
             for params, each in self.launches.items()
             for launch in each
         )
-        return KernelRecord(None, None, launches=tuple(launches), tunable=self.tunable)
+        return CallerRecord(None, None, self.tunable, launches=tuple(launches))
 
     def with_launches(self, find: Finder, variants: Sequence[Params]) -> Self:
         return replace(self, launches=find(self, variants))
@@ -90,6 +94,9 @@ class Target(Workload):
             return cells
         return [*([] if self.is_tuned else cells), cell_of(cell, None)]
 
+    def as_launched(self, cell: Cell) -> Cell:
+        return self.adapt(cell)[-1]
+
     def stage(
         self, device: Stager[T], cell: Cell, binaries: Sequence[Binary], policies: Sequence[str]
     ) -> T:
@@ -105,7 +112,7 @@ class LiveTarget(Target):
     def callee(self, params: Params) -> Callee:
         return self.live
 
-    def describe(self) -> KernelRecord:
+    def describe(self) -> CallerRecord:
         given = {**asdict(self.checking), "independent_blocks": self.independent_blocks}
         options = {
             key: value for key, value in given.items() if value is not None and value is not False
@@ -133,7 +140,7 @@ class FileTarget(Target):
     def present_values(self) -> Mapping[str, Value]:
         return {name: each.defaults[0] for name, each in self.parameters.items() if each.defaults}
 
-    def describe(self) -> KernelRecord:
+    def describe(self) -> CallerRecord:
         target = {"function": str(self.factory), **asdict(self.checking)}
         if self.independent_blocks:
             target["independent_blocks"] = True
@@ -143,11 +150,15 @@ class FileTarget(Target):
         return msgspec.structs.replace(super().describe(), sha256=sha256, target=target)
 
 
+def is_collective(launch: Launch) -> bool:
+    return launch.left_alone == LEFT_ALONE[COLLECTIVE]
+
+
 def cell_of(like: Cell, launch: Launch | None) -> Cell:
     """The cell of one launch, or of all together, under the conditions of `like`."""
-    params = (*like.params, (NODE, launch.node if launch else ALL))
     shape = {**dict.fromkeys(DECIDED_AXES), "cluster_size": (0, 0, 0), "block_size": 0}
-    cell = replace(like, index=0, params=params).at(**{**shape, "launch": "graph"})
+    cell = replace(like, index=0, node=launch.node if launch else ALL)
+    cell = cell.at(**{**shape, "launch": "graph"})
     if launch is None or launch.cluster is None:
         return cell
     cell = cell.at(cluster_size=launch.cluster, block_size=launch.block_size)

@@ -9,7 +9,9 @@ import numpy as np
 
 from policybench.errors import UsageError
 from policybench.model.cells import Cell, Params
-from policybench.model.metadata import GpuInfo, KernelRecord, Launch
+from policybench.model.launches import Launch
+from policybench.model.metadata import GpuInfo
+from policybench.model.records import AnyRecord
 from policybench.model.values import AnyParameter, Shape, Value
 from policybench.workloads.cuda_source import Binary, Source
 
@@ -187,15 +189,12 @@ class Workload(ABC):
     tunable: tuple[str, ...]
     """The parameters that are choices. The others set the problem."""
 
-    @property
-    def makes_own_launches(self) -> bool:
-        """Whether the user's code makes the input and chooses the shapes."""
-        return False
-
-    @property
-    def checks_itself(self) -> bool:
-        """Whether each launch has an answer of its own, so that none is held to another's."""
-        return False
+    needs_reference = True
+    """Whether its result is only known to be right by comparing it with another launch's."""
+    can_repeat_input = True
+    """Whether it is sure to get the same input each time that it is set up."""
+    own_baseline: str | None = None
+    """What `tune` compares with, if not the preset's baseline."""
 
     @property
     def decided_axes(self) -> frozenset[str]:
@@ -208,7 +207,7 @@ class Workload(ABC):
         return False
 
     @abstractmethod
-    def describe(self) -> KernelRecord: ...
+    def describe(self) -> AnyRecord: ...
 
     def with_launches(self, find: Finder, variants: Sequence[Params]) -> Self:
         """The workload, once it knows what only a GPU can tell it."""
@@ -222,9 +221,13 @@ class Workload(ABC):
         """As `tune` takes it, with those parameters as choices too. Raises `UsageError`."""
         raise UsageError(f"{self.name} cannot be tuned. Use sweep.")
 
-    def present_values(self) -> Mapping[str, Value]:
-        """Of its parameters, as far as the code itself says what they are now."""
-        return {}
+    def present_values(self) -> Mapping[str, Value] | None:
+        """Its parameters as they are now. None if the code does not say how it is launched."""
+        return None
+
+    def as_launched(self, cell: Cell) -> Cell:
+        """A cell that was listed before `with_launches`, with what that has found."""
+        return cell
 
     def adapt(self, cell: Cell) -> list[Cell]:
         """The cells that stand for one point on the spec's axes."""

@@ -4,6 +4,7 @@ import numpy as np
 import pandas as pd
 import pytest
 
+from policybench.analysis.statistics.designs import DealtLaunches
 from policybench.analysis.verdicts import judge
 from tests.drive import ROOT
 
@@ -19,7 +20,7 @@ def dealt(cells, rng, ratio=1.0):
         times_us = np.asarray(times_us)[: 3 * rounds] * np.where(arms == "LOAD_BALANCING", ratio, 1)
         columns = {"cell": cell, "policy": arms, "replicate": 0, "time_us": times_us}
         frames.append(pd.DataFrame(columns).assign(round=np.arange(3 * rounds) // 3))
-    return judge(pd.concat(frames, ignore_index=True), ["cell"], "UNSET", 0.02, randomized=True)
+    return judge(pd.concat(frames, ignore_index=True), ["cell"], "UNSET", 0.02, DealtLaunches())
 
 
 @pytest.fixture(scope="module")

@@ -9,8 +9,9 @@ from policybench.api.run import Run, parts_of
 from policybench.measuring.job import make_job
 from policybench.measuring.provenance import describe
 from policybench.measuring.request import make_request, request_for_function
+from policybench.model.kinds import SweptRun
+from policybench.model.launches import Launch
 from policybench.model.measurement import Measurement
-from policybench.model.metadata import Launch
 from policybench.store.tables import build_tables
 from tests.scripted import CARDS
 
@@ -26,7 +27,7 @@ def scripted(script):
 def run_of(request, time_us, seed=0, noise=0.002, work=1.0, status="ok", find=None):
     """`time_us(cell, policy)` is the true time. Processes and rounds both add noise."""
     job, rng, measurements = make_job(request, CARDS[0], find), np.random.default_rng(seed), []
-    meta, policies = describe(request.backend, job), list(job.spec.arms.values())
+    meta, policies = describe(SweptRun, request.backend, job), list(job.spec.arms.values())
     for cell, replicate in np.ndindex(len(job.cells), job.spec.replicates):
         true = np.array([time_us(job.cells[cell], policy) for policy in policies])
         times = true * rng.normal(1, noise) * rng.normal(1, noise, (32, len(policies)))
@@ -38,7 +39,7 @@ def run_of(request, time_us, seed=0, noise=0.002, work=1.0, status="ok", find=No
                 cell, replicate, status, facts=facts, orders=orders, times_us=times.tolist()
             )
         )
-    tables = build_tables(meta, [cell.row() for cell in job.cells], measurements)
+    tables = build_tables(meta, [cell.row() for cell in job.cells], measurements, {})
     return Run((Results(None, meta.updated(complete=True), tables),))
 
 

@@ -31,7 +31,7 @@ def signalled(script, cli, monkeypatch, tmp_path):
         Path("careless.py").write_text(text)
         monkeypatch.syspath_prepend(tmp_path)
         monkeypatch.setattr(
-            "policybench.api.publish.load_unless_shared",
+            "policybench.api.publish.preload_plotting",
             lambda: importlib.import_module("careless"),
         )
         return cli(SWEEP)

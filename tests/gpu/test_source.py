@@ -4,8 +4,8 @@ import numpy as np
 import pytest
 
 from policybench.gpu.interface import CellFailure
-from policybench.measuring.cell import measure_cell
 from policybench.measuring.in_process import job_in_process
+from policybench.measuring.replicate import measure_cell
 from policybench.measuring.request import make_request
 from policybench.workloads.cuda_source import Source
 from tests.drive import ROOT

@@ -35,7 +35,7 @@ def test_buggy_kernels_fail_only_their_own_cells(tmp_path):
     assert "CUDA_ERROR_ILLEGAL_ADDRESS" in cells.loc["faults", "reason"]
     assert "broken.cu(2)" in cells.loc["broken", "reason"]
     diagnosis = (tmp_path / f"diagnostics/cell-{cells.loc['overruns', 'cell']}.txt").read_text()
-    assert "kernel: overruns" in diagnosis and "in measure_cell" in diagnosis
+    assert "kernel: overruns" in diagnosis and "in measure" in diagnosis
 
 
 def test_a_killed_sweep_resumes(tmp_path):

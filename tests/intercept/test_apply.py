@@ -8,21 +8,21 @@ from pathlib import Path
 import pytest
 
 import policybench
+from policybench.api.apply import export
 from policybench.api.run import parts_of
 from policybench.intercept import library
 from policybench.intercept.log import read_logs
-from policybench.model.policy_table import Entry, LaunchKey, read_table, table_text
+from policybench.model.launches import LaunchKey
+from policybench.model.policy_table import Rule, is_plain, read_table, table_text
 from tests.drive import ROOT, finish, start
 from tests.intercept.conftest import built
 
 
-def entry(blocks=264, policy="LOAD_BALANCING", gpu="Stand-in GPU", **more):
-    return Entry(
-        gpu, LaunchKey("gemm", (blocks, 1, 1), (256, 1, 1), (4, 1, 1), 512), policy, **more
-    )
+def rule(blocks=264, policy="LOAD_BALANCING", gpu="Stand-in GPU", **more):
+    return Rule(gpu, LaunchKey("gemm", (blocks, 1, 1), (256, 1, 1), (4, 1, 1), 512), policy, **more)
 
 
-TABLE = table_text([entry(remark="0.70\nof its time")])
+TABLE = table_text([rule(remark="0.70\nof its time")])
 DAMAGED = [
     TABLE[:-12],
     TABLE.replace("policy = ", "# "),
@@ -34,6 +34,7 @@ DAMAGED = [
     TABLE.replace("version = 1", "version = 2"),
     TABLE.replace("gemm", "ge\0mm"),
     TABLE + "colour = 1\n",
+    table_text([rule(), rule(policy="SPREAD")]),
     "",
 ]
 
@@ -72,7 +73,7 @@ def test_only_the_named_launch_changes_in_streams_and_graphs(build, table):
 def test_a_table_reads_the_same_however_it_was_saved(build, table):
     edited = TABLE.replace("[264, 1, 1]", "264").replace('"LOAD_BALANCING"', "'load_balancing' # !")
     path = table("\ufeff" + edited.replace("gpu =", "GPU=").replace("\n", "\r\n"))
-    assert read_table(path) == [entry()]
+    assert read_table(path) == [rule()]
     assert preloaded(build, "wins", TABLE=path)[0]["policies"][2] == 180
 
 
@@ -86,7 +87,7 @@ def test_a_damaged_table_changes_nothing(build, table, cli, tmp_path, text):
     assert seen["policies"][1] == 180 and said.endswith("No launch is changed.\n")
 
 
-@pytest.mark.parametrize("other", [entry(gpu="Another GPU"), entry(blocks=8)])
+@pytest.mark.parametrize("other", [rule(gpu="Another GPU"), rule(blocks=8)])
 def test_a_table_that_does_not_apply_is_said_in_one_line(build, table, other):
     path = table(table_text([other]))
     seen, said = preloaded(build, "wins", TABLE=path)
@@ -97,8 +98,8 @@ def test_a_table_that_does_not_apply_is_said_in_one_line(build, table, other):
 
 def test_a_table_cannot_make_a_launch_hang_unless_it_vouches_for_it(build, table):
     for vouches, expected in ((False, [0, 180, 180, 0]), (True, [0, 360, 0, 0])):
-        entries = [entry(256, "SPREAD", independent_blocks=vouches), entry(240)]
-        seen, said = preloaded(build, "tight cooperative", TABLE=table(table_text(entries)))
+        rules = [rule(256, "SPREAD", independent_blocks=vouches), rule(240)]
+        seen, said = preloaded(build, "tight cooperative", TABLE=table(table_text(rules)))
         assert seen["policies"] == expected and ("independent_blocks" in said) != vouches
 
 
@@ -110,7 +111,7 @@ def test_from_watching_to_a_folder_that_needs_no_python(build, watched):
         [build.program, "wins"], env=dict(each.split("=") for each in lines)
     )
     assert json.loads(printed)["policies"][2] == 180
-    Path("other.toml").write_text(table_text([entry(8)]))
+    Path("other.toml").write_text(table_text([rule(8)]))
     assert (
         "holds another table" in finish(start({}, "apply", "other.toml", "--export", "ship")).stderr
     )
@@ -150,3 +151,25 @@ def test_the_table_lasts_for_a_process_that_outlives_the_command(build, table, t
     line = f"(sleep 0.5; {build.program} wins) &"
     process = start({}, "apply", table(TABLE), "--", "sh", "-c", line, cwd=tmp_path)
     assert json.loads(finish(process).stdout)["policies"] == [0, 0, 180, 0]
+
+
+def test_a_table_of_version_1_is_read_by_python_and_by_the_library(build):
+    path = ROOT / "tests/data/format-1/policies.toml"
+    assert len(read_table(path)) == 10 and is_plain(path)
+    assert "names no launch" in preloaded(build, "wins", TABLE=path)[1]
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        TABLE.replace("512", "5_12"),
+        TABLE.replace("[264, 1, 1]", "[\n264,\n]"),
+        TABLE.replace("LOAD_BALANCING", "load-balancing"),
+    ],
+)
+def test_an_edited_table_is_readable_once_it_is_exported_again(build, tmp_path, text):
+    (path := tmp_path / "policies.toml").write_text(text)
+    assert "Export it again" in preloaded(build, "wins", TABLE=path)[1]
+    export(path, tmp_path)
+    assert preloaded(build, "wins", TABLE=path)[0]["policies"][2] == 180
+    assert (tmp_path / "policies.edited-1.toml").read_text() == text

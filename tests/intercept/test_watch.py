@@ -11,7 +11,7 @@ import pytest
 
 import policybench
 from policybench.api.run import parts_of
-from policybench.report.text.reproduce import reproduce_command
+from policybench.report.presenters.base import presenter_of
 from tests.drive import finish, start
 
 
@@ -64,7 +64,7 @@ def test_every_command_reads_a_watched_run(build, script, cli):
         assert cli(line).returncode == 0, line
     run = policybench.load("runs/a")
     assert list(run.best["policy"]) == ["LOAD_BALANCING"] * 2 and "One replicate" not in str(run)
-    assert "watch --replicates=2" in reproduce_command(parts_of(run)[0].meta)
+    assert "watch --replicates=2" in presenter_of(parts_of(run)[0]).reproduction().command
 
 
 @pytest.mark.parametrize(

@@ -1,5 +1,6 @@
 """Rounds go to the cells that need them, and stopping early makes no false verdicts."""
 
+import itertools
 from unittest.mock import Mock
 
 import numpy as np
@@ -7,9 +8,10 @@ import pandas as pd
 import pytest
 
 import policybench
+from policybench.measuring.ledger import unsettled_cells
 from policybench.measuring.request import make_request, stored_request
-from policybench.measuring.rounds import time_rounds
-from policybench.measuring.stopping import for_extra_replicate, is_unsettled, moments
+from policybench.measuring.rounds import endless_orders, time_rounds
+from policybench.measuring.stopping import moments, stopping_rule
 from policybench.store.files import read_meta
 from tests.drive import ROOT
 
@@ -35,30 +37,29 @@ class Replayed:
 def measured(draws, source=None, **settings):
     """The samples of one cell for each of `draws`, which take a replicate and a policy."""
     spec = make_request(source or {"kernel": "fma"}, settings).spec
-    frames = []
-    for cell, draw in enumerate(draws):
-        each = []
-        for replicate in range(spec.replicates + spec.extra_replicates):
-            if replicate == spec.replicates and not is_unsettled(spec, each):
-                break
-            seen, own = sum(each) if each else None, spec
-            if replicate >= spec.replicates:
-                own = for_extra_replicate(spec, seen, replicate)
-            trial = Replayed(lambda policy: draw(replicate, policy))  # noqa: B023 - used at once
-            rounds = time_rounds(trial, own, (cell, replicate), seen)
-            each.append(moments(rounds.orders, rounds.times_us))
-            arms = np.ravel(rounds.orders)
-            frames.append(
-                pd.DataFrame(
-                    {
-                        "kernel": cell,
-                        "policy": np.array(list(spec.arms))[arms],
-                        "replicate": replicate,
-                        "round": np.arange(len(arms)) // len(spec.arms),
-                        "time_us": np.ravel(rounds.times_us),
-                    }
-                )
-            )
+    frames, seen = [], {cell: [] for cell in range(len(draws))}
+
+    def measure(cell, replicate):
+        trial = Replayed(lambda policy: draws[cell](replicate, policy))
+        rule = stopping_rule(spec, replicate, sum(seen[cell]) if seen[cell] else None)
+        orders = endless_orders(len(spec.arms), (cell, replicate))
+        rounds = time_rounds(trial, [*spec.arms.values()], orders, rule)
+        seen[cell].append(moments(rounds.orders, rounds.times_us))
+        arms = np.ravel(rounds.orders)
+        columns = {
+            "kernel": cell,
+            "policy": np.array(list(spec.arms))[arms],
+            "replicate": replicate,
+            "round": np.arange(len(arms)) // len(spec.arms),
+            "time_us": np.ravel(rounds.times_us),
+        }
+        frames.append(pd.DataFrame(columns))
+
+    for cell, replicate in itertools.product(seen, range(spec.replicates)):
+        measure(cell, replicate)
+    unsettled = sorted(unsettled_cells(spec, seen))
+    for cell, extra in itertools.product(unsettled, range(spec.extra_replicates)):
+        measure(cell, spec.replicates + extra)
     return pd.concat(frames)
 
 

@@ -92,7 +92,7 @@ def test_trouble_fails_only_its_own_cells(script, sweep, trouble):
         pid, _, cell, _ = np.loadtxt("log").T
         assert list(cell) == [0, 1, 2, 0, 2] and pid[1] != pid[2]
         diagnosis = (run.path / "diagnostics/cell-1.txt").read_text()
-        assert "kernel: read" in diagnosis and "in measure_cell" in diagnosis
+        assert "kernel: read" in diagnosis and "in measure" in diagnosis
 
 
 def test_a_late_failure_keeps_its_samples_but_gets_no_verdict(script, sweep):

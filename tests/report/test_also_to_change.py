@@ -1,6 +1,5 @@
 import pytest
 
-from policybench.model.metadata import KernelRecord
 from policybench.report.text.launch_code import also_to_change
 
 
@@ -16,5 +15,5 @@ from policybench.report.text.launch_code import also_to_change
     ],
 )
 def test_what_follows_the_launchs_shape_is_named(definition, named):
-    blocks = also_to_change(KernelRecord(None, None, definition))
+    blocks = also_to_change(definition)
     assert "".join(block.text for block in blocks).rpartition(": ")[2] == named

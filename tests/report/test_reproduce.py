@@ -8,7 +8,8 @@ import pytest
 
 import policybench
 from policybench.api.run import parts_of
-from policybench.report.text.reproduce import SPEC_NAME, reproduce_command, reproduce_spec
+from policybench.report.presenters.base import presenter_of
+from policybench.report.presenters.reproduce import SPEC_NAME
 from tests.drive import ROOT
 
 ONE = {"cluster_size": "2x2", "blocks_per_sm": "max", "replicates": 1, "progress": False}
@@ -30,9 +31,9 @@ def test_the_command_gives_the_same_spec_and_kernels(script, cli, case):
     script()
     Path("f.py").write_text('def make(tile="64,64"):\n    return lambda: [("gemm", 4)]')
     run = policybench.sweep(**ONE, **CASES[case])
-    meta = parts_of(run)[0].meta
-    Path(SPEC_NAME).write_text(reproduce_spec(meta) or "", "utf-8")
-    done = cli(shlex.join(shlex.split(reproduce_command(meta))[3:]) + " --out again")
+    again = presenter_of(parts_of(run)[0]).reproduction()
+    Path(SPEC_NAME).write_text(again.spec or "", "utf-8")
+    done = cli(shlex.join(shlex.split(again.command)[3:]) + " --out again")
     assert done.returncode == 0 and settings_of(policybench.load("again")) == settings_of(run)
 
 
@@ -43,7 +44,7 @@ def test_a_call_from_python_is_repeated_from_python(script):
     given = {"l2": "flushed", "policy": "spread", "baseline": "unset", "rtol": 0.0, "reset": True}
     measured = policybench.measure(names["fn"], name="it's", independent_blocks=True, **given)
     for run in (measured, policybench.sweep(kernel=names["kernel"], **ONE)):
-        again = eval(reproduce_command(parts_of(run)[0].meta), names)
+        again = eval(presenter_of(parts_of(run)[0]).reproduction().command, names)
         assert settings_of(again) == settings_of(run)
     assert measured.meta["kernels"]["it's"]["options"] == {
         "rtol": 0,

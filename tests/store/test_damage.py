@@ -9,7 +9,8 @@ from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
 import policybench
-from policybench.store.files import read_frame, read_meta, write_table
+from policybench.store.files import read_meta, write_table
+from policybench.store.reader import read_frame
 
 OLD = Path(__file__).parent.parent / "data/format-1/complete"
 reusing_fixtures = settings(suppress_health_check=[HealthCheck.function_scoped_fixture])
@@ -22,26 +23,28 @@ def flipped(content, bit):
 
 def test_no_flipped_bit_of_a_table_is_misread(tmp_path):
     frame = policybench.load(OLD).samples
-    write_table(tmp_path, "samples", frame, "id")
+    checksums = {"samples": write_table(tmp_path, "samples", frame, "id")}
+    meta = read_meta(OLD).updated(id="id", format_version=2, checksums=checksums)
     path = tmp_path / "samples.parquet"
     whole, refused = path.read_bytes(), 0
     bits = range(0, 8 * len(whole), 41)
     for bit in bits:
         path.write_bytes(flipped(whole, bit))
         try:
-            pd.testing.assert_frame_equal(read_frame(tmp_path, "samples", "id"), frame)
+            pd.testing.assert_frame_equal(read_frame(tmp_path, "samples", meta), frame)
         except policybench.UsageError as error:
             refused += "samples.parquet" in str(error)
-    assert refused > 0.99 * len(bits)
+    assert refused == len(bits)
 
 
-def test_a_table_with_no_checksum_of_its_own_is_checked_as_far_as_it_can_be(tmp_path):
-    whole, run_id = (OLD / "samples.parquet").read_bytes(), read_meta(OLD).id
-    frame = read_frame(OLD, "samples", run_id)
-    for bit in range(0, 8 * len(whole), 211):
+@pytest.mark.parametrize("run", [OLD, OLD.with_name("tuned")], ids=["no-crc", "crc"])
+def test_a_table_of_format_1_is_checked_as_far_as_it_can_be(tmp_path, run):
+    whole, meta = (run / "samples.parquet").read_bytes(), read_meta(run)
+    frame = read_frame(run, "samples", meta)
+    for bit in range(0, 8 * len(whole), len(whole) // 25 | 1):
         (tmp_path / "samples.parquet").write_bytes(flipped(whole, bit))
         try:
-            pd.testing.assert_frame_equal(read_frame(tmp_path, "samples", run_id), frame)
+            pd.testing.assert_frame_equal(read_frame(tmp_path, "samples", meta), frame)
         except policybench.UsageError as error:
             assert "samples.parquet" in str(error)
 

@@ -99,3 +99,24 @@ def test_metadata_of_the_wrong_type_is_named(run):
     (run / "run.json").write_text(json.dumps(meta | {"gpu": meta["gpu"] | {"sm_count": "many"}}))
     with pytest.raises(policybench.UsageError, match=r"run\.json is not valid: .*gpu\.sm_count"):
         policybench.load(run)
+
+
+@pytest.mark.parametrize("name", ["watched", "tuned"])
+def test_watched_and_tuned_runs_of_format_1_open_whole(cli, tmp_path, name):
+    run, folder = policybench.load(STORED / name), STORED / name
+    then = pd.read_csv(folder / "summary.csv")
+    assert run.meta == json.loads((folder / "run.json").read_text())
+    assert len(run.samples) == len(pd.read_parquet(folder / "samples.parquet"))
+    assert list(run.summary) == list(then)
+    assert list(run.summary["verdict"]) == list(then["verdict"].fillna(""))
+    for column in ("time_us", "ratio_low"):
+        assert list(run.summary[column]) == pytest.approx(list(then[column]), 1e-5, nan_ok=True)
+    assert cli(f"report {folder} -o {tmp_path}/report.html").returncode == 0
+
+
+def test_the_answers_in_runs_of_format_1_stand():
+    tuned, watched = (policybench.load(STORED / name) for name in ("tuned", "watched"))
+    assert list(tuned.tuned["verdict"]) == ["faster"] and tuned.search["present"].sum() == 1
+    assert "Nothing to gain" in str(watched)
+    # They were stored with a sweep's defaults, which say nothing of the program.
+    assert set(watched.cells["l2"]) == set(watched.samples["neighbour"]) == {""}

@@ -11,7 +11,7 @@ from policybench.model.search import Entrant, Observation
 def run(race, observe, **pace):
     """Returns every observation."""
     seen = []
-    while visits := race.next_visits(**pace):
+    while visits := race.next_probes(**pace):
         for visit in visits:
             seen.append(observe(visit))
             race.add(seen[-1])
@@ -75,7 +75,7 @@ def test_a_search_that_is_rebuilt_from_its_observations_ends_the_same(recorded):
     race, again = (Race(entrants(len(pools)), 0.02, 1) for _ in range(2))
     for seen in run(race, replaying(pools, np.random.default_rng(1), work)):
         again.add(seen)
-    assert not again.next_visits() and [*again.outcomes()] == [*race.outcomes()]
+    assert not again.next_probes() and [*again.outcomes()] == [*race.outcomes()]
 
 
 @pytest.mark.parametrize("pace", [{}, {"refines": False}])
@@ -99,7 +99,7 @@ def test_a_stall_at_its_first_visit_does_not_cost_the_best_its_place():
                 times[0] = 3000
         return seen
 
-    race.add(stalling(next(visit for visit in race.next_visits() if visit.cell == 0)))
+    race.add(stalling(next(visit for visit in race.next_probes() if visit.cell == 0)))
     run(race, stalling)
     assert race.finalists()[0] == 0
 

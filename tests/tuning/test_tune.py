@@ -8,7 +8,7 @@ import pytest
 
 import policybench
 from policybench.api.run import parts_of
-from policybench.report.text.reproduce import reproduce_command
+from policybench.report.presenters.base import presenter_of
 from policybench.store.writer import RunWriter
 
 KERNEL = {
@@ -90,7 +90,7 @@ def test_a_target_is_tuned_against_its_defaults(tune, cli, tmp_path):
     assert "policybench apply run/policies.toml" in done.stdout
     first = policybench.load("run")
     assert list(first.search.query("present")["params"]) == ["tile=32 ctas=1 share=1 node=all"]
-    command = shlex.split(reproduce_command(parts_of(first)[0].meta))
+    command = shlex.split(presenter_of(parts_of(first)[0]).reproduction().command)
     assert cli(shlex.join([*command[3:], "--out", "again"])).returncode == 0
     again = policybench.load("again")
     assert all(again.meta[key] == first.meta[key] for key in ("spec", "tuning"))
@@ -101,11 +101,11 @@ def test_it_resumes_from_the_search_or_the_final(script, cli, monkeypatch, tmp_p
     script(shapes=True)
     write, made = getattr(RunWriter, method), []
 
-    def until_the_disk_is_full(writer, *arguments):
+    def until_the_disk_is_full(writer, *arguments, **notes):
         made.append(arguments)
         if len(made) == calls:
             raise OSError(28, "No space left on device")
-        write(writer, *arguments)
+        write(writer, *arguments, **notes)
 
     monkeypatch.setattr(RunWriter, method, until_the_disk_is_full)
     line = "tune --kernel gemv --cluster-size 2,4 --blocks-per-sm 2 --waves 1 --replicates 2"
@@ -179,13 +179,14 @@ def test_a_first_candidate_that_is_wrong_under_one_policy_is_no_reference(script
 
 def test_a_reference_that_fails_in_the_final_is_named_and_costs_no_finalist(script, monkeypatch):
     script(shapes=True)
-    replan = RunWriter.replan
+    note = RunWriter.note
 
     def then_interrupted(*arguments, **notes):
-        replan(*arguments, **notes)
-        raise KeyboardInterrupt
+        note(*arguments, **notes)
+        if "finalists" in notes:
+            raise KeyboardInterrupt
 
-    monkeypatch.setattr(RunWriter, "replan", then_interrupted)
+    monkeypatch.setattr(RunWriter, "note", then_interrupted)
     given = {**FEW, "replicates": 1, "budget": 30, "out": "run", "progress": False}
     kernel = {**own(tile=[32, 64]), "defines": {"TILE": "{tile}"}}
     with pytest.raises(KeyboardInterrupt):

@@ -13,7 +13,7 @@ from policybench.gpu.calls import checked
 from policybench.gpu.capture import libraries, nodes
 from policybench.gpu.capture.nodes import Node
 from policybench.gpu.interface import CellFailure
-from policybench.model.metadata import Launch
+from policybench.model.launches import Launch
 from policybench.workloads.function import ALL
 
 
@@ -33,11 +33,11 @@ class Graph:
         self.handle, self._most_blocks_per_sm = handle, most_blocks_per_sm
         alike = defaultdict(list)
         for node in nodes.kernels_of(handle):
-            alike[nodes.describe(node, most_blocks_per_sm)].append(node)
+            alike[nodes.key_of(node), nodes.describe(node, most_blocks_per_sm)].append(node)
         self.launches: dict[str, Launch] = {}
         self.nodes: dict[str, list[Node]] = {}
         seen = Counter([ALL])
-        for launch, its_nodes in alike.items():
+        for (_, launch), its_nodes in alike.items():
             seen[launch.node] += 1
             label = launch.node if seen[launch.node] == 1 else f"{launch.node}#{seen[launch.node]}"
             self.launches[label] = replace(launch, node=label, count=len(its_nodes))

@@ -3,7 +3,7 @@
 import ctypes
 import itertools
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from typing import Any, NamedTuple
 
@@ -14,11 +14,10 @@ from numpy.typing import NDArray
 from policybench.gpu.calls import checked
 from policybench.gpu.interface import CellFailure, Facts
 from policybench.gpu.launch.launcher import POLICY_PREFIX, launch_config, policy_value
-from policybench.model.metadata import Launch
-from policybench.model.policies import LEFT_ALONE, POLICIES
+from policybench.model.launches import Launch, LaunchKey
+from policybench.model.safety import LEFT_ALONE, why_change_is_unsafe, why_never_changed
 from policybench.model.symbols import short_name
-from policybench.model.values import Shape, shape_name
-from policybench.workloads.function import COLLECTIVE
+from policybench.model.values import Shape
 
 _Attribute = driver.CUkernelNodeAttrID
 _CLUSTER = _Attribute.CU_LAUNCH_ATTRIBUTE_CLUSTER_DIMENSION
@@ -72,48 +71,62 @@ def launch_once(graph: Any, stream: Any) -> None:
     checked(driver.cuGraphExecDestroy(executable))
 
 
-def describe(node: Node, most_blocks_per_sm: int) -> Launch:
+def key_of(node: Node) -> LaunchKey:
+    """Without clusters, its cluster is (0, 0, 0)."""
     params, function = _params(node)
-    symbol = checked(driver.cuFuncGetName(function)).decode()
-    threads = params.blockDimX * params.blockDimY * params.blockDimZ
-    cluster, dynamic_bytes, policy = _cluster(node, function), params.sharedMemBytes, _policy(node)
-    occupancy = checked(
-        driver.cuOccupancyMaxActiveBlocksPerMultiprocessor(function, threads, dynamic_bytes)
+    return LaunchKey(
+        checked(driver.cuFuncGetName(function)).decode(),
+        (params.gridDimX, params.gridDimY, params.gridDimZ),
+        (params.blockDimX, params.blockDimY, params.blockDimZ),
+        _cluster(node, function) or (0, 0, 0),
+        params.sharedMemBytes,
     )
-    reasons = {
-        COLLECTIVE: "nccl" in symbol.lower() or "nvshmem" in symbol,
-        LEFT_ALONE["cooperative"]: _get(
-            node, _Attribute.CU_LAUNCH_ATTRIBUTE_COOPERATIVE
-        ).cooperative,
-        LEFT_ALONE["unknown_policy"]: policy not in POLICIES,
-    }
+
+
+def describe(node: Node, most_blocks_per_sm: int) -> Launch:
+    (_, function), key, policy = _params(node), key_of(node), _policy(node)
+    threads, has_cluster = math.prod(key.block), all(key.cluster)
+    occupancy = checked(
+        driver.cuOccupancyMaxActiveBlocksPerMultiprocessor(function, threads, key.shared_bytes)
+    )
+    is_cooperative = _get(node, _Attribute.CU_LAUNCH_ATTRIBUTE_COOPERATIVE).cooperative
     return Launch(
-        node=short_name(symbol),
-        symbol=symbol,
+        node=short_name(key.symbol),
+        symbol=key.symbol,
         count=1,
-        cluster=cluster,
-        blocks=params.gridDimX * params.gridDimY * params.gridDimZ,
+        cluster=key.cluster if has_cluster else None,
+        blocks=key.blocks,
         block_size=threads,
-        shared_bytes=dynamic_bytes + _attribute(function, "SHARED_SIZE_BYTES"),
+        shared_bytes=key.shared_bytes + _attribute(function, "SHARED_SIZE_BYTES"),
         registers=_attribute(function, "NUM_REGS"),
-        occupancy=min(occupancy, most_blocks_per_sm) if cluster else occupancy,
+        occupancy=min(occupancy, most_blocks_per_sm) if has_cluster else occupancy,
         policy=policy,
-        left_alone=next((reason for reason, holds in reasons.items() if holds), ""),
+        left_alone=LEFT_ALONE.get(why_never_changed(key.symbol, is_cooperative, policy), ""),
     )
 
 
 def facts(node: Node, launch: Launch) -> Facts:
-    params, _ = _params(node)
     return Facts(
         blocks=launch.blocks,
         occupancy=launch.occupancy,
         shared_bytes=launch.shared_bytes,
-        dynamic_shared_bytes=params.sharedMemBytes,
         registers=launch.registers,
-        grid_shape=shape_name((params.gridDimX, params.gridDimY, params.gridDimZ)),
-        block_shape=shape_name((params.blockDimX, params.blockDimY, params.blockDimZ)),
-        symbol=launch.symbol,
+        **key_of(node).as_facts(),
     )
+
+
+def why_left_alone(
+    node: Node, launch: Launch, policies: Iterable[str], stream: Any, independent_blocks: bool
+) -> str:
+    """Why the node must not be given those policies, as a phrase. Nothing, if it may be."""
+    if launch.left_alone:
+        return launch.left_alone
+    clusters, before = key_of(node).clusters, resident_clusters(node, launch.policy, stream)
+    for policy in policies:
+        after = resident_clusters(node, policy, stream)
+        if reason := why_change_is_unsafe(clusters, before, after, independent_blocks):
+            return LEFT_ALONE[reason]
+    return ""
 
 
 def set_policy(node: Node, policy: str) -> None:

@@ -25,7 +25,7 @@ from policybench.gpu.capture.state import State
 from policybench.gpu.check import expecting, mismatch, numbers
 from policybench.gpu.interface import CellFailure
 from policybench.gpu.timing.timer import Enqueue
-from policybench.workloads.function import COLLECTIVE, Callee
+from policybench.workloads.function import Callee, is_collective
 from policybench.workloads.user_code import Checking
 from policybench.workloads.workload import Array, Output
 
@@ -116,7 +116,7 @@ class Recording:
         captured, state = self._captured, self._state
         self.graph = graph = Graph.copy_of(captured.handle, self._bench.most_blocks_per_sm)
         # A collective's buffers are shared with other ranks, and must never be put back.
-        shared = [label for label, each in graph.launches.items() if each.left_alone == COLLECTIVE]
+        shared = [label for label, each in graph.launches.items() if is_collective(each)]
         skipped = {int(node.handle) for label in shared for node in graph.nodes[label]}
         pointers = nodes.pointers(graph.handle, skipped)
         captured.kept.append(state.owners(pointers))

@@ -17,8 +17,8 @@ from policybench.gpu.launch.trial import profiled
 from policybench.gpu.timing.neighbour import CrowdedTimer
 from policybench.gpu.timing.timer import Enqueue, Timer
 from policybench.model.cells import Cell
-from policybench.model.metadata import NODE
 from policybench.model.policies import UNSET, Topology
+from policybench.model.safety import LEFT_ALONE
 from policybench.workloads.function import ALL, Target, cell_of
 from policybench.workloads.workload import Unlaunchable
 
@@ -128,15 +128,14 @@ class GraphTrial:
 def stage_recording(
     cell: Cell, target: Target, recording: Recording, policies: Sequence[str]
 ) -> GraphTrial:
-    graph, label = recording.graph, str(dict(cell.params)[NODE])
+    graph, label = recording.graph, cell.node
     labels = [name for name, launch in graph.launches.items() if launch.cluster]
     if not labels and len(policies) > 1 and not target.is_tuned:
         raise Unlaunchable("the function launches no cluster kernel, so no policy applies")
     facts, resident = Facts(), {}
     if label != ALL:
         labels, launch = [label], graph.launches.get(label)
-        variant = replace(cell, params=cell.params[:-1])
-        if launch is None or cell_of(variant, launch) != replace(cell, index=0):
+        if launch is None or cell_of(cell, launch) != replace(cell, index=0):
             raise CellFailure(
                 "capture",
                 f"this process launches {label} in another shape, or not at all. "
@@ -176,15 +175,9 @@ def _resident(recording: Recording, label: str, policies: Sequence[str]) -> dict
 def _why_left_alone(
     recording: Recording, target: Target, label: str, policies: Sequence[str]
 ) -> str:
-    launch = recording.graph.launches[label]
-    if launch.left_alone or target.independent_blocks:
-        return launch.left_alone
-    clusters = launch.blocks // math.prod(launch.cluster or ())
-    resident = _resident(recording, label, [UNSET, *policies])
-    tight = [policy for policy, count in resident.items() if count < clusters]
-    if tight and UNSET not in tight:
-        return (
-            f"its grid fits at once under {launch.policy} but not under {tight[0]}, so it would "
-            "hang if its blocks wait for each other. If they never do, pass independent_blocks=True"
-        )
-    return ""
+    graph, others = recording.graph, [policy for policy in policies if policy != UNSET]
+    node, launch, stream = graph.nodes[label][0], graph.launches[label], recording.stream.handle
+    reason = nodes.why_left_alone(node, launch, others, stream, target.independent_blocks)
+    if reason == LEFT_ALONE["may_wait"]:
+        return f"{reason}. If they never do, pass independent_blocks=True"
+    return reason

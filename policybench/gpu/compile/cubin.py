@@ -1,83 +1,70 @@
 """What a cubin says about its kernels and variables, read without a GPU."""
 
+import io
 import struct
 from collections.abc import Iterator
-from typing import NamedTuple
+
+from elftools.common.exceptions import ELFError
+from elftools.elf.elffile import ELFFile
 
 _PARAMETER, _LARGE_PARAMETER = 0x17, 0x45  # EIATTR_KPARAM_INFO, and its form for over 4 KiB
 _REGISTER_COUNT, _WITH_PAYLOAD = 0x2F, 4
-_CUDA_MACHINE, _OBJECT, _ENTRY_POINT = 190, 1, 0x10
-
-
-class _Symbol(NamedTuple):
-    kind: int
-    flags: int
-    section: int
-    offset: int
-    size: int
+_ENTRY_POINT, _SYMBOL_BYTES, _FLAGS_AT = 0x10, 24, 5  # a flag of CUDA's own in st_other
 
 
 class Cubin:
     """Raises ValueError for anything else, or for one that is cut short."""
 
-    def __init__(self, elf: bytes) -> None:
-        if not elf.startswith(b"\x7fELF\x02"):
-            raise ValueError("not a 64-bit ELF file")
+    def __init__(self, image: bytes) -> None:
         try:
-            machine, table, flags, size, count, names = struct.unpack_from("<18xH20xQI6xHHH", elf)
-            headers = [struct.unpack_from("<I20xQQ", elf, table + i * size) for i in range(count)]
-            self._contents = [elf[start : start + length] for _, start, length in headers]
-            self._sections = {
-                _text(self._contents[names], name): content
-                for (name, _, _), content in zip(headers, self._contents, strict=True)
-            }
-            entries = list(struct.iter_unpack("<IBBHQQ", self._sections[".symtab"]))
-            self._names = [_text(self._sections[".strtab"], entry[0]) for entry in entries]
-            self._symbols = {
-                name: _Symbol(info & 0xF, *rest)
-                for name, (_, info, *rest) in zip(self._names, entries, strict=True)
-            }
-        except (struct.error, LookupError) as error:
+            self._elf = elf = ELFFile(io.BytesIO(image))
+            self._sections = {section.name: section for section in elf.iter_sections()}
+            self._symbols = list(self._sections[".symtab"].iter_symbols())
+        except (ELFError, LookupError, OverflowError) as error:
             raise ValueError(error) from None
-        if machine != _CUDA_MACHINE:
+        if elf["e_machine"] != "EM_CUDA":
             raise ValueError("not for a GPU")
-        self.capability = divmod((flags >> 8 if elf[8] >= 8 else flags) & 0xFF, 10)  # by its ABI
+        flags = elf["e_flags"] >> 8 if elf["e_ident"]["EI_ABIVERSION"] >= 8 else elf["e_flags"]
+        self.capability = divmod(flags & 0xFF, 10)
 
     def kernels(self) -> dict[str, tuple[int, ...]]:
         """The bytes of each parameter of each kernel, by symbol."""
+        flags = self._content(".symtab")[_FLAGS_AT::_SYMBOL_BYTES]
         return {
-            name: _parameter_bytes(self._sections.get(f".nv.info.{name}", b""))
-            for name, symbol in self._symbols.items()
-            if symbol.flags & _ENTRY_POINT and f".text.{name}" in self._sections
+            symbol.name: _parameter_bytes(self._content(f".nv.info.{symbol.name}"))
+            for symbol, own_flags in zip(self._symbols, flags, strict=True)
+            if own_flags & _ENTRY_POINT and f".text.{symbol.name}" in self._sections
         }
 
     def registers(self, kernel: str) -> int | None:
         """For each thread."""
-        for attribute, payload in _attributes(self._sections.get(".nv.info", b"")):
+        for attribute, payload in _attributes(self._content(".nv.info")):
             if attribute == _REGISTER_COUNT:
                 symbol, count = struct.unpack("<II", payload)
-                if self._names[symbol] == kernel:
+                if self._symbols[symbol].name == kernel:
                     return count
         return None
 
     def has_symbol(self, prefix: str) -> bool:
-        return any(name.startswith(prefix) for name in self._names)
+        return any(symbol.name.startswith(prefix) for symbol in self._symbols)
 
     def variables(self) -> dict[str, int]:
         """The bytes of each variable, by symbol."""
         return {
-            name: symbol.size
-            for name, symbol in self._symbols.items()
-            if symbol.kind == _OBJECT and symbol.section and not name.startswith(("$", "."))
+            symbol.name: symbol["st_size"]
+            for symbol in self._symbols
+            if symbol["st_info"]["type"] == "STT_OBJECT"
+            and symbol["st_shndx"] != "SHN_UNDEF"
+            and not symbol.name.startswith(("$", "."))
         }
 
     def initial_value(self, variable: str) -> bytes:
-        symbol = self._symbols[variable]
-        return self._contents[symbol.section][symbol.offset : symbol.offset + symbol.size]
+        symbol = next(symbol for symbol in self._symbols if symbol.name == variable)
+        content, start = self._elf.get_section(symbol["st_shndx"]).data(), symbol["st_value"]
+        return content[start : start + symbol["st_size"]]
 
-
-def _text(strings: bytes, start: int) -> str:
-    return strings[start : strings.index(0, start)].decode()
+    def _content(self, section: str) -> bytes:
+        return self._sections[section].data() if section in self._sections else b""
 
 
 def _attributes(info: bytes) -> Iterator[tuple[int, bytes]]:

@@ -30,6 +30,7 @@ typedef struct {
 
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
 static Map families;
+atomic_bool has_unknown_graph_calls;
 
 static AttributeValue node_attribute(Node node, int id) {
   AttributeValue value = {{0}};

@@ -35,23 +35,23 @@ static void forget_functions(void) {
 }
 
 // Copy a value out of a map, or into it. The lock is never held across a call to the driver.
-static bool recall(Map *map, const void *key, size_t key_bytes, void *value, size_t bytes) {
+static bool recall(Map* map, const void* key, size_t key_bytes, void* value, size_t bytes) {
   pthread_mutex_lock(&lock);
-  const void *found = map_find(map, key, key_bytes);
+  const void* found = map_find(map, key, key_bytes);
   if (found) memcpy(value, found, bytes);
   pthread_mutex_unlock(&lock);
   return found;
 }
 
-static void remember(Map *map, const void *key, size_t key_bytes, const void *value, size_t bytes) {
+static void remember(Map* map, const void* key, size_t key_bytes, const void* value, size_t bytes) {
   pthread_mutex_lock(&lock);
-  void *place = map_add(map, key, key_bytes, bytes);
+  void* place = map_add(map, key, key_bytes, bytes);
   if (place) memcpy(place, value, bytes);
   pthread_mutex_unlock(&lock);
 }
 
 // A launch takes a CUkernel or a CUfunction, and the queries take only the latter.
-static Function as_function(void *handle) {
+static Function as_function(void* handle) {
   Function function;
   return CALL(cuKernelGetFunction, &function, handle) ? handle : function;
 }
@@ -62,7 +62,7 @@ static int function_attribute(Function function, int attribute) {
 }
 
 // Fills in what the launch leaves to its function. Returns whether it is in clusters.
-static bool complete(Launch *launch) {
+static bool complete(Launch* launch) {
   if (launch->shape.cluster[0] && launch->policy != UNCHANGED) return true;
   Declared own;
   if (!recall(&declarations, &launch->function, sizeof(Function), &own, sizeof own)) {
@@ -80,7 +80,7 @@ static bool complete(Launch *launch) {
   return launch->shape.cluster[0] && launch->shape.cluster[1] && launch->shape.cluster[2];
 }
 
-static int resident_clusters(Function function, const Shape *shape, int policy, Stream stream) {
+static int resident_clusters(Function function, const Shape* shape, int policy, Stream stream) {
   Attribute attributes[] = {{ATTRIBUTE_CLUSTER, {{0}}}, {ATTRIBUTE_POLICY, {.number = policy}}};
   Config config = {{0}, {0}, shape->shared_bytes, stream, attributes, 2};
   memcpy(attributes[0].value.sides, shape->cluster, sizeof shape->cluster);
@@ -91,8 +91,8 @@ static int resident_clusters(Function function, const Shape *shape, int policy, 
 }
 
 // `settings.kernels` has a pattern on each line.
-static bool is_selected(const char *symbol) {
-  for (const char *line = settings.kernels; line && *line;) {
+static bool is_selected(const char* symbol) {
+  for (const char* line = settings.kernels; line && *line;) {
     char pattern[1024];
     const int length = strcspn(line, "\n");
     snprintf(pattern, sizeof pattern, "*%.*s*", length, line);
@@ -102,44 +102,38 @@ static bool is_selected(const char *symbol) {
   return !settings.kernels;
 }
 
-static const char *why_left_alone(const Launch *launch, const char *symbol, const int *resident) {
-  if (launch->cooperative) return "cooperative";
-  if (strcasestr(symbol, "nccl") || strstr(symbol, "nvshmem")) return "collective";
-  if (launch->policy < 0 || launch->policy >= POLICY_COUNT) return "unknown_policy";
-  if (!resident[launch->policy]) return "unknown_capacity";
-  return mode != APPLYING && !is_selected(symbol) ? "not_selected" : NULL;
-}
-
 // The driver turns DEFAULT into one of the others, and CUPTI's records show that one.
-static int in_effect(int policy, const int *resident) {
+static int in_effect(int policy, const int* resident) {
   if (policy != DEFAULT) return policy;
   return resident[DEFAULT] == resident[SPREAD] ? SPREAD : LOAD_BALANCING;
 }
 
-static int blocks_per_sm(Function function, const Shape *shape) {
+static int blocks_per_sm(Function function, const Shape* shape) {
   int count = 0;
   CALL(cuOccupancyMaxActiveBlocksPerMultiprocessor, &count, function,
        shape->block[0] * shape->block[1] * shape->block[2], shape->shared_bytes);
   return count;
 }
 
-// Blocks that all run at once may wait for each other, and would hang if some had to queue.
-static bool may_hang(const SiteKey *key, Function function, const int *resident, int other) {
-  const Shape *shape = &key->launch.shape;
+static const char* why_not(int other, const SiteKey* key, Function function, const int* resident,
+                           bool is_independent) {
+  const Shape* shape = &key->launch.shape;
   const int own = key->launch.policy;
   const double blocks = (double)shape->grid[0] * shape->grid[1] * shape->grid[2];
   const double clusters = blocks / (shape->cluster[0] * shape->cluster[1] * shape->cluster[2]);
-  if (clusters <= resident[own] && clusters > resident[other]) return true;
+  const char* reason =
+      why_change_is_unsafe(clusters, resident[own], resident[other], is_independent);
+  if (reason || is_independent) return reason;
   // A later launch may be in a green context of any size, where spreading can hold fewer.
-  if (!has_partitions || in_effect(own, resident) != LOAD_BALANCING) return false;
+  if (!has_partitions || in_effect(own, resident) != LOAD_BALANCING) return NULL;
   int sm_count = 0;
   CALL(cuDeviceGetAttribute, &sm_count, DEVICE_SM_COUNT, key->device);
-  return blocks <= sm_count * blocks_per_sm(function, shape);
+  return blocks <= sm_count * blocks_per_sm(function, shape) ? "may_wait" : NULL;
 }
 
-static void log_site(const SiteKey *key, Function function, const char *symbol, const int *resident,
-                     unsigned others, const char *reason) {
-  const Shape *s = &key->launch.shape;
+static void log_site(const SiteKey* key, Function function, const char* symbol, const int* resident,
+                     unsigned others, const char* reason) {
+  const Shape* s = &key->launch.shape;
   log_line("site %d %ux%ux%u %ux%ux%u %ux%ux%u %u %s %d %d %d %d %d,%d,%d %u %s", (int)key->device,
            s->grid[0], s->grid[1], s->grid[2], s->block[0], s->block[1], s->block[2], s->cluster[0],
            s->cluster[1], s->cluster[2], s->shared_bytes, symbol,
@@ -150,10 +144,10 @@ static void log_site(const SiteKey *key, Function function, const char *symbol, 
   if (mode == APPLYING) flush_log();  // nothing else will, if the program is killed
 }
 
-static Site new_site(const SiteKey *key, Stream stream) {
-  const Launch *launch = &key->launch;
+static Site new_site(const SiteKey* key, Stream stream) {
+  const Launch* launch = &key->launch;
   const Function function = as_function(launch->function);
-  const char *symbol = NULL;
+  const char* symbol = NULL;
   Site site = {0};
   if (CALL(cuFuncGetName, &symbol, function) || !symbol) return site;
 
@@ -170,14 +164,15 @@ static Site new_site(const SiteKey *key, Stream stream) {
   for (int p = 0; p < POLICY_COUNT; p++)
     resident[p] = resident_clusters(function, &launch->shape, p, stream);
 
-  const char *reason = why_left_alone(launch, symbol, resident);
+  const char* reason = why_never_changed(symbol, launch->cooperative, launch->policy);
+  if (!reason && mode != APPLYING && !is_selected(symbol)) reason = "not_selected";
   if (!reason) {
     wanted &= ~(1u << (mode == APPLYING ? launch->policy : in_effect(launch->policy, resident)));
     for (int p = 0; p < POLICY_COUNT; p++) {
-      if (!(wanted >> p & 1) || !resident[p]) continue;
-      if (is_independent || !may_hang(key, function, resident, p)) site.others |= 1 << p;
+      if (!(wanted >> p & 1)) continue;
+      if (!(reason = why_not(p, key, function, resident, is_independent))) site.others |= 1 << p;
     }
-    if (wanted && !site.others) reason = "may_wait";
+    if (site.others) reason = NULL;
   }
   if (mode == APPLYING && reason) {
     tell_user("%.200s is left alone (%s).%s", symbol, reason,
@@ -199,13 +194,13 @@ static Site new_site(const SiteKey *key, Stream stream) {
 }
 
 // The policies that it may be given, and if `dealt` is there, this launch's.
-static unsigned visit(Launch *launch, Stream stream, int *dealt) {
+static unsigned visit(Launch* launch, Stream stream, int* dealt) {
   int device;
   if (CALL(cuCtxGetDevice, &device)) return 0;
   const SiteKey key = {*launch, device};
   for (bool is_new = false;; is_new = true) {
     pthread_mutex_lock(&lock);
-    Site *site = map_find(&sites, &key, sizeof key);
+    Site* site = map_find(&sites, &key, sizeof key);
     const unsigned others = site ? site->others : 0;
     const bool is_full = sites.count >= MOST_ENTRIES;
     if (others && dealt) *dealt = deal(&site->deck);
@@ -220,9 +215,9 @@ static unsigned visit(Launch *launch, Stream stream, int *dealt) {
   }
 }
 
-unsigned other_policies(Launch *launch) { return complete(launch) ? visit(launch, NULL, NULL) : 0; }
+unsigned other_policies(Launch* launch) { return complete(launch) ? visit(launch, NULL, NULL) : 0; }
 
-static int policy_for_launch(Launch *launch, Stream stream) {
+static int policy_for_launch(Launch* launch, Stream stream) {
   int policy = UNCHANGED, is_capturing = 0;
   if (!complete(launch)) return UNCHANGED;
   // A graph would keep the one policy drawn now. It gets its arms when it is instantiated.
@@ -234,8 +229,8 @@ static int policy_for_launch(Launch *launch, Stream stream) {
 }
 
 // Returns whether it has made the launch, under a policy of its choice.
-static bool launch_with_policy(const Config *config, Function function, void **arguments,
-                               void **extra, bool is_per_thread) {
+static bool launch_with_policy(const Config* config, Function function, void** arguments,
+                               void** extra, bool is_per_thread) {
   start_once();
   const Mode now = mode;
   if ((now != APPLYING && now != WATCHING) || !config || !function) return false;
@@ -249,7 +244,7 @@ static bool launch_with_policy(const Config *config, Function function, void **a
   Config changed = *config;
   changed.attributes = attributes, changed.attribute_count = 0;
   for (unsigned i = 0; i < config->attribute_count; i++) {
-    const Attribute *each = &config->attributes[i];
+    const Attribute* each = &config->attributes[i];
     if (each->id == ATTRIBUTE_COOPERATIVE) launch.cooperative = each->value.number;
     if (each->id == ATTRIBUTE_CLUSTER) memcpy(launch.shape.cluster, each->value.sides, 12);
     if (each->id == ATTRIBUTE_POLICY) {
@@ -268,14 +263,14 @@ static bool launch_with_policy(const Config *config, Function function, void **a
 }
 
 #define WRAP_LAUNCHES(suffix, is_per_thread)                                                    \
-  EXPORTED Result cuLaunchKernelEx##suffix(const Config *config, Function function,             \
-                                           void **arguments, void **extra) {                    \
+  EXPORTED Result cuLaunchKernelEx##suffix(const Config* config, Function function,             \
+                                           void** arguments, void** extra) {                    \
     if (launch_with_policy(config, function, arguments, extra, is_per_thread)) return 0;        \
     return CALL(cuLaunchKernelEx##suffix, config, function, arguments, extra);                  \
   }                                                                                             \
   EXPORTED Result cuLaunchKernel##suffix(                                                       \
       Function function, unsigned gx, unsigned gy, unsigned gz, unsigned bx, unsigned by,       \
-      unsigned bz, unsigned shared_bytes, Stream stream, void **arguments, void **extra) {      \
+      unsigned bz, unsigned shared_bytes, Stream stream, void** arguments, void** extra) {      \
     const Config config = {{gx, gy, gz}, {bx, by, bz}, shared_bytes, stream, NULL, 0};          \
     if (launch_with_policy(&config, function, arguments, extra, is_per_thread)) return 0;       \
     return CALL(cuLaunchKernel##suffix, function, gx, gy, gz, bx, by, bz, shared_bytes, stream, \
@@ -306,19 +301,19 @@ EXPORTED Result cuFuncSetAttribute(Function function, int attribute, int value) 
   return result;
 }
 
-EXPORTED Result cuKernelSetAttribute(int attribute, int value, void *kernel, int device) {
+EXPORTED Result cuKernelSetAttribute(int attribute, int value, void* kernel, int device) {
   const Result result = CALL(cuKernelSetAttribute, attribute, value, kernel, device);
   after_setting(kernel, attribute, value);
   return result;
 }
 
-EXPORTED Result cuGreenCtxCreate(void **context, void *resources, int device, unsigned flags) {
+EXPORTED Result cuGreenCtxCreate(void** context, void* resources, int device, unsigned flags) {
   if (!atomic_exchange(&has_partitions, true)) forget_functions();
   return CALL(cuGreenCtxCreate, context, resources, device, flags);
 }
 
 #define WRAP_UNLOADING(name, ...)           \
-  EXPORTED Result name(void *what) {        \
+  EXPORTED Result name(void* what) {        \
     const Result result = CALL(name, what); \
     forget_functions();                     \
     return result;                          \

@@ -10,6 +10,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/types.h>
 
 #include "driver.h"
 
@@ -28,7 +29,9 @@ typedef struct {
   int policy, cooperative;
 } Launch;
 
-// process.c
+// The files follow in order: each uses only those above it.
+
+// settings.c
 
 typedef struct {
   const char *table, *log_folder, *cupti, *kernels;
@@ -42,11 +45,16 @@ typedef enum { IDLE, APPLYING, WARMING_UP, WATCHING } Mode;
 extern Settings settings;
 extern _Atomic Mode mode;
 
-void start_once(void);
+extern _Atomic pid_t owner;
 bool is_own_process(void);
+
+// log.c
+
 void log_line(const char *format, ...) __attribute__((format(printf, 1, 2)));
 void flush_log(void);
 void tell_user(const char *format, ...) __attribute__((format(printf, 1, 2)));
+
+// containers.c
 
 // A map from bytes to a value that starts as zeros. Its user does the locking.
 enum { MOST_ENTRIES = 50000 };
@@ -66,16 +74,23 @@ typedef struct {
   int values[POLICY_COUNT + 2], count, dealt;
 } Deck;
 
+void seed_decks(uint64_t seed);
 int deal(Deck *deck);
 
-// lookup.c
+// driver.c
 
+// A sanitizer calls dlsym before it is ready to check anything.
+#define UNCHECKED __attribute__((no_sanitize("address", "thread", "undefined")))
+typedef void *(*Dlsym)(void *, const char *);
+Dlsym libc_dlsym(void);
 void *plain_dlsym(void *handle, const char *name);
-extern atomic_bool has_unknown_graph_calls;
+bool is_wrapped_by_another(int number);
 
-// launches.c
+// safety.c
 
-unsigned other_policies(Launch *launch);
+const char *why_never_changed(const char *symbol, bool is_cooperative, int policy);
+const char *why_change_is_unsafe(double clusters, int fit_before, int fit_after,
+                                 bool independent_blocks);
 
 // table.c
 
@@ -88,3 +103,17 @@ void report_unused_table(void);
 unsigned executable_number(Executable executable);  // as the records give it, or 0
 void start_timing(void);
 void stop_timing(void);
+
+// process.c
+
+void start_once(void);
+
+// launches.c
+
+unsigned other_policies(Launch *launch);
+
+// graphs.c
+
+extern atomic_bool has_unknown_graph_calls;
+
+// lookup.c has only the exported dlsym, cuInit and cuGetProcAddress.

@@ -7,21 +7,23 @@ from collections import defaultdict
 from collections.abc import Hashable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
+from functools import cached_property
 
 from policybench.analysis.race import Race
 from policybench.errors import UsageError
 from policybench.gpu.interface import CellFailure, Device
 from policybench.measuring.job import Job, sized_for, timed_builds
-from policybench.measuring.request import Request
-from policybench.measuring.tuning.request import CHOICE_AXES
+from policybench.measuring.tuning.request import CHOICE_AXES, TuningRequest
 from policybench.model.axes import AXES, GRID_AXES
 from policybench.model.cells import Cell, expand
-from policybench.model.metadata import GpuInfo, Tuning
-from policybench.model.search import Entrant
+from policybench.model.kinds import Tuning
+from policybench.model.metadata import GpuInfo
+from policybench.model.records import KernelRecord
+from policybench.model.search import Entrant, Observation
 from policybench.model.values import FreeParameter
-from policybench.workloads.workload import Unlaunchable, Workload
+from policybench.workloads.workload import Finder, Unlaunchable, Workload
 
-Fill = tuple[int, int]
+ExtraGrid = tuple[int, int]
 """A cell of the spec, and a count of clusters to try in place of its grid."""
 _COMPILING = 0.4  # of a budget
 
@@ -33,17 +35,35 @@ class TuningJob(Job):
     deadline_s: float
     """On the monotonic clock, which the workers share."""
 
-    def with_fills(self, fills: Sequence[Sequence[int]]) -> "TuningJob":
-        filled = (self.cells[index].at(waves=None, grid=grid) for index, grid in fills)
-        return replace(self, cells=_numbered([*self.cells, *filled]))
+    def with_extra_grids(self, grids: Sequence[Sequence[int]]) -> "TuningJob":
+        added = (self.cells[index].at(waves=None, grid=grid) for index, grid in grids)
+        return replace(self, cells=_numbered([*self.cells, *added]))
 
     def is_built(self, cell: Cell) -> bool:
         """A short budget may not have reached its source."""
         return all(s in self.compiled for s in self.workloads[cell.kernel].sources(cell)[:1])
 
-    def race(self) -> Race:
+    def if_needed(self, reference: Cell) -> Cell | None:
+        return reference if self.workloads[reference.kernel].needs_reference else None
+
+    @cached_property
+    def records(self) -> dict[str, KernelRecord]:
+        return {name: workload.describe() for name, workload in self.workloads.items()}
+
+    def workloads_with_launches(self, find: Finder, cells: Sequence[Cell]) -> dict[str, Workload]:
+        return {
+            name: own.with_launches(
+                find, [*dict.fromkeys(c.params for c in cells if c.kernel == name)]
+            )
+            for name, own in self.workloads.items()
+        }
+
+    def race(self, earlier: Sequence[Observation]) -> Race:
         entrants = [self._entrant(cell) for cell in self.cells]
-        return Race(entrants, self.spec.threshold, self.spec.seed, self.tuning.worst_case)
+        race = Race(entrants, self.spec.threshold, self.spec.seed, self.tuning.worst_case)
+        for seen in earlier:
+            race.add(seen)
+        return race
 
     def _entrant(self, cell: Cell) -> Entrant:
         workload, spec = self.workloads[cell.kernel], self.spec
@@ -55,7 +75,7 @@ class TuningJob(Job):
             kernel=cell.kernel,
             variant=cell.variant,
             is_present=cell.index in self.present,
-            always_checked=not (self.tuning.present or workload.checks_itself),
+            always_checked=workload.needs_reference and not self.tuning.present,
             is_available=self.is_built(cell),
         )
 
@@ -70,20 +90,20 @@ def choices_of(cell: Cell, workload: Workload) -> tuple[tuple[str, Hashable], ..
     return *own, *((name, axis.spelled(cell[name])) for name, axis in CHOICE_AXES.items())
 
 
-def tuning_jobs(request: Request, gpus: Sequence[GpuInfo], tuning: Tuning) -> list[TuningJob]:
+def tuning_jobs(request: TuningRequest, gpus: Sequence[GpuInfo]) -> list[TuningJob]:
     """GPUs of one kind share their builds, and the kinds share the time that a budget allows."""
     kinds = {(gpu.compute_capability, gpu.l2_bytes): gpu for gpu in gpus}
-    compiling_s = _COMPILING * (tuning.budget_s or math.inf) / len(kinds)
-    jobs = {kind: _job(request, gpu, tuning, compiling_s) for kind, gpu in kinds.items()}
+    compiling_s = _COMPILING * (request.tuning.budget_s or math.inf) / len(kinds)
+    jobs = {kind: _job(request, gpu, compiling_s) for kind, gpu in kinds.items()}
     return [replace(jobs[gpu.compute_capability, gpu.l2_bytes], gpu=gpu) for gpu in gpus]
 
 
-def _job(request: Request, gpu: GpuInfo, tuning: Tuning, compiling_s: float) -> TuningJob:
+def _job(request: TuningRequest, gpu: GpuInfo, compiling_s: float) -> TuningJob:
     until_s = time.monotonic() + compiling_s
     request = sized_for(gpu, request)
-    present = _present_cells(request, tuning)
+    present = _present_cells(request)
     cells = _numbered([*present, *_cells(request)])
-    budget_s, capability = tuning.budget_s or math.inf, gpu.compute_capability
+    budget_s, capability = request.tuning.budget_s or math.inf, gpu.compute_capability
     compiled = timed_builds(request, present, capability)
     in_any_order = random.Random(request.spec.seed).sample(cells, len(cells))
     return TuningJob(
@@ -92,13 +112,13 @@ def _job(request: Request, gpu: GpuInfo, tuning: Tuning, compiling_s: float) -> 
         gpu,
         request.workloads,
         {**timed_builds(request, in_any_order, capability, until_s), **compiled},
-        tuning,
+        request.tuning,
         present=frozenset(range(len(present))),
         deadline_s=request.began_s + budget_s,
     )
 
 
-def find_fills(job: TuningJob, device: Device) -> list[Fill]:
+def find_full_grids(job: TuningJob, device: Device) -> list[ExtraGrid]:
     """For a worst case, a grid that fills the GPU under some conditions is tried under all."""
     grids: dict[Hashable, set[int]] = defaultdict(set)
     whole = [cell for cell in job.cells if (cell["waves"] or 0.5) % 1 == 0 and job.is_built(cell)]
@@ -114,7 +134,7 @@ def find_fills(job: TuningJob, device: Device) -> list[Fill]:
     return [(cell.index, grid) for cell in whole for grid in sorted(grids[key(cell)])]
 
 
-def _cells(request: Request) -> list[Cell]:
+def _cells(request: TuningRequest) -> list[Cell]:
     return expand(request.spec, lambda cell: request.workloads[cell.kernel].adapt(cell))
 
 
@@ -123,9 +143,9 @@ def _numbered(cells: Sequence[Cell]) -> list[Cell]:
     return [replace(cell, index=index) for index, cell in enumerate(distinct)]
 
 
-def _present_cells(request: Request, tuning: Tuning) -> list[Cell]:
+def _present_cells(request: TuningRequest) -> list[Cell]:
     """One for each set of conditions. What it leaves out must follow from the spec."""
-    if not (given := tuning.present):
+    if not (given := request.tuning.present):
         return []
     spec, workloads = request.spec, request.workloads
     axes = {**spec.axes, "blocks_per_sm": (None,)}  # a launch is not padded, unless it says so

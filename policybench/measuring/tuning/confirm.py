@@ -1,101 +1,86 @@
-"""A worker's task: one replicate of the finalists, which take turns."""
+"""The route of one replicate of the finalists, which take turns."""
 
 import math
 import random
 import time
-from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
+from collections.abc import Hashable, Iterator, Mapping, Sequence
 from dataclasses import replace
-from itertools import islice
-from typing import Any
 
 import numpy as np
 
-from policybench.gpu.interface import Backend, Device
-from policybench.measuring.cell import check_policies, completed, ended
-from policybench.measuring.rounds import Rounds, endless_orders, time_batch
-from policybench.measuring.stopping import student
+from policybench.analysis.statistics.core import Estimate
+from policybench.measuring.replicate import whole_visit
+from policybench.measuring.rounds import Exactly
+from policybench.measuring.stopping import errors_each_side
 from policybench.measuring.tuning.candidates import TuningJob, conditions_of
-from policybench.measuring.tuning.checks import Examiner
+from policybench.measuring.visits import Process, Visit, Visits
 from policybench.model.cells import Cell
 from policybench.model.measurement import Measurement
 
-PASSES = 4
+TURNS = 4
 REFERENCE = -1
-"""In place of a cell's index, for the launch that the finalists are held to."""
-_SLOW_PASS_S = 0.5  # as with functions, each of which is captured again at its turn
-_EXTRA_UNTIL_S = 0.15
+"""In place of a cell's index, for the launch whose result the finalists must match."""
+_SLOW_TURNS_S = 0.5  # as with functions, each of which is captured again at its turn
+_MORE_ROUNDS_UNTIL_S = 0.15
 
 
 def confirm(
-    job: TuningJob,
-    replicate: int,
-    references: Mapping[int, Cell],
-    backend: Backend,
-    send: Callable[[Any], None],
-) -> None:
-    """`references` has the cells to measure, each with the launch that it is held to.
+    job: TuningJob, replicate: int, references: Mapping[int, Cell], process: Process
+) -> Visits:
+    """`references` has the cells to measure, each with the launch whose result it must match.
 
-    It sends the topology, what it is `Busy` with, the measurements, and None. A cell that cannot be
-    measured ends it early.
+    A cell that cannot be measured ends the route early.
     """
-    device = backend.open(job.gpu, (job.spec.seed, replicate))
-    send(device.topology())
-    examiner, rivals = Examiner(job, device, send), dict[Hashable, list[_Finalist]]()
-    for cell in (job.cells[index] for index in references):
+    by_conditions: dict[Hashable, list[_Finalist]] = {}
+    for index, reference in references.items():
+        cell = job.cells[index]
+        visit = replace(
+            whole_visit(job, cell, replicate),
+            reference=job.if_needed(replace(reference, index=REFERENCE)),
+        )
         conditions = conditions_of(cell, job.workloads[cell.kernel])
-        rivals.setdefault(conditions, []).append(_Finalist(job, cell, replicate))
-    for finalists in rivals.values():
-        for finalist, count in _turns(
-            job, finalists, random.Random(f"{job.spec.seed} {replicate}")
-        ):
-            blamed = replace(finalist.cell, index=REFERENCE)
-            try:
-                examiner.learn(references[finalist.cell.index], REFERENCE)
-                blamed = finalist.cell
-                finalist.take_turn(examiner, device, count)
-            except Exception as error:
-                send(ended(blamed, replicate, error))
-                return send(None)
+        by_conditions.setdefault(conditions, []).append(_Finalist(visit))
+    for finalists in by_conditions.values():
+        rng = random.Random(f"{job.spec.seed} {replicate}")
+        for finalist, rounds in _turns(job, finalists, rng):
+            measurement = yield finalist.next_turn(rounds)
+            if measurement.ends_cell:
+                return process.send(measurement)
+            finalist.turns.append(measurement)
         for finalist in finalists:
-            send(finalist.measurement())
-    send(None)
+            process.send(finalist.measurement())
 
 
 class _Finalist:
-    def __init__(self, job: TuningJob, cell: Cell, replicate: int) -> None:
-        self.cell, self.rounds, self._job, self._replicate = cell, Rounds(), job, replicate
-        self._orders = endless_orders(len(job.spec.arms), (job.spec.seed, replicate, cell.index))
-        self._turns: list[Measurement] = []
+    """Each turn stages it anew, as all the finalists at once might not fit in memory."""
 
-    def take_turn(self, examiner: Examiner, device: Device, count: int) -> None:
-        """Each turn stages it anew, as all the finalists at once might not fit in memory."""
-        job, began_s, traced = self._job, time.perf_counter(), not (self._turns or self._replicate)
-        trial = examiner.stage(self.cell, traced=traced)
-        if not self._turns:
-            check_policies(trial, job.spec)
-        time_batch(trial, [*job.spec.arms.values()], [*islice(self._orders, count)], self.rounds)
-        self._turns.append(
-            completed(device, job, self.cell, self._replicate, trial, self.rounds, began_s, traced)
-        )
+    def __init__(self, visit: Visit) -> None:
+        self._visit, self.turns = visit, list[Measurement]()
+
+    def next_turn(self, rounds: int) -> Visit:
+        visit = replace(self._visit, stopping=Exactly(rounds))
+        return replace(visit, checked=(), is_traced=False) if self.turns else visit
 
     def measurement(self) -> Measurement:
-        first, last = self._turns[0], self._turns[-1]
-        elapsed_s = round(sum(turn.conditions["elapsed_s"] for turn in self._turns), 6)
-        return replace(
-            last,
-            conditions={**last.conditions, "elapsed_s": elapsed_s},
-            placement=first.placement,
-            warnings=first.warnings,
-            held_sms=[sms for turn in self._turns for sms in turn.held_sms],
-        )
+        """Its turns as one."""
+        first, last = self.turns[0], self.turns[-1]
+        totals = {
+            name: round(sum(turn.conditions[name] for turn in self.turns), 6)
+            for name in ("lost_rounds", "timing_s", "elapsed_s")
+        }
+        by_round = {
+            name: [each for turn in self.turns for each in getattr(turn, name)]
+            for name in ("orders", "times_us", "held_sms")
+        }
+        return replace(first, status=last.status, conditions=last.conditions | totals, **by_round)  # type: ignore[arg-type]
 
-    def scatter(self) -> float:
+    def relative_error(self) -> float:
         """The standard error of its quickest arm in this process, as a share of the mean."""
-        by_arm = np.take_along_axis(
-            np.array(self.rounds.times_us), np.argsort(self.rounds.orders), 1
-        )
+        whole = self.measurement()
+        by_arm = np.take_along_axis(np.array(whole.times_us), np.argsort(whole.orders), 1)
         quickest = by_arm[:, by_arm.mean(axis=0).argmin()]
-        return float(quickest.std() / quickest.mean() / math.sqrt(len(quickest)))
+        mean = Estimate.of_mean(quickest.mean(), quickest.std(), len(quickest))
+        return float(mean.error / mean.value)
 
 
 def _turns(
@@ -104,18 +89,16 @@ def _turns(
     """Whose turn it is, and for how many rounds. All get more while one's time is uncertain."""
     spec, arms = job.spec, len(job.spec.arms)
     done, wanted = 0, spec.rounds
-    step = arms * math.ceil(wanted / PASSES / arms)
+    step = arms * math.ceil(wanted / TURNS / arms)
     while done < wanted:
-        count, pass_began_s = min(step, wanted - done), time.monotonic()
+        count, began_s = min(step, wanted - done), time.monotonic()
         yield from ((finalist, count) for finalist in rng.sample(finalists, len(finalists)))
         done, now_s = done + count, time.monotonic()
-        if now_s - pass_began_s > _SLOW_PASS_S:
+        if now_s - began_s > _SLOW_TURNS_S:
             step = wanted
         if done == wanted and now_s < job.deadline_s:
-            timing_s = sum(finalist.rounds.wall_s for finalist in finalists)
-            reach = max(finalist.scatter() for finalist in finalists) * student(spec.replicates)
-            if (
-                reach / math.sqrt(spec.replicates) > spec.threshold / 2
-                and timing_s < _EXTRA_UNTIL_S
-            ):
+            timing_s = sum(turn.conditions["timing_s"] for each in finalists for turn in each.turns)
+            error = max(each.relative_error() for each in finalists) / math.sqrt(spec.replicates)
+            is_uncertain = error * errors_each_side(spec.replicates) > spec.threshold / 2
+            if is_uncertain and timing_s < _MORE_ROUNDS_UNTIL_S:
                 wanted, step = min(2 * done, spec.max_rounds), done

@@ -1,23 +1,31 @@
 """What `tune` was asked for: a sweep's request with wider axes, and the settings of its own."""
 
+import time
 from collections.abc import Mapping
-from dataclasses import replace
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 from policybench.errors import UsageError
 from policybench.measuring.request import TUNING_KEYS, Request, SpecSource, read_layers, request_for
 from policybench.model import values
 from policybench.model.axes import AXES, GRID_AXES
-from policybench.model.metadata import Tuning
+from policybench.model.kinds import Tuning
 from policybench.model.policies import UNSET
 from policybench.model.presets import OWN_KERNEL_ROUNDS, TUNED
 from policybench.workloads.workload import Workload
 
 CHOICE_AXES = {axis.name: axis for axis in AXES if axis.role == "choice"}
 _LONGEST_BUDGET_S = 30 * 86_400
+TUNE_WORKER_MODULE = "policybench.measuring.tuning.search"
 
 
-def tuning_request(source: SpecSource, overrides: Mapping[str, Any]) -> Request:
+@dataclass(frozen=True)
+class TuningRequest(Request):
+    tuning: Tuning
+    began_s: float = field(default_factory=time.monotonic)
+
+
+def tuning_request(source: SpecSource, overrides: Mapping[str, Any]) -> TuningRequest:
     layers, own = read_layers(source, overrides)
     given = {key: layer.pop(key) for layer in layers for key in TUNING_KEYS if key in layer}
     if not any("kernel" in layer for layer in layers):
@@ -27,8 +35,9 @@ def tuning_request(source: SpecSource, overrides: Mapping[str, Any]) -> Request:
     defaults = {**OWN_KERNEL_ROUNDS, **({} if any("preset" in each for each in layers) else TUNED)}
     request = request_for([defaults, *layers], own)
     workloads = _for_tuning(request.workloads, values.plain(given.get("tunable")))
-    if all(workload.makes_own_launches for workload in workloads.values()):
-        request = request_for([{**defaults, "baseline": UNSET}, *layers], own)
+    baseline, *others = {workload.own_baseline for workload in workloads.values()}
+    if baseline and not others:
+        request = request_for([{**defaults, "baseline": baseline}, *layers], own)
 
     spec = replace(request.spec, extra_replicates=0)
     present = _present(given.get("present"), workloads, request)
@@ -40,7 +49,7 @@ def tuning_request(source: SpecSource, overrides: Mapping[str, Any]) -> Request:
         budget_s=None if budget is None else values.number("budget", budget, 1, _LONGEST_BUDGET_S),
         worst_case=values.flag("worst_case", given.get("worst_case", False)),
     )
-    return Request(spec, workloads, request.backend, tuning)
+    return TuningRequest(spec, workloads, request.backend, tuning)
 
 
 def _for_tuning(workloads: Mapping[str, Workload], tunable: object) -> dict[str, Workload]:
@@ -64,11 +73,11 @@ def _present(
     by_default = {
         name: value
         for each in workloads.values()
-        for name, value in each.present_values().items()
+        for name, value in (each.present_values() or {}).items()
         if name in each.tunable
     }
     if given is None:
-        are_known = all(each.makes_own_launches for each in workloads.values())
+        are_known = all(each.present_values() is not None for each in workloads.values())
         if not are_known or len(by_default) < len(parameters):
             return None
     if not isinstance(given, Mapping | None):

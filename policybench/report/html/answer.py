@@ -1,7 +1,6 @@
 """The first screen: a rule for built-in kernels, and for a user's code what to change."""
 
-import shlex
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
@@ -10,15 +9,11 @@ import pandas as pd
 from policybench.analysis import rules
 from policybench.analysis.results import Results, stacked
 from policybench.analysis.verdicts import as_judged
-from policybench.model.axes import NO_CLUSTER
-from policybench.model.policy_table import table_text
 from policybench.model.values import counted
 from policybench.report.html.links import CellNames, Link
 from policybench.report.labels import phrase, short_gpu, value_label
-from policybench.report.text.advice import advice
+from policybench.report.presenters.base import presenter_of
 from policybench.report.text.blocks import Block
-from policybench.report.text.findings import safety_screen
-from policybench.report.text.tuning import launch_name, setting_name
 
 _MOST_EXCEPTIONS, _MOST_STRIPS = 3, 14
 _VERBS = {
@@ -49,27 +44,24 @@ class Answer:
 
 
 def answer(parts: Sequence[Results], names: CellNames) -> Answer:
-    found = Answer(own=[(short_gpu(p.gpu), b) for p in parts if (b := _own_advice(p, names))])
-    built_in = [_built_in(part) for part in parts if part.meta.is_sweep]
-    if built_in and len(rows := stacked(built_in)):
+    presenters, found = [presenter_of(part) for part in parts], Answer()
+    for part, presenter in zip(parts, presenters, strict=True):
+        if blocks := with_links(presenter.report_advice(), part, names):
+            found.own.append((short_gpu(part.gpu), blocks))
+    general = [rows for each in presenters if (rows := each.rows_for_rules()) is not None]
+    if general and len(rows := stacked(general)):
         _add_rules(found, rows, names)
-    if not found.strips and all(part.meta.tuning for part in parts):
-        found.strips = list(_finalist_strips(parts[0], names))
-        found.axis = "time over the winner's"
-        if first := parts[0].tuned.to_dict("records")[:1]:
-            setting = f"{setting_name(parts[0], first[0])} on the {short_gpu(parts[0].gpu)}"
-            found.caption = f"The finalists for {setting}."
+    pictures = [each.picture() for each in presenters]
+    if not found.strips and all(pictures) and (picture := pictures[0]):
+        found.strips = [_strip(label, own, names) for label, own in picture.strips]
+        found.axis, found.caption = picture.axis, picture.caption
     elif not found.strips:
         judged = stacked(as_judged(part.verdicts) for part in parts)
         found.strips = [
             _strip(f"{policy} against {baseline}", own, names)
             for (policy, baseline), own in judged.groupby(["policy", "baseline"])
         ]
-    sweeps = [part.verdicts for part in parts if part.meta.is_sweep]
-    if any((rows["cluster_shape"] == NO_CLUSTER).any() for rows in sweeps):
-        found.notes.append(
-            "No policy applies to a launch with no cluster, and no rule counts those."
-        )
+    found.notes = [*dict.fromkeys(note for each in presenters for note in each.notes())]
     if (verdicts := [v for part in parts for v in part.verdicts["verdict"]]) and set(verdicts) == {
         "unclear"
     }:
@@ -79,12 +71,6 @@ def answer(parts: Sequence[Results], names: CellNames) -> Answer:
     return found
 
 
-def _built_in(results: Results) -> pd.DataFrame:
-    rows = rules.with_waves_saved(results)
-    users = [name for name, record in results.meta.kernels.items() if record.is_users]
-    return rows[~rows["kernel"].isin(users) & (rows["cluster_shape"] != NO_CLUSTER)]
-
-
 def _add_rules(found: Answer, rows: pd.DataFrame, names: CellNames) -> None:
     found.lines = {kind: [] for kind in (rules.USE, rules.AVOID, rules.SKIP, rules.OTHER)}
     pairs = [own for _, own in rows.groupby(["policy", "baseline"])]
@@ -92,16 +78,19 @@ def _add_rules(found: Answer, rows: pd.DataFrame, names: CellNames) -> None:
 
     def subject(own: pd.DataFrame) -> str:
         policy, baseline = own.iloc[0][["policy", "baseline"]]
-        return policy + f" in place of {baseline}" * (set(rows["baseline"]) != {"DEFAULT"})
+        return (
+            policy if set(rows["baseline"]) == {"DEFAULT"} else f"{policy} in place of {baseline}"
+        )
 
     for own in differing:
         policy, baseline = own.iloc[0][["policy", "baseline"]]
         for rule in (each := rules.rules(own)):
             where = _where(rule, is_alone=len(each) == 1)
             is_limited = rule.has_exceptions and rule.advice == rules.USE
-            lead = f"{subject(own)} {where}{', except as below' * is_limited}."
+            lead = f"{subject(own)} {where}{', except as below' if is_limited else ''}."
             found.lines[rule.advice].append(Line(lead, [*_evidence(rule, names)]))
-            label = f"{_VERBS[rule.advice]}{f' {subject(own)}' * (len(differing) > 1)} {where}"
+            named = f" {subject(own)}" if len(differing) > 1 else ""
+            label = f"{_VERBS[rule.advice]}{named} {where}"
             found.strips.append(_strip(label, rule.rows, names))
         if len(differing) == 1:
             found.axis = f"time under {policy} over {baseline}'s"
@@ -139,7 +128,7 @@ def _test_words(test: rules.Test) -> str:
 def _tally(rows: pd.DataFrame) -> str:
     counts = rows["verdict"].value_counts()
     if len(counts) == 1:
-        return f"{counts.index[0]} in {'all ' * (len(rows) > 1)}{counted(len(rows), 'cell')}"
+        return f"{counts.index[0]} in {'all ' if len(rows) > 1 else ''}{counted(len(rows), 'cell')}"
     told = [f"{counts[v]:,} {v}" for v in ("faster", "slower", "same", "unclear") if v in counts]
     return f"of {counted(len(rows), 'cell')}, {', '.join(told)}"
 
@@ -158,7 +147,7 @@ def _evidence(rule: rules.Rule, names: CellNames) -> Iterator[str | Link]:
         yield from (", and the wins save at most ", amount(wins.iloc[0]), ".") if len(wins) else "."
         return
     if len(wins):
-        typical = f"typically {1 - wins['ratio'].median():.0%} and " * (len(wins) > 2)
+        typical = f"typically {1 - wins['ratio'].median():.0%} and " if len(wins) > 2 else ""
         yield from (f" The wins save {typical}up to ", amount(wins.iloc[0]), ".")
     if len(worst := losses.drop_duplicates("kernel")):
         for number, row in enumerate(worst.head(_MOST_EXCEPTIONS).to_dict("records")):
@@ -176,35 +165,7 @@ def _strip(label: str, rows: pd.DataFrame, names: CellNames) -> dict[str, Any]:
     return {"label": label, "dots": dots}
 
 
-def _finalist_strips(results: Results, names: CellNames) -> Iterator[dict[str, Any]]:
-    """Those of the first set of conditions. The tables have the others."""
-    rows = results.standings.finalists
-    for _, own in rows[rows["group"] == rows["group"].min()].groupby("cell", sort=False):
-        launch = launch_name(results, {**own.iloc[0], "has_policy": False})
-        role = "Winner: " if own["winner"].any() else "Present: " * bool(own["present"].any())
-        yield _strip(role + launch, own, names)
-
-
-def _own_advice(results: Results, names: CellNames) -> list[Block]:
-    blocks = list(advice(results))
-    if blocks and results.policy_table and results.meta.is_sweep:
-        folder = shlex.quote(str(results.path)) if results.path else "policies.toml"
-        blocks += [
-            Block("Or leave the launches as they are, and change only their policies:"),
-            Block(f"policybench apply {folder} -- COMMAND", "code"),
-        ]
-    if blocks and results.policy_table and not results.meta.tuning:
-        table = table_text(results.policy_table)
-        blocks.append(Block(table, "code", forms={"policies.toml": table}))
-    return with_links(blocks, results, names)
-
-
-def safety(results: Results, names: CellNames) -> list[Block]:
-    blocks = safety_screen(results, everything=True) if results.meta.is_sweep else ()
-    return with_links(list(blocks), results, names)
-
-
-def with_links(blocks: list[Block], results: Results, names: CellNames) -> list[Block]:
+def with_links(blocks: Iterable[Block], results: Results, names: CellNames) -> list[Block]:
     return [
         replace(block, table=names.linked(block.table, results.gpu, block.cells))
         if block.table is not None and len(block.cells)

@@ -10,13 +10,13 @@ import numpy as np
 import pandas as pd
 
 from policybench.analysis.results import Results, stacked
-from policybench.analysis.summary import without_baseline
 from policybench.analysis.verdicts import as_judged, in_place
 from policybench.model.axes import CONDITIONS, SHOWN_COLUMNS
-from policybench.model.cells import split_settings
+from policybench.model.settings_text import parse_settings
 from policybench.model.values import FreeParameter
 from policybench.report.html.links import CellNames
 from policybench.report.labels import heading, phrase, value_label, varying, worth_saying
+from policybench.report.presenters.base import presenter_of
 from policybench.report.text.views import intervals
 
 BINS, _HEIGHTS = 48, string.digits + string.ascii_letters
@@ -70,9 +70,7 @@ def _axes(cells: pd.DataFrame) -> Iterator[dict[str, Any]]:
 
 
 def _parameters(cells: pd.DataFrame) -> Iterator[dict[str, Any]]:
-    own = [
-        dict(s.partition("=")[::2] for s in split_settings(text) if s) for text in cells["params"]
-    ]
+    own = [parse_settings(text) for text in cells["params"]]
     for name in dict.fromkeys(name for each in own for name in each):
         labels = [each.get(name, "") for each in own]
         if pd.Series(labels).groupby(cells["kernel"].to_numpy()).nunique().max() > 1:
@@ -94,6 +92,7 @@ def _axis(key: str, title: str, labels: list[str], order: list[str]) -> dict[str
 def _details(results: Results, most_blocks: int) -> Iterator[dict[str, Any]]:
     arms, evidence = _arms(results), _evidence(results)
     spreads, traces = _distributions(results), _traces(results, most_blocks)
+    mapped = set(presenter_of(results).heatmap_rows()["cell"])
     for row in results.tables.cells.itertuples():
         shape = (
             f"{row.blocks:,} blocks, {row.occupancy} on an SM, with {row.registers} registers a "
@@ -104,7 +103,7 @@ def _details(results: Results, most_blocks: int) -> Iterator[dict[str, Any]]:
         yield {
             "notes": [*filter(None, [row.reason, *row.warnings.split("\n")])],
             "shape": shape,
-            "isMapped": results.meta.is_sweep and results.meta.kernels[row.kernel].launches is None,
+            "isMapped": row.cell in mapped and results.meta.kernels[row.kernel].takes_shape,
             "arms": arms[row.cell],
             "evidence": evidence[row.cell],
             "samples": spreads.get(row.cell),
@@ -115,11 +114,8 @@ def _details(results: Results, most_blocks: int) -> Iterator[dict[str, Any]]:
 def _arms(results: Results) -> dict[int, list[dict[str, Any]]]:
     whole = stacked([results.summary, results.control])
     rows, arms = as_judged(whole), defaultdict(list)
-    listed = without_baseline(results.summary)
-    listed = listed if len(listed) and not results.meta.tuning else results.summary
-    if results.meta.tuning and results.tables.search.empty:
-        listed = listed[:0]  # these are only the candidates
-    standing = _standing(results)
+    presenter = presenter_of(results)
+    listed, details = presenter.listed_rows(), presenter.arm_details()
     why = {(row.cell, row.policy): row.why for row in results.explanations.itertuples()}
     for row, interval, whole_us in zip(
         rows.itertuples(), intervals(rows, 3), whole["time_us"], strict=True
@@ -137,29 +133,10 @@ def _arms(results: Results) -> dict[int, list[dict[str, Any]]]:
             "unit": row.unit,
             "processes": None if pd.isna(row.replicates) else int(row.replicates),
             "why": why.get((row.cell, row.policy)),
-            **standing.get((row.cell, row.policy), {}),
+            **details.get((row.cell, row.policy), {}),
         }
         arms[row.cell].append({key: value for key, value in arm.items() if value})
     return arms
-
-
-def _standing(results: Results) -> dict[tuple[int, str], dict[str, Any]]:
-    """Of each finalist of `tune`, against its winner."""
-    if not results.meta.tuning:
-        return {}
-    rows = results.standings.finalists
-    return {
-        (row.cell, row.policy): {
-            "overWinner": _rounded(row.ratio),
-            "standing": ", ".join(
-                [
-                    "winner" if row.winner else f"{row.verdict} ({interval})",
-                    *["present"] * row.present,
-                ]
-            ),
-        }
-        for row, interval in zip(rows.itertuples(), intervals(rows, 3), strict=True)
-    }
 
 
 def _rounded(value: float) -> float | None:

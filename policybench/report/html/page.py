@@ -8,16 +8,18 @@ import pandas as pd
 from policybench.analysis.agreement import agreement
 from policybench.analysis.caveats import control_sentence
 from policybench.analysis.results import Results, stacked
-from policybench.analysis.verdicts import DIFFERENT, as_judged
+from policybench.analysis.statistics.core import DIFFERENT
+from policybench.analysis.verdicts import as_judged
 from policybench.model.axes import CONDITIONS
 from policybench.model.values import counted
-from policybench.report.html.answer import answer, safety
+from policybench.report.html.answer import answer, with_links
 from policybench.report.html.data import page_data
 from policybench.report.html.links import CellNames, Link
 from policybench.report.html.templating import render
-from policybench.report.labels import distinguishing_axes, effort, phrase, short_gpu, varying
+from policybench.report.labels import distinguishing_axes, phrase, short_gpu, varying
+from policybench.report.presenters.base import Presenter, presenter_of
+from policybench.report.presenters.reproduce import SPEC_NAME
 from policybench.report.text import findings
-from policybench.report.text.reproduce import SPEC_NAME, reproduce_command, reproduce_spec
 from policybench.report.text.screen import trouble_lines
 from policybench.report.text.views import cell_view, tally_view
 from policybench.store.folders import resume_command
@@ -53,32 +55,33 @@ def _title(parts: Sequence[Results]) -> str:
     gpus = [*dict.fromkeys(short_gpu(part.meta.gpu.name) for part in parts)]
     kernels = [*dict.fromkeys(name for part in parts for name in part.meta.kernels)]
     subject = ", ".join(kernels) if len(kernels) <= 3 else counted(len(kernels), "kernel")
-    question = "How to launch" if all(part.meta.tuning for part in parts) else "Which policy for"
+    questions = {presenter_of(part).question for part in parts}
+    question = questions.pop() if len(questions) == 1 else Presenter.question
     return f"{question} {subject} on the {' and the '.join(gpus)}"
 
 
 def _about(results: Results, names: CellNames) -> dict[str, Any]:
     meta, cells = results.meta, results.tables.cells
     measured = results.tables.samples["cell"].nunique()
-    size = f"{measured:,} of {counted(len(cells), 'cell')} measured"
-    if meta.tuning and results.tables.search.empty:
-        size = "The search is not over"
+    presenter = presenter_of(results)
+    again = presenter.reproduction()
     lines = [
-        f"{size}{f', {effort(meta.method)}' * (not meta.program)}. A verdict needs its whole 95% "
-        f"interval beyond, or within, {meta.method.threshold * 100:g}%.",
+        f"{presenter.scope()}. A verdict needs its whole 95% interval beyond, or within, "
+        f"{meta.method.threshold * 100:g}%.",
         control_sentence(results.control) if len(results.control) else "",
-        findings.default_sentence(results) if measured else "",
+        presenter.baseline_sentence() if measured else "",
         findings.coverage_sentence(results.explanations) if len(results.explanations) else "",
     ]
     failed, skipped = (
         trouble_lines(cells, status, everything=True) for status in ("failed", "skipped")
     )
     throttled = (cells["status"] == "throttled").sum()
+    warnings = len(results.warnings) - (not meta.complete)
     alerts = [
-        "the run is incomplete" * (not meta.complete),
-        f"{counted((cells['status'] == 'failed').sum(), 'cell')} failed" * bool(failed),
-        f"the GPU was throttled throughout {counted(throttled, 'cell')}" * bool(throttled),
-        counted(count := len(results.warnings) - (not meta.complete), "warning") * bool(count),
+        "" if meta.complete else "the run is incomplete",
+        f"{counted((cells['status'] == 'failed').sum(), 'cell')} failed" if failed else "",
+        f"the GPU was throttled throughout {counted(throttled, 'cell')}" if throttled else "",
+        counted(warnings, "warning") if warnings else "",
     ]
     return {
         "name": short_gpu(results.gpu),
@@ -87,17 +90,17 @@ def _about(results: Results, names: CellNames) -> dict[str, Any]:
         "warnings": results.warnings,
         "failed": _shortened(failed),
         "skipped": _shortened(skipped),
-        "safety": safety(results, names),
+        "safety": with_links(presenter.safety(everything=True), results, names),
         "resume": None if meta.complete else resume_command(results.path, meta),
-        "command": reproduce_command(meta),
-        "spec": reproduce_spec(meta),
+        "command": again.command,
+        "spec": again.spec,
         "spec_name": SPEC_NAME,
     }
 
 
 def _shortened(lines: list[str]) -> list[str]:
     more = len(lines) - _MOST_TROUBLE_LINES
-    return lines[:_MOST_TROUBLE_LINES] + [f"And {more:,} more, under Cells."] * (more > 0)
+    return [*lines[:_MOST_TROUBLE_LINES], f"And {more:,} more, under Cells."] if more > 0 else lines
 
 
 def _telling(verdicts: pd.DataFrame) -> pd.DataFrame:

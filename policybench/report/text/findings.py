@@ -4,26 +4,16 @@ from collections.abc import Iterator, Sequence
 
 import pandas as pd
 
-from policybench.analysis.explain import UNEXPLAINED, default_behaviour
+from policybench.analysis.explain import UNEXPLAINED
 from policybench.analysis.results import Results
 from policybench.model.axes import CHOICES, CONDITIONS
 from policybench.model.values import counted
 from policybench.report.labels import distinguishing_axes, phrase, short_gpu, varying, worth_saying
+from policybench.report.presenters.base import presenter_of
 from policybench.report.text.blocks import Block
 from policybench.report.text.views import cell_view, verdict_view
 
 _LARGE, _LISTED = 0.1, 4
-
-
-def default_sentence(results: Results) -> str:
-    if results.meta.program:
-        return "The baseline is each launch as the program makes it."
-    method, placement = results.meta.method, results.tables.placement
-    cells, samples = results.tables.cells, results.judged_samples
-    samples = samples[~samples["cell"].isin(cells["cell"][cells["status"] == "throttled"])]
-    if samples.empty and len(results.judged_samples):
-        return "Every cell was throttled, so what DEFAULT behaves like is unclear."
-    return default_behaviour(samples, placement, [*method.policy], method.threshold)
 
 
 def coverage_sentence(explanations: pd.DataFrame) -> str:
@@ -73,7 +63,7 @@ def explanation_screen(
                 Block(coverage_sentence(own)),
             )
         if cell is None:
-            yield Block(default_sentence(part))
+            yield Block(presenter_of(part).baseline_sentence())
 
 
 def prediction_screen(table: pd.DataFrame) -> Iterator[Block]:
@@ -114,7 +104,7 @@ def safety_screen(results: Results, everything: bool, prefix: str = "") -> Itera
         safe = "any" if own["safe"].all() else " or ".join(own.loc[own["safe"], "policy"]) or "none"
         worst = {
             row["policy"]: f"{row['worst']:.2f}"
-            + f" ({phrase(row, conditions)})" * (not row["safe"])
+            + ("" if row["safe"] else f" ({phrase(row, conditions)})")
             for row in own.to_dict("records")
         }
         cells.append(own["cell"][own["worst"].idxmax()])

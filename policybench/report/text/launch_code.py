@@ -9,7 +9,6 @@ from typing import Any
 import pandas as pd
 
 from policybench.model.axes import NO_CLUSTER
-from policybench.model.metadata import KernelRecord
 from policybench.model.policies import UNSET
 from policybench.model.values import Shape, shape_of
 from policybench.report.text.blocks import Block
@@ -141,9 +140,9 @@ def code_blocks(cells: pd.DataFrame, row: Any, title: str) -> Iterator[Block]:
     yield from (Block(title), Block(str(code), "code", forms=forms))
 
 
-def also_to_change(record: KernelRecord) -> Iterator[Block]:
+def also_to_change(kernel: object) -> Iterator[Block]:
     """The code alone would be wrong for a kernel that is built for its shape, or is told it."""
-    spec = record.definition or {}
+    spec = kernel if isinstance(kernel, dict) else {}
     parts = [
         key
         for key in ("entry", "defines", "flags")

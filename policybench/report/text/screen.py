@@ -1,19 +1,17 @@
 """A run on one screen."""
 
-import shlex
 from collections.abc import Iterator, Sequence
-from textwrap import shorten
 
 import pandas as pd
 
 from policybench.analysis.caveats import control_sentence
 from policybench.analysis.results import Results, all_warnings, stacked
-from policybench.analysis.verdicts import DIFFERENT, as_judged
+from policybench.analysis.statistics.core import DIFFERENT
+from policybench.analysis.verdicts import as_judged
 from policybench.model.values import counted
-from policybench.report.labels import distinguishing_axes, effort, short_gpu
-from policybench.report.text.advice import advice
+from policybench.report.labels import distinguishing_axes, short_gpu
+from policybench.report.presenters.base import Presenter, presenter_of
 from policybench.report.text.blocks import Block
-from policybench.report.text.findings import safety_screen
 from policybench.report.text.views import full_view, gpus_view, tally_view, verdict_view
 from policybench.store.folders import DIAGNOSTICS
 
@@ -22,27 +20,24 @@ _WINS, _LOSSES, _REASONS = 5, 3, 3
 
 def run_screen(parts: Sequence[Results], everything: bool = False) -> Iterator[Block]:
     """The counts, the largest wins and losses (or `everything`), and how far to trust them."""
-    yield from (Block(_heading(part), "strong") for part in parts)
+    presenters = [presenter_of(part) for part in parts]
+    yield from (Block(_heading(each), "strong") for each in presenters)
     verdicts = stacked(part.verdicts for part in parts)
-    is_brief = not everything and not any(part.meta.is_sweep for part in parts)  # see the advice
+    is_brief = not everything and not any(each.lists_verdicts for each in presenters)
     if verdicts.empty and not is_brief:
         yield Block("No policy was measured against the baseline.")
     elif not is_brief:
         yield Block(_against(parts, verdicts), table=tally_view(verdicts))
         yield from _verdicts(parts, as_judged(verdicts), everything)
-    for part in parts:
-        if len(parts) > 1 and (
-            part.meta.tuning or any(each.is_users for each in part.meta.kernels.values())
-        ):
-            yield from (Block(), Block(short_gpu(part.gpu), "strong"))
-        yield from advice(part)
-        if part.meta.is_sweep:
-            yield from safety_screen(
-                part, everything, prefix=f"{short_gpu(part.gpu)}: " * (len(parts) > 1)
-            )
+    prefixes = [f"{short_gpu(part.gpu)}: " if len(parts) > 1 else "" for part in parts]
+    for presenter, prefix in zip(presenters, prefixes, strict=True):
+        if (advice := list(presenter.advice())) and prefix:
+            yield from (Block(), Block(short_gpu(presenter.results.gpu), "strong"))
+        yield from advice
+        yield from presenter.safety(everything, prefix)
     yield Block()
-    for part in parts:
-        prefix, cells = f"{short_gpu(part.gpu)}: " * (len(parts) > 1), part.tables.cells
+    for part, prefix in zip(parts, prefixes, strict=True):
+        cells = part.tables.cells
         if len(part.control):
             yield Block(prefix + control_sentence(part.control))
         skipped = [] if is_brief else trouble_lines(cells, "skipped", everything)
@@ -95,20 +90,9 @@ def _verdicts(
         yield from (Block(), Block("No policy was clearly faster or slower than the baseline."))
 
 
-def _heading(results: Results) -> str:
-    measured, planned = results.tables.samples["cell"].nunique(), len(results.tables.cells)
-    cells = f"{measured:,} of " * (measured < planned) + counted(planned, "cell")
-    driver = results.meta.gpu.driver_version or "unknown"
-    about = f"{cells}, {effort(results.meta.method)}"
-    if results.meta.tuning:
-        candidates = counted(len(results.tables.search), "candidate")
-        sound = counted(results.trusted_samples["cell"].nunique(), "launch")
-        confirmed = f"{sound} confirmed in {effort(results.meta.method)}"
-        about = f"{candidates}; {confirmed}" if len(results.tables.search) else "still searching"
-    if program := results.meta.program:
-        statuses = ", ".join(map(str, program.exit_statuses))
-        about = f"{shorten(shlex.join(program.command), 100)} (exit status {statuses})"
-    return f"{short_gpu(results.gpu)}, driver {driver}: {about}"
+def _heading(presenter: Presenter) -> str:
+    driver = presenter.results.meta.gpu.driver_version or "unknown"
+    return f"{short_gpu(presenter.results.gpu)}, driver {driver}: {presenter.heading()}"
 
 
 def _against(parts: Sequence[Results], verdicts: pd.DataFrame) -> str:

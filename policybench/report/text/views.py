@@ -5,8 +5,8 @@ from collections.abc import Sequence
 import numpy as np
 import pandas as pd
 
+from policybench.analysis.statistics.core import DIFFERENT, VERDICTS
 from policybench.analysis.summary import side_by_side
-from policybench.analysis.verdicts import DIFFERENT, VERDICTS
 from policybench.report.labels import heading, short_gpu, value_label
 
 

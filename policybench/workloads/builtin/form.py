@@ -7,7 +7,8 @@ from typing import Any, Self, TypeVar
 
 from policybench.errors import UsageError
 from policybench.model.cells import Cell
-from policybench.model.metadata import GpuInfo, KernelRecord
+from policybench.model.metadata import GpuInfo
+from policybench.model.records import BuiltInRecord
 from policybench.model.values import Parameter, Shape, Value
 from policybench.workloads.cuda_source import Binary, Source
 from policybench.workloads.workload import (
@@ -42,7 +43,7 @@ class BuiltIn(Kernel):
     beyond_l2: tuple[str, int] | None = None
     """For one that must stream from memory: the parameter to grow, and the bytes at its default."""
     tunable = ()
-    checks_itself = True
+    needs_reference = False
 
     def sizes_for(self, gpu: GpuInfo) -> Mapping[str, Value]:
         if not self.beyond_l2:
@@ -61,8 +62,8 @@ class BuiltIn(Kernel):
             )
         return self
 
-    def describe(self) -> KernelRecord:
-        return KernelRecord(self.source.sha256(), self.unit)
+    def describe(self) -> BuiltInRecord:
+        return BuiltInRecord(self.source.sha256(), self.unit)
 
     def sources(self, cell: Cell) -> tuple[Source, ...]:
         return self.source, replace(self.source, defines=(("POLICYBENCH_TRACE", "1"),))

@@ -13,7 +13,7 @@ from policybench.model import arithmetic, values
 from policybench.model.arithmetic import Names
 from policybench.model.axes import GRID_AXES
 from policybench.model.cells import Cell
-from policybench.model.metadata import KernelRecord
+from policybench.model.records import SourceRecord
 from policybench.model.values import FreeParameter, Shape
 from policybench.workloads import arrays
 from policybench.workloads.cuda_source import Binary, Slot, Source
@@ -91,7 +91,7 @@ class SourceKernel(Kernel):
             )
         return replace(self, tunable=tuple(dict.fromkeys([*self.tunable, *tunable])))
 
-    def describe(self) -> KernelRecord:
+    def describe(self) -> SourceRecord:
         source = self.source
         parts: list[object] = [
             source.sha256(),
@@ -104,7 +104,7 @@ class SourceKernel(Kernel):
             parts.append(self.reference.function.path.read_bytes())
         parts += filter(None, (source.flags, source.compiler, self.constants))
         sha256 = hashlib.sha256(repr(parts).encode()).hexdigest()
-        return KernelRecord(sha256, self.unit, self.definition, tunable=self.tunable)
+        return SourceRecord(sha256, self.unit, self.tunable, definition=self.definition)
 
     def adapt(self, cell: Cell) -> list[Cell]:
         """A grid or a block that the kernel sets for itself is not an axis."""

@@ -7,28 +7,21 @@ import pandas as pd
 from policybench.analysis.results import Results
 from policybench.analysis.verdicts import as_judged
 from policybench.model.axes import CONDITIONS
+from policybench.model.records import CallerRecord, SourceRecord
+from policybench.model.settings_text import with_node, without_node
 from policybench.model.values import counted
 from policybench.report.labels import distinguishing_axes, phrase, varying
 from policybench.report.text.blocks import Block
 from policybench.report.text.launch_code import also_to_change, code_blocks
-from policybench.report.text.program import program_advice
-from policybench.report.text.tuning import tuning_advice
 from policybench.report.text.views import cell_view, numbers
 
 _LISTED = 6
 
 
-def advice(results: Results) -> Iterator[Block]:
-    if results.meta.tuning:
-        yield from tuning_advice(results)
-        return
+def workload_advice(results: Results) -> Iterator[Block]:
     for name, record in results.meta.kernels.items():
-        if results.meta.program:
-            yield from program_advice(results, results.meta.program)
-        elif record.launches:
-            yield from _policies_to_change(results, name)
-        elif record.has_users_source:
-            yield from _best_launches(results, name)
+        if advise := _ADVICE.get(type(record)):
+            yield from advise(results, name)
 
 
 def _best_launches(results: Results, kernel: str) -> Iterator[Block]:
@@ -59,7 +52,7 @@ def _best_launches(results: Results, kernel: str) -> Iterator[Block]:
         )
     first = best.iloc[0]
     yield from code_blocks(results.tables.cells, first, f"The launch of {phrase(first, axes)}:")
-    yield from also_to_change(results.meta.kernels[first["kernel"]])
+    yield from also_to_change(results.meta.kernels[kernel].spec_value(kernel))
 
 
 def _headline(tie: pd.DataFrame, axes: list[str], baseline: str) -> str:
@@ -84,6 +77,8 @@ def _policies_to_change(results: Results, function: str) -> Iterator[Block]:
         table[table["kernel"] == function]
         for table in (results.kernels, results.changes, results.summary)
     )
+    if kernels.empty:  # it could not be captured, and its cell says why
+        return
     in_clusters = kernels["cluster_shape"] != ""
     others = kernels[~in_clusters]
     rest = f"{counted(len(others), 'kernel')} ({counted(others['count'].sum(), 'launch')})"
@@ -96,12 +91,15 @@ def _policies_to_change(results: Results, function: str) -> Iterator[Block]:
     for change, own in zip(
         changes.to_dict("records"), as_judged(changes).itertuples(), strict=True
     ):
-        variant = change["params"].removesuffix(f"node={own.node}").strip()
+        variant = without_node(change["params"])
         where = ", ".join(filter(None, [variant, phrase(change, conditions)]))
-        itself = f"It goes from {own.baseline_us:.1f} to {own.time_us:.1f} us. "
+        is_a_part = own.time_us != change["time_us"]
+        itself = (
+            f"It goes from {own.baseline_us:.1f} to {own.time_us:.1f} us. " if is_a_part else ""
+        )
         yield Block(
             f"Best: {own.policy} for {names[own.node]}{where and f' ({where})'}. "
-            f"{itself * (own.time_us != change['time_us'])}The whole function then takes "
+            f"{itself}The whole function then takes "
             f"{change['time_us']:.1f} us, from {change['baseline_us']:.1f} us under {own.present}.",
             "strong",
         )
@@ -113,7 +111,7 @@ def _policies_to_change(results: Results, function: str) -> Iterator[Block]:
     elif (rows["verdict"] != "").any():
         yield Block("Best: the present policies. No other is clearly faster.", "strong")
     found, cell_of = kernels[in_clusters], dict(zip(rows["params"], rows["cell"], strict=True))
-    cells = [cell_of.get(f"{k.params} node={k.node}".strip()) for k in found.itertuples()]
+    cells = [cell_of.get(with_node(k.params, k.node)) for k in found.itertuples()]
     yield Block("Kernels found", table=_launch_view(found), cells=cells)
     if len(others):
         yield Block(f"Without clusters, so that no policy applies: {rest}.")
@@ -137,3 +135,6 @@ def _launch_view(kernels: pd.DataFrame) -> pd.DataFrame:
     }
     view = kernels.assign(node=kernel_names(kernels))[list(headings)].rename(columns=headings)
     return view.loc[:, (view != "").any()]
+
+
+_ADVICE = {SourceRecord: _best_launches, CallerRecord: _policies_to_change}

@@ -2,13 +2,17 @@
 
 import shlex
 from collections.abc import Iterator
+from textwrap import shorten
 
 import pandas as pd
 
 from policybench.analysis import program as kinds
+from policybench.analysis.judges.watch import WatchedResults
 from policybench.analysis.results import Results
-from policybench.model.metadata import Program
+from policybench.model.kinds import Program
 from policybench.model.values import counted
+from policybench.report.presenters.base import Presenter, Reproduction
+from policybench.report.presenters.reproduce import command_line, option_flags
 from policybench.report.text.blocks import Block
 from policybench.report.text.views import intervals, numbers
 from policybench.store.folders import POLICY_TABLE
@@ -16,12 +20,36 @@ from policybench.store.folders import POLICY_TABLE
 _GAINS, _OTHERS = 10, 4
 
 
-def program_advice(results: Results, program: Program) -> Iterator[Block]:
+class WatchPresenter(Presenter):
+    results: WatchedResults
+
+    def advice(self) -> Iterator[Block]:
+        return _advice(self.results, self.results.meta.program)
+
+    def reproduction(self) -> Reproduction:
+        meta = self.results.meta
+        options = {key: value for key, value in meta.program.options.items() if value}
+        options |= {key: meta.spec[key] for key in ("replicates", "threshold", "seed")}
+        return command_line("watch", [*option_flags(options), "--", *meta.program.command])
+
+    def heading(self) -> str:
+        program = self.results.meta.program
+        statuses = ", ".join(map(str, program.exit_statuses))
+        return f"{shorten(shlex.join(program.command), 100)} (exit status {statuses})"
+
+    def scope(self) -> str:
+        return self._cells_measured()
+
+    def baseline_sentence(self) -> str:
+        return "The baseline is each launch as the program makes it."
+
+
+def _advice(results: Results, program: Program) -> Iterator[Block]:
     (record,) = results.meta.kernels.values()
     is_partial = program.options.get("skip") or program.options.get("duration")
-    when = " while it was watched" * bool(is_partial)
+    when = " while it was watched" if is_partial else ""
     failure = next(filter(None, program.exit_statuses), None)
-    if not record.launches:
+    if not record.found_launches():
         yield Block(
             f"No verdict: the program ended with status {failure}, and launched no cluster kernel."
             if failure
@@ -31,7 +59,7 @@ def program_advice(results: Results, program: Program) -> Iterator[Block]:
         return
     if failure and not when:
         when = f" before it ended with status {failure}"
-    rows = kinds.outcomes(results, record.launches, program.busy_us)
+    rows = kinds.outcomes(results, record.found_launches(), program.busy_us)
     yield Block(
         f"Cluster kernels took {_percent(rows['share'].sum())} of all kernels' "
         f"{program.busy_us / 1000:,.1f} ms, in {counted(rows['launches'].sum(), 'launch')} of "
@@ -61,7 +89,7 @@ def program_advice(results: Results, program: Program) -> Iterator[Block]:
     elif results.verdicts.empty:
         yield Block("Nothing was compared, so there is no verdict.", "strong")
     else:
-        so_far = " so far" * bool(len(having(kinds.NEEDS_MORE)))
+        so_far = " so far" if len(having(kinds.NEEDS_MORE)) else ""
         yield Block(
             f"Nothing to gain{when or so_far}: no other policy is clearly faster.", "strong"
         )

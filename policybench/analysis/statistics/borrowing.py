@@ -7,12 +7,13 @@ changing the process adds to that in the other cells of its kernel.
 import pandas as pd
 
 _FEWEST_CELLS = 4
-_MOST_FREEDOM = 3  # with more, cells whose processes fall into two modes raise false alarms
-_WILDEST = 0.95
+# With more, cells whose processes fall into two modes raise false alarms.
+_MOST_BORROWED_DEGREES = 3
+_OUTLIER_QUANTILE = 0.95
 
 
-def lenders(cells: pd.DataFrame) -> pd.DataFrame:
-    """For each row of a table of cells, its `pool` and the `freedom` that it lends.
+def variance_pools(cells: pd.DataFrame) -> pd.DataFrame:
+    """For each row of a table of cells, its `pool` and the `degrees_of_freedom` that it may borrow.
 
     A kernel with too few cells has no pool of its own (-1), and borrows from all.
     """
@@ -21,20 +22,27 @@ def lenders(cells: pd.DataFrame) -> pd.DataFrame:
     # The policies of a cell share their processes' luck, so they count once.
     is_first = ~cells.drop(columns="policy", errors="ignore").assign(pool=pool).duplicated()
     pool = pool.where(is_first.groupby(pool).transform("sum") >= _FEWEST_CELLS, -1)
-    return pd.DataFrame({"pool": pool, "freedom": min(_MOST_FREEDOM, is_first.sum() - 1)})
+    degrees = min(_MOST_BORROWED_DEGREES, is_first.sum() - 1)
+    return pd.DataFrame({"pool": pool, "degrees_of_freedom": degrees})
+
+
+def no_pools(series: pd.Index) -> pd.DataFrame:
+    """For series that are too unlike each other to borrow."""
+    return pd.DataFrame({"pool": -1, "degrees_of_freedom": 0}, series)
 
 
 def expected_variance(between: pd.Series, within: pd.Series, pool: pd.Series) -> pd.Series:
     """`between` is that of the processes' means, and `within` the part that rounds explain."""
     within = within.fillna(0)
     excess, pool = (between - within).clip(lower=0), pool.reindex(between.index)
-    # One wild series must not blind all the others.
-    own = excess.clip(upper=excess.groupby(pool).transform("quantile", _WILDEST))
-    anywhere = excess.clip(upper=excess.quantile(_WILDEST)).mean()
+    # One very noisy series must not widen the intervals of all the others.
+    own = excess.clip(upper=excess.groupby(pool).transform("quantile", _OUTLIER_QUANTILE))
+    anywhere = excess.clip(upper=excess.quantile(_OUTLIER_QUANTILE)).mean()
     return within + own.groupby(pool).transform("mean").where(pool >= 0, anywhere)
 
 
 def blended(
-    variance: pd.Series, freedom: pd.Series, expected: pd.Series, borrowed: pd.Series
+    variance: pd.Series, own_degrees: pd.Series, expected: pd.Series, borrowed_degrees: pd.Series
 ) -> pd.Series:
-    return (freedom * variance + borrowed * expected.fillna(0)) / (freedom + borrowed)
+    weighted = own_degrees * variance + borrowed_degrees * expected.fillna(0)
+    return weighted / (own_degrees + borrowed_degrees)

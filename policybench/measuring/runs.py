@@ -1,6 +1,7 @@
-"""Start a sweep on this machine's GPUs, or go on with one. Each GPU writes a run of its own."""
+"""Start a run on this machine's GPUs, or go on with one. Each GPU writes a run of its own."""
 
 import logging
+import pkgutil
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor, wait
 from contextlib import ExitStack, closing
@@ -13,15 +14,13 @@ from rich.progress import Progress
 
 from policybench.errors import PolicybenchError, UsageError
 from policybench.gpu.interface import Backend
-from policybench.measuring.job import Job, make_job, select_gpus
-from policybench.measuring.progress import Report, progress_bars
-from policybench.measuring.provenance import describe
-from policybench.measuring.replicates import measure_job
+from policybench.measuring.engine import Strategy, messages_from
+from policybench.measuring.job import select_gpus
+from policybench.measuring.progress import progress_bars
 from policybench.measuring.request import Request, stored_request
-from policybench.measuring.tuning.candidates import TuningJob, tuning_jobs
-from policybench.measuring.tuning.procedure import tune_job
-from policybench.model.measurement import Measurement
+from policybench.measuring.storing import finish
 from policybench.model.metadata import Git, GpuInfo, Metadata, Resumption
+from policybench.model.policies import Topology
 from policybench.store.files import read_meta
 from policybench.store.folders import (
     gpu_folder_name,
@@ -39,11 +38,12 @@ log = logging.getLogger("policybench")
 
 @dataclass(frozen=True)
 class _OpenRun:
-    job: Job
+    strategy: Strategy
     writer: RunWriter
 
 
 def start(
+    kind: type[Strategy],
     request: Request,
     device: object,
     out: Path | None,
@@ -55,16 +55,16 @@ def start(
         if out:
             require_vacant(out)
         gpus = select_gpus(request.backend.gpus(), device)
-        jobs = _jobs(request, gpus)
+        strategies = kind.for_gpus(request, gpus)
         out = out or new_folder(slug(gpus[0].name) if len(gpus) == 1 else f"{len(gpus)}-gpus")
     folders = [out] if len(gpus) == 1 else [out / gpu_folder_name(gpu) for gpu in gpus]
     with ExitStack() as stack:
         runs = []
-        for job, folder in zip(jobs, folders, strict=True):
-            meta = describe(request.backend, job).updated(tuning=request.tuning)
+        for strategy, folder in zip(strategies, folders, strict=True):
+            meta = strategy.describe()
             with writing_to(folder):
-                writer = RunWriter.create(folder, meta, job.cells)
-            runs.append(_OpenRun(job, stack.enter_context(closing(writer))))
+                writer = RunWriter.create(folder, meta, strategy.job.cells)
+            runs.append(_OpenRun(strategy, stack.enter_context(closing(writer))))
         _measure_all(request.backend, runs, out, progress, meanwhile)
     return out, folders
 
@@ -82,27 +82,26 @@ def resume(
     with ExitStack() as stack:
         runs = []
         for folder, meta in unfinished.items():
+            if not meta.strategy:
+                raise UsageError(f"A run of {meta.command_name} cannot be resumed. Make it again.")
+            kind: type[Strategy] = pkgutil.resolve_name(meta.strategy)
             request = request_of(meta)
-            (job,) = _jobs(request, [_same_gpu(request.backend, folder, meta.gpu)])
-            now = describe(request.backend, job)
+            strategy = kind.for_stored_run(
+                request, meta, _same_gpu(request.backend, folder, meta.gpu)
+            )
+            now = strategy.describe()
             _require_same_kernels(folder, meta, now)
             with writing_to(folder):
                 note = Resumption(now.created, now.gpu, now.packages, now.git or Git())
                 writer = stack.enter_context(closing(RunWriter.reopen(folder, note)))
-            if writer.first_planned != [cell.row() for cell in job.cells]:
+            if writer.first_planned != [cell.row() for cell in strategy.job.cells]:
                 raise UsageError(
                     f"The spec in {folder} no longer gives its cells. Start a new run."
                 )
-            runs.append(_OpenRun(job, writer))
+            runs.append(_OpenRun(strategy, writer))
         if runs:
             _measure_all(request.backend, runs, path, progress, lambda: None)
     return folders
-
-
-def _jobs(request: Request, gpus: Sequence[GpuInfo]) -> Sequence[Job]:
-    if request.tuning:
-        return tuning_jobs(request, gpus, request.tuning)
-    return [make_job(request, gpu) for gpu in gpus]
 
 
 def _same_gpu(backend: Backend, folder: Path, then: GpuInfo) -> GpuInfo:
@@ -158,38 +157,24 @@ def _measure_all(
 
 
 def _measure(backend: Backend, run: _OpenRun, bars: Progress, stop: Event) -> None:
-    job, writer = run.job, run.writer
-    bar = bars.add_task(job.gpu.name, total=1, doing="starting")
+    strategy, writer = run.strategy, run.writer
+    bar = bars.add_task(strategy.job.gpu.name, total=1, doing="starting")
 
     def report(share: float, doing: str) -> None:
         bars.update(bar, completed=share, doing=doing)
 
+    passes, expected = strategy.passes(writer), strategy.expected_passes
+    messages = messages_from(backend, passes, stop, strategy.worker_module, expected)
     try:
-        if isinstance(job, TuningJob):
-            tune_job(backend, job, writer, stop, report)
-        else:
-            _sweep_job(backend, job, writer, stop, report)
-        writer.finish()
+        with closing(messages):
+            for message in messages:
+                if isinstance(message, Topology):
+                    writer.note_topology(message)
+                else:
+                    strategy.record(message, writer, report)
+        finish(writer)
     except OSError as error:
         raise PolicybenchError(
             f"Cannot go on writing {writer.folder}: {error.strerror}. "
             "What was measured is kept. Put that right, then resume."
         ) from None
-
-
-def _sweep_job(backend: Backend, job: Job, writer: RunWriter, stop: Event, report: Report) -> None:
-    cells, replicates = job.cells, job.spec.replicates
-
-    def steps(m: Measurement) -> int:
-        return max(0, replicates - m.replicate) if m.ends_cell else int(m.replicate < replicates)
-
-    done = sum(map(steps, writer.measurements))
-    measurements = measure_job(backend, job, writer.measurements, stop, writer.note_topology)
-    with closing(measurements):
-        for m in measurements:
-            writer.append(m)
-            done += steps(m)
-            doing = f"replicate {m.replicate + 1}/{replicates}, {cells[m.cell].kernel}"
-            if m.replicate >= replicates:
-                doing = "extra replicates of the unclear cells"
-            report(done / (len(cells) * replicates), doing)

@@ -1,0 +1,78 @@
+"""Which launch is the best of its conditions, and which ones cannot be told from it."""
+
+from collections.abc import Callable
+
+import pandas as pd
+
+from policybench.analysis.statistics.core import verdict_of
+from policybench.analysis.statistics.ratios import RATIO
+from policybench.analysis.verdicts import as_judged, in_place
+from policybench.analysis.worst_case import worst_ratios
+from policybench.model.axes import CELL_COLUMNS, CHOICES
+
+IDENTITY = ["cell", "gpu", *CELL_COLUMNS]
+SERIES = ["cell", "policy"]
+Estimator = Callable[[pd.DataFrame, pd.Series], pd.DataFrame]
+"""From samples, the ratio of each series to the one that it is mapped to."""
+
+
+def ranked(
+    candidates: pd.DataFrame, samples: pd.DataFrame, estimator: Estimator, threshold: float
+) -> pd.DataFrame:
+    """Each candidate, with its ratio to the `winner` of its `group` and the verdict on that.
+
+    `candidates` are rows of a summary, with their `group`, their `work`, and whether they
+    `may_win`. They are ranked by time for each unit of work.
+    """
+    cost = (as_judged(candidates)["time_us"] / candidates["work"])[candidates["may_win"]]
+    winners = cost.groupby(candidates["group"]).idxmin()
+    others = candidates["group"].map(winners)
+    return candidates.assign(
+        **compared(candidates, others, samples, estimator, threshold),
+        winner=candidates.index == others,
+        loses_in_cell=_loses_in_cell(candidates),
+    )
+
+
+def compared(
+    candidates: pd.DataFrame,
+    others: pd.Series,
+    samples: pd.DataFrame,
+    estimator: Estimator,
+    threshold: float,
+) -> pd.DataFrame:
+    """The candidates in the index of `others`, each against the one that it is mapped to."""
+    costs = in_place(samples)[[*SERIES, "replicate", "round", "time_us"]].astype({"policy": str})
+    costs = costs.merge(candidates[[*SERIES, "work"]].reset_index(names="series"))
+    ratios = estimator(costs.assign(time_us=costs["time_us"] / costs["work"]), others)[RATIO]
+    return ratios.assign(verdict=verdict_of(ratios, threshold))
+
+
+def ties(ranking: pd.DataFrame) -> pd.DataFrame:
+    """The winners, and what is not clearly slower than they are."""
+    return ranking[(ranking["verdict"] != "slower") & ~ranking["loses_in_cell"]]
+
+
+def worst_cases(rows: pd.DataFrame, threshold: float) -> pd.DataFrame:
+    """For each launch and policy, the cell in which it does worst against the best policy there.
+
+    `worst` is that ratio. A policy is `safe` if that is within the threshold under all the
+    `conditions` that were measured.
+    """
+    rows = as_judged(rows)
+    ratios = rows["time_us"] / rows.groupby("cell")["time_us"].transform("min")
+    launch = rows.groupby(["kernel", "params", *CHOICES, "policy"], dropna=False, sort=False)
+    launch = launch.ngroup()
+    worst = worst_ratios(ratios.to_numpy(float), launch.to_numpy())
+    table = rows[[*IDENTITY, "policy"]].assign(
+        conditions=launch.map(launch.value_counts()), worst=worst, safe=worst <= 1 + threshold
+    )
+    return table.loc[launch[ratios == worst].drop_duplicates().sort_values().index].reset_index(
+        drop=True
+    )
+
+
+def _loses_in_cell(rows: pd.DataFrame) -> pd.Series:
+    """Inside a cell the policies were timed in turns, which tells them apart most finely."""
+    has_faster = (rows["verdict"] == "faster").groupby(rows["cell"]).transform("any").astype(bool)
+    return (rows["verdict"] == "slower") | (has_faster & rows["verdict"].isin(["baseline", "same"]))

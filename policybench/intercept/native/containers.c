@@ -1,0 +1,79 @@
+// A map and a deck.
+#include "policybench.h"
+
+static _Atomic uint64_t random_state;
+
+struct Entry {
+  Entry *next;
+  size_t key_bytes;
+  void *key;
+  _Alignas(16) char value[];
+};
+
+static uint64_t mixed(uint64_t z) {  // SplitMix64's finalizer
+  z = (z ^ z >> 30) * 0xBF58476D1CE4E5B9ULL;
+  z = (z ^ z >> 27) * 0x94D049BB133111EBULL;
+  return z ^ z >> 31;
+}
+
+static Entry **link_to(Map *map, const void *key, size_t key_bytes) {
+  uint64_t hash = key_bytes, word;
+  for (size_t at = 0; at + sizeof word <= key_bytes; at += sizeof word) {
+    memcpy(&word, (const char *)key + at, sizeof word);
+    hash = (hash << 23 | hash >> 41) * 0x9E3779B97F4A7C15ULL + word;
+  }
+  Entry **link = &map->buckets[mixed(hash) % (sizeof map->buckets / sizeof *map->buckets)];
+  while (*link && ((*link)->key_bytes != key_bytes || memcmp((*link)->key, key, key_bytes))) {
+    link = &(*link)->next;
+  }
+  return link;
+}
+
+void *map_find(Map *map, const void *key, size_t key_bytes) {
+  Entry *entry = *link_to(map, key, key_bytes);
+  return entry ? entry->value : NULL;
+}
+
+// NULL if the map is full, so that a program of ever new shapes cannot make it grow without end.
+void *map_add(Map *map, const void *key, size_t key_bytes, size_t value_bytes) {
+  Entry **link = link_to(map, key, key_bytes);
+  if (!*link) {
+    if (map->count >= MOST_ENTRIES ||
+        !(*link = calloc(1, sizeof(Entry) + value_bytes + key_bytes))) {
+      return NULL;
+    }
+    (*link)->key_bytes = key_bytes;
+    (*link)->key = memcpy((*link)->value + value_bytes, key, key_bytes);
+    map->count++;
+  }
+  return (*link)->value;
+}
+
+static void unlink_entry(Map *map, Entry **link) {
+  Entry *entry = *link;
+  *link = entry->next;
+  free(entry);
+  map->count--;
+}
+
+void map_remove(Map *map, const void *key, size_t key_bytes) {
+  Entry **link = link_to(map, key, key_bytes);
+  if (*link) unlink_entry(map, link);
+}
+
+void map_clear(Map *map) {
+  for (Entry **link = map->buckets; map->count; link++) {
+    while (*link) unlink_entry(map, link);
+  }
+}
+
+void seed_decks(uint64_t seed) { random_state = seed; }
+
+int deal(Deck *deck) {
+  const int at = deck->dealt++ % deck->count;
+  const uint64_t random = mixed(random_state += 0x9E3779B97F4A7C15ULL);
+  const int other = at + random % (deck->count - at), value = deck->values[other];
+  deck->dealt %= deck->count;
+  deck->values[other] = deck->values[at];
+  return deck->values[at] = value;
+}

@@ -1,0 +1,72 @@
+"""What has been measured so far, and which cells more processes might settle."""
+
+from collections import defaultdict
+from collections.abc import Iterable, Mapping, Sequence
+
+import numpy as np
+import pandas as pd
+
+from policybench.analysis.statistics.borrowing import no_pools
+from policybench.analysis.statistics.core import verdict_of
+from policybench.analysis.statistics.ratios import estimate_in, paired_ratio_of_processes
+from policybench.measuring.stopping import Moments, moments, scatters
+from policybench.model.cells import Cell
+from policybench.model.measurement import Measurement
+from policybench.model.spec import Spec
+
+_HOPELESS = 0.5  # a ratio this near the threshold, in half-widths of its interval, stays unclear
+_ENOUGH_TO_GIVE_UP = 5  # with fewer processes, a hopeless look may itself be bad luck
+
+
+class Ledger:
+    def __init__(self, earlier: Iterable[Measurement]) -> None:
+        self._done: set[tuple[int, int]] = set()
+        self.ended: set[int] = set()
+        self._seen: dict[int, dict[int, Moments]] = defaultdict(dict)
+        for measurement in earlier:
+            self.enter(measurement)
+
+    def enter(self, measurement: Measurement) -> None:
+        cell = measurement.cell
+        self._done.add((cell, measurement.replicate))
+        if measurement.ends_cell:
+            self.ended.add(cell)
+        else:
+            own = moments(measurement.orders, measurement.judged_us)
+            self._seen[cell][measurement.replicate] = own
+
+    def lacks(self, cell: Cell, replicate: int) -> bool:
+        return cell.index not in self.ended and (cell.index, replicate) not in self._done
+
+    def so_far(self, cell: Cell) -> Moments | None:
+        own = self._seen.get(cell.index)
+        return np.sum(list(own.values()), axis=0) if own else None
+
+    def unsettled(self, spec: Spec) -> set[int]:
+        """Going by the regular replicates alone, so that a resumed run decides the same."""
+        regular = {
+            cell: [each for replicate, each in own.items() if replicate < spec.replicates]
+            for cell, own in self._seen.items()
+        }
+        return unsettled_cells(spec, regular)
+
+
+def unsettled_cells(spec: Spec, replicates: Mapping[int, Sequence[Moments]]) -> set[int]:
+    """Those with an arm that is unclear, and not so near the threshold that it would stay so."""
+    arms, base, rows = len(spec.arms), list(spec.arms).index(spec.baseline), []
+    for cell, seen in ((cell, seen) for cell, own in replicates.items() for seen in own):
+        count, means = seen[0, 0], seen[0, 1:] / seen[0, 0]
+        variances = scatters(seen, base) ** 2 * count / max(count - 1, 1)
+        rows += [(cell * arms + a, means[a], means[base], variances[a], count) for a in range(arms)]
+    if not rows:
+        return set()
+    processes = pd.DataFrame(rows, columns=["series", "arm", "base", "variance", "rounds"])
+    processes = processes.set_index("series")
+    ratios = paired_ratio_of_processes(processes, no_pools(processes.index.unique()))
+    estimate, edges = estimate_in(ratios), np.log([1 - spec.threshold, 1 + spec.threshold])
+    distance = np.minimum(*((estimate.value - edge).abs() for edge in edges))
+    is_hopeless = (distance <= _HOPELESS * estimate.margin()) & (
+        ratios["replicates"] >= _ENOUGH_TO_GIVE_UP
+    )
+    is_unclear = verdict_of(ratios, spec.threshold) == "unclear"
+    return set(ratios.index[is_unclear & ~is_hopeless] // arms)

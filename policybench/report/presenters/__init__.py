@@ -1,0 +1,1 @@
+"""For each kind of run, what its screen and its report say."""

@@ -1,0 +1,119 @@
+"""What the screen and the report ask of a run. Each kind of run answers in a subclass."""
+
+import pkgutil
+from abc import ABC, abstractmethod
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any, ClassVar
+
+import pandas as pd
+
+from policybench.analysis.explain import default_behaviour
+from policybench.analysis.results import Results
+from policybench.analysis.summary import without_baseline
+from policybench.model.policy_table import table_text
+from policybench.model.values import counted
+from policybench.report.labels import effort
+from policybench.report.text.blocks import Block
+
+
+@dataclass(frozen=True)
+class Reproduction:
+    """How to measure a run again: a command or a call, and the spec that it names, if any."""
+
+    command: str
+    spec: str | None = None
+
+
+@dataclass(frozen=True, eq=False)
+class Picture:
+    """For the report's first screen: strips of dots, each with a label and its verdicts."""
+
+    strips: list[tuple[str, pd.DataFrame]]
+    axis: str
+    caption: str = ""
+
+
+class Presenter(ABC):
+    lists_verdicts: ClassVar[bool] = False
+    """Whether its screen lists verdicts and skipped cells without being asked to."""
+    question: ClassVar[str] = "Which policy for"
+    """The start of its report's title."""
+
+    def __init__(self, results: Results) -> None:
+        self.results = results
+
+    @abstractmethod
+    def advice(self) -> Iterator[Block]:
+        """The answer, for the screen."""
+
+    @abstractmethod
+    def reproduction(self) -> Reproduction: ...
+
+    def heading(self) -> str:
+        """What was measured, in a few words."""
+        measured, planned = self._cell_counts()
+        cells = counted(planned, "cell")
+        size = f"{measured:,} of {cells}" if measured < planned else cells
+        return f"{size}, {effort(self.results.meta.method)}"
+
+    def scope(self) -> str:
+        """The same, for the report."""
+        return f"{self._cells_measured()}, {effort(self.results.meta.method)}"
+
+    def baseline_sentence(self) -> str:
+        results = self.results
+        method, placement = results.meta.method, results.tables.placement
+        cells, samples = results.tables.cells, results.judged_samples
+        samples = samples[~samples["cell"].isin(cells["cell"][cells["status"] == "throttled"])]
+        if samples.empty and len(results.judged_samples):
+            return "Every cell was throttled, so what DEFAULT behaves like is unclear."
+        return default_behaviour(samples, placement, [*method.policy], method.threshold)
+
+    def report_advice(self) -> Iterator[Block]:
+        """The answer, for a reader who has only the page."""
+        yield from self.advice()
+        yield from self._policy_table()
+
+    def safety(self, everything: bool, prefix: str = "") -> Iterator[Block]:
+        """Whether one policy serves under all the conditions."""
+        return iter(())
+
+    def picture(self) -> Picture | None:
+        """In place of a strip for each policy."""
+        return None
+
+    def rows_for_rules(self) -> pd.DataFrame | None:
+        """The verdicts that general advice may be drawn from."""
+        return None
+
+    def notes(self) -> list[str]:
+        return []
+
+    def heatmap_rows(self) -> pd.DataFrame:
+        """The rows of the summary whose cells lie on a grid of axes."""
+        return self.results.summary[:0]
+
+    def listed_rows(self) -> pd.DataFrame:
+        """The rows of the summary that the report's table lists."""
+        others = without_baseline(self.results.summary)
+        return others if len(others) else self.results.summary
+
+    def arm_details(self) -> dict[tuple[int, str], dict[str, Any]]:
+        """By cell and policy, more for the report's script to show."""
+        return {}
+
+    def _policy_table(self) -> Iterator[Block]:
+        if rules := self.results.policy_table:
+            yield Block(table_text(rules), "code", forms={"policies.toml": table_text(rules)})
+
+    def _cell_counts(self) -> tuple[int, int]:
+        return self.results.tables.samples["cell"].nunique(), len(self.results.tables.cells)
+
+    def _cells_measured(self) -> str:
+        measured, planned = self._cell_counts()
+        return f"{measured:,} of {counted(planned, 'cell')} measured"
+
+
+def presenter_of(results: Results) -> Presenter:
+    return pkgutil.resolve_name(results.meta.presenter)(results)

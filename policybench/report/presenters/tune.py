@@ -1,0 +1,274 @@
+"""The screen of a `tune` run: each winner, its gain and its reason, its ties, and its code."""
+
+import shlex
+from collections.abc import Iterator
+from typing import Any
+
+import pandas as pd
+
+from policybench.analysis.judges.tune import TunedResults
+from policybench.analysis.ranking import ties as ties_in
+from policybench.model.axes import CHOICES, CONDITIONS
+from policybench.model.policies import UNSET
+from policybench.model.search import FINALIST, LOST, OUTRANKED, UNTRIED
+from policybench.model.settings_text import parse_settings, without_node
+from policybench.model.values import FreeParameter, counted
+from policybench.report.labels import effort, phrase, short_gpu, varying
+from policybench.report.presenters.base import Picture, Presenter, Reproduction
+from policybench.report.presenters.reproduce import from_spec, spec_settings
+from policybench.report.text.blocks import Block
+from policybench.report.text.launch_code import also_to_change, code_blocks
+from policybench.report.text.views import cell_view, intervals, numbers
+from policybench.store.folders import POLICY_TABLE
+
+_TIES, _WITH_CODE = 5, 3
+_OUTCOMES = {
+    FINALIST: "reached the final",
+    LOST: "clearly lost",
+    OUTRANKED: "were close, but outranked",
+    "skipped": "cannot launch",
+    "failed": "failed",
+    UNTRIED: "were not tried",
+}
+
+
+class TunePresenter(Presenter):
+    results: TunedResults
+    question = "How to launch"
+
+    def advice(self) -> Iterator[Block]:
+        return _advice(self.results)
+
+    def report_advice(self) -> Iterator[Block]:
+        return self.advice()
+
+    def reproduction(self) -> Reproduction:
+        meta, settings = self.results.meta, spec_settings(self.results.meta)
+        settings.pop("extra_replicates", None)
+        settings.get("target", {}).pop("tunable", None)
+        own = {
+            "present": meta.tuning.present,
+            "budget": meta.tuning.budget_s,
+            "worst_case": meta.tuning.worst_case,
+            "tunable": [*dict.fromkeys(n for each in meta.kernels.values() for n in each.tunable)],
+        }
+        return from_spec("tune", settings | {key: value for key, value in own.items() if value})
+
+    def heading(self) -> str:
+        results = self.results
+        if results.search.empty:
+            return "still searching"
+        confirmed = counted(results.trusted_samples["cell"].nunique(), "launch")
+        candidates = counted(len(results.search), "candidate")
+        return f"{candidates}; {confirmed} confirmed in {effort(results.meta.method)}"
+
+    def scope(self) -> str:
+        return "The search is not over" if self.results.search.empty else super().scope()
+
+    def picture(self) -> Picture:
+        """The finalists of the first set of conditions. The tables have the others."""
+        results, strips, caption = self.results, [], ""
+        rows = results.ranking[results.ranking["group"] == results.ranking["group"].min()]
+        for _, own in rows.groupby("cell", sort=False):
+            launch = _launch_name(results, {**own.iloc[0], "has_policy": False})
+            role = (
+                "Winner: " if own["winner"].any() else "Present: " if own["present"].any() else ""
+            )
+            strips.append((role + launch, own))
+        if len(rows):
+            setting = _setting_name(results, rows.iloc[0].to_dict())
+            caption = f"The finalists for {setting} on the {short_gpu(results.gpu)}."
+        return Picture(strips, "time over the winner's", caption)
+
+    def listed_rows(self) -> pd.DataFrame:
+        """Until the search is over, its cells are only the candidates."""
+        return self.results.summary[: 0 if self.results.search.empty else None]
+
+    def arm_details(self) -> dict[tuple[int, str], dict[str, Any]]:
+        rows, details = self.results.ranking, {}
+        for row, interval in zip(rows.itertuples(), intervals(rows, 3), strict=True):
+            standing = "winner" if row.winner else f"{row.verdict} ({interval})"
+            details[row.cell, row.policy] = {
+                "overWinner": round(row.ratio, 6),
+                "standing": f"{standing}, present" if row.present else standing,
+            }
+        return details
+
+
+def _advice(results: TunedResults) -> Iterator[Block]:
+    search, winners = results.search, results.winners
+    if not results.meta.complete and search.empty:
+        yield Block("The search was cut short, so there is no winner yet.", "strong")
+    elif winners.empty:
+        yield Block("No launch has been confirmed, so there is no winner.", "strong")
+    for _, rows in results.safest.groupby("kernel", sort=False):
+        yield from _safest(results, rows)
+    for number, winner in enumerate(winners.to_dict("records")):
+        yield Block()
+        yield from _answer(results, winner)
+        if winner["verdict"] in ("faster", "") and number < _WITH_CODE:
+            yield from _code(results, winner)
+        yield from _ties(results, winner)
+    if len(winners) > _WITH_CODE:
+        yield Block("Run.tuned lists them all, and Run.cells has each one's whole shape.")
+    if len(search):
+        yield from (Block(), *_search_lines(results))
+
+
+def _answer(results: TunedResults, winner: dict[str, Any]) -> Iterator[Block]:
+    setting, launch = _setting_name(results, winner), _launch_name(results, winner)
+    took = f"{winner['time_us']:.1f} us"
+    if pd.notna(winner["time_low_us"]):
+        took += f" ({winner['time_low_us']:.1f} to {winner['time_high_us']:.1f})"
+    if pd.notna(winner["throughput"]):
+        took += f", {winner['throughput']:,.0f} {winner['unit']}"
+    ratio = f"{winner['ratio']:.3f} ({winner['ratio_low']:.3f} to {winner['ratio_high']:.3f})"
+    per_work = ", for each unit of work" if winner["work"] != winner["present_work"] else ""
+    gain = f"{ratio} of the present launch's {winner['present_us']:.1f} us{per_work}"
+    so_far = " among those tried" if (results.search["outcome"] == UNTRIED).any() else ""
+    if winner["present"]:
+        yield Block(
+            f"Nothing to gain for {setting}{so_far}: the present launch is the best.", "strong"
+        )
+        yield Block(f"It takes {took}: {launch}.")
+    elif winner["verdict"] in ("faster", ""):
+        yield Block(f"Best for {setting}{so_far}: {launch}: {took}", "strong")
+        if winner["verdict"]:
+            yield Block(f"That saves {1 - winner['ratio']:.0%}: it takes {gain}.", "strong")
+    else:
+        amount = "Nothing to gain" if winner["verdict"] == "same" else "No clear gain"
+        yield Block(f"{amount} for {setting}{so_far}: keep the present launch.", "strong")
+        yield Block(f"The quickest was {launch}, with {gain}.")
+    if winner["why"]:
+        yield Block(winner["why"])
+
+
+def _ties(results: TunedResults, winner: dict[str, Any]) -> Iterator[Block]:
+    ties = ties_in(results.ranking)
+    ties = ties[(ties["group"] == winner["group"]) & (ties["cell"] != winner["cell"])]
+    if len(ties := ties.drop_duplicates("cell")):
+        view = _view(results, ties).assign(
+            ratio=numbers(ties["ratio"], 3), interval=intervals(ties, 3)
+        )
+        yield Block(
+            "Not clearly slower than the quickest",
+            table=view.head(_TIES),
+            cells=[*ties["cell"][:_TIES]],
+        )
+
+
+def _safest(results: TunedResults, rows: pd.DataFrame) -> Iterator[Block]:
+    worst = rows.iloc[0].to_dict()
+    yield Block()
+    yield Block(
+        f"Best worst case for {worst['kernel']}: {_launch_name(results, worst)}. It takes at most "
+        f"{worst['worst']:.2f} of a winner's time.",
+        "strong",
+    )
+    view = pd.DataFrame({"for": [_setting_name(results, row) for row in rows.to_dict("records")]})
+    blocks = rows["cell"].map(results.tables.cells.set_index("cell")["blocks"])
+    view = view.assign(
+        blocks=[*blocks], us=numbers(rows["time_us"], 1), ratio=numbers(rows["ratio"], 3)
+    )
+    yield from (
+        Block(
+            "Against each winner",
+            table=view.assign(interval=intervals(rows, 3)),
+            cells=[*rows["cell"]],
+        ),
+        Block(),
+    )
+    if blocks.nunique() > 1 and _shape_axes(results, worst):
+        yield Block(
+            "Its grid follows the conditions, as in the table. The code has that of the first row."
+        )
+    yield from _code(results, worst)
+
+
+def _search_lines(results: TunedResults) -> Iterator[Block]:
+    search = results.search
+    counts = search["outcome"].value_counts()
+    told = "; ".join(f"{counts[key]:,} {text}" for key, text in _OUTCOMES.items() if key in counts)
+    yield Block(f"Of the candidates, {told}. Run.search lists them.")
+    for outcome, lead in (("failed", "Failed"), (UNTRIED, "Not tried")):
+        if len(rows := search[search["outcome"] == outcome]):
+            first = rows.iloc[0].to_dict()
+            launch = _launch_name(results, {**first, "has_policy": False})
+            yield Block(f"{lead}, such as {launch}: {first['reason']}", "warning")
+    for _, rows in search.groupby(results.condition_sets(search)):
+        if not rows["cell"].isin(results.ranking["cell"]).any() and results.meta.complete:
+            first = rows.iloc[0].to_dict()
+            reason = first["reason"] if rows["cell"].isna().all() else "its finalists failed"
+            yield Block(f"No winner for {_setting_name(results, first)}: {reason}", "error")
+    cells = results.tables.cells
+    if cells["cell"][cells["status"] == "failed"].isin(search["cell"][search["present"]]).any():
+        yield Block("The present launch failed in the final, so no gain over it is given.", "error")
+    if not results.meta.tuning.present:
+        yield Block("For the gain over your own launch, name it with --present.")
+
+
+def _setting_name(results: TunedResults, row: dict[str, Any]) -> str:
+    problem = results.settings(row["kernel"], row["params"], tunable=False)
+    conditions = phrase(row, varying(results.search, CONDITIONS))
+    inside = ", ".join(filter(None, [problem, conditions]))
+    return f"{row['kernel']} ({inside})" if inside else row["kernel"]
+
+
+def _shape_axes(results: TunedResults, row: Any) -> tuple[str, ...]:
+    return CHOICES if results.meta.kernels[row["kernel"]].takes_shape else ()
+
+
+def _policy(row: Any) -> str:
+    if not row["has_policy"]:
+        return ""
+    return "its own policy" if row["policy"] == UNSET else row["policy"]
+
+
+def _launch_name(results: TunedResults, row: dict[str, Any]) -> str:
+    tuned = results.settings(row["kernel"], row["params"], tunable=True)
+    shape = phrase(row, _shape_axes(results, row))
+    return ", ".join(filter(None, [tuned, shape, _policy(row)])) or "as it is"
+
+
+def _view(results: TunedResults, rows: pd.DataFrame) -> pd.DataFrame:
+    rows = rows.assign(
+        params=[results.settings(r.kernel, r.params, True) for r in rows.itertuples()]
+    )
+    rows = rows.assign(policy=[_policy(row) for row in rows.to_dict("records")])
+    shape = _shape_axes(results, rows.iloc[0])
+    view = cell_view(rows, ["params", *shape, "policy"]).assign(us=numbers(rows["time_us"], 1))
+    return view.loc[:, (view != "").any()]
+
+
+def _code(results: TunedResults, row: dict[str, Any]) -> Iterator[Block]:
+    record = results.meta.kernels[row["kernel"]]
+    return _CODE[record.spec_key](results, row, record.spec_value(row["kernel"]))
+
+
+def _kernel_code(results: TunedResults, row: dict[str, Any], kernel: Any) -> Iterator[Block]:
+    tuned = results.settings(row["kernel"], row["params"], tunable=True)
+    title = f"Its launch, built with {tuned}:" if tuned else "Its launch:"
+    yield from code_blocks(results.tables.cells, row, title)
+    yield from also_to_change(kernel)
+
+
+def _function_code(results: TunedResults, row: dict[str, Any], target: Any) -> Iterator[Block]:
+    factory = target["function"].rpartition(":")[2]
+    settings = parse_settings(without_node(row["params"])).items()
+    given = ", ".join(f"{name}={FreeParameter().parse(name, text)!r}" for name, text in settings)
+    yield from (Block("Its function:"), Block(f"{factory}({given})", "code"))
+    if not row["has_policy"] or row["policy"] == UNSET:
+        return
+    if results.path and row["cell"] in set(results.changes["cell"]):
+        table = shlex.quote(str(results.path / POLICY_TABLE))
+        yield from (
+            Block("And its policy:"),
+            Block(f"policybench apply {table} -- COMMAND", "code"),
+        )
+    else:
+        yield Block(
+            f"Its cluster kernels were all under {row['policy']}. `measure` says which gain."
+        )
+
+
+_CODE = {"kernel": _kernel_code, "target": _function_code}
