@@ -12,11 +12,11 @@ from policybench.model.axes import CELL_COLUMNS
 @dataclass(frozen=True, eq=False)
 class Agreement:
     compared: int
-    """The launches and policies that have a clear verdict in two settings or more."""
+    """How many pairs of launch and policy have a clear verdict in two settings or more."""
     opposite: int
-    """Those that are faster in one, and slower in another."""
+    """How many of those pairs are faster in one setting and slower in another."""
     differing: pd.DataFrame
-    """All verdicts of those whose clear ones differ. `launch_number` puts the widest gap first."""
+    """The verdicts of the pairs that disagree. `launch_number` sorts the widest gap first."""
 
     @property
     def count(self) -> int:
@@ -30,10 +30,12 @@ def agreement(verdicts: pd.DataFrame, across: Sequence[str]) -> Agreement:
     differs = clear["verdict"].nunique() > 1
     gap = (clear["ratio"].max() / clear["ratio"].min())[differs]
     number = launch.map(gap.rank(method="first", ascending=False))
-    ways = verdicts["verdict"].where(verdicts["verdict"].isin(DIFFERENT)).groupby(launch).nunique()
+    directions = (
+        verdicts["verdict"].where(verdicts["verdict"].isin(DIFFERENT)).groupby(launch).nunique()
+    )
     rows = verdicts.assign(launch_number=number).dropna(subset="launch_number")
     return Agreement(
         int((clear.size() > 1).sum()),
-        int((ways > 1).sum()),
+        int((directions > 1).sum()),
         rows.sort_values("launch_number", kind="stable"),
     )

@@ -1,4 +1,4 @@
-"""What might make a run less than trustworthy, in sentences that say what to do."""
+"""Warnings about a run's reliability, each of which says what to do."""
 
 import math
 from collections.abc import Iterator
@@ -27,15 +27,15 @@ def control_sentence(control: pd.DataFrame) -> str:
 
 def about_cells(cells: pd.DataFrame, verdicts: pd.DataFrame) -> Iterator[str]:
     if len(verdicts) and (single := (verdicts["replicates"] == 1).sum()):
-        share = "" if single == len(verdicts) else f" That goes for {single:,} of the verdicts."
+        share = "" if single == len(verdicts) else f" This applies to {single:,} of the verdicts."
         yield ONE_PROCESS + share
 
-    doubts = cells.assign(doubt=cells["warnings"].str.split("\n")).explode("doubt")
-    doubts = doubts[doubts["doubt"].fillna("") != ""]
-    # Cells of one kernel differ in the counts that a doubt quotes, and one example is enough.
-    kinds = doubts.assign(kind=doubts["doubt"].str.replace(r"\b\d[\d,]*", "", regex=True))
+    warned = cells.assign(warning=cells["warnings"].str.split("\n")).explode("warning")
+    warned = warned[warned["warning"].fillna("") != ""]
+    # Cells of one kernel differ in the counts that a warning quotes, and one example is enough.
+    kinds = warned.assign(kind=warned["warning"].str.replace(r"\b\d[\d,]*", "", regex=True))
     for _, alike in kinds.groupby("kind", sort=False):
-        yield f"{', '.join(alike['kernel'].unique())}: {alike['doubt'].iloc[0]}"
+        yield f"{', '.join(alike['kernel'].unique())}: {alike['warning'].iloc[0]}"
 
 
 def about_conditions(meta: Metadata, tables: Tables) -> Iterator[str]:
@@ -46,10 +46,12 @@ def about_conditions(meta: Metadata, tables: Tables) -> Iterator[str]:
 
     reasons = conditions["throttle_reasons"].fillna("")
     # NVML also gives reasons for not going above the full clock, which cost nothing.
-    is_at_full = (
+    is_at_full_clock = (
         conditions["sm_clock_mhz"] >= (meta.gpu.max_sm_clock_mhz or math.inf) * 0.99
     ).fillna(False)
-    reasons = reasons.mask(is_at_full & reasons.str.fullmatch("(,?(reliability|board_limit))+"), "")
+    reasons = reasons.mask(
+        is_at_full_clock & reasons.str.fullmatch("(,?(reliability|board_limit))+"), ""
+    )
     if (reasons != "").any():
         names = ", ".join(sorted({name for text in reasons for name in text.split(",") if name}))
         yield (
@@ -57,12 +59,16 @@ def about_conditions(meta: Metadata, tables: Tables) -> Iterator[str]:
             "Check its cooling and power limit."
         )
     if throttled := (cells["status"] == "throttled").sum():
-        yield f"Far below full clock in every replicate, so unclear: {counted(throttled, 'cell')}."
+        yield (
+            f"The GPU ran far below its full clock in every replicate of "
+            f"{counted(throttled, 'cell')}, so the verdicts there are unclear."
+        )
     clocks = conditions["sm_clock_mhz"].dropna()
     if len(clocks) and clocks.min() < _STEADY_CLOCK * clocks.max():
         yield (
             f"The SM clock moved between {clocks.min()} and {clocks.max()} MHz. "
-            "Ratios hold, as policies are interleaved; compare times across cells with care."
+            "The policies are interleaved, so ratios are not affected, but times from different "
+            "cells may not be comparable."
         )
     if (shared := conditions["other_processes"].fillna(0) > 0).any():
         yield (
@@ -70,7 +76,7 @@ def about_conditions(meta: Metadata, tables: Tables) -> Iterator[str]:
             "If they were busy, measure again without them (see nvidia-smi)."
         )
     if len(conditions) and conditions["sm_clock_mhz"].isna().all():
-        yield "NVML gave no readings, so throttling and other processes would have gone unseen."
+        yield "NVML gave no readings, so throttling and other processes could not be detected."
 
 
 def about_samples(meta: Metadata, conditions: pd.DataFrame, stalls: int) -> Iterator[str]:

@@ -9,17 +9,17 @@ from policybench.model.settings_text import parse_settings, settings_text
 from policybench.model.values import counted
 from policybench.store.tables import Tables
 
-_MORE_THREADS = 1.4
+_MORE_THREADS_FACTOR = 1.4
 
 
 def why_it_wins(tables: Tables, explanations: pd.DataFrame, winner: Any) -> str:
-    """With no other shape to set it against, why its policy wins there, if it does."""
+    """Why the winner beats the present launch, or failing that why its policy wins its cell."""
     own = explanations[
         (explanations["cell"] == winner.cell) & (explanations["policy"] == winner.policy)
     ]
-    of_policy = " ".join(own.loc[own["cause"] != UNEXPLAINED, "why"])
+    policy_reason = " ".join(own.loc[own["cause"] != UNEXPLAINED, "why"])
     if pd.isna(winner.present_cell):
-        return of_policy
+        return policy_reason
     if winner.verdict != "faster":
         return ""
     if winner.present_cell == winner.cell:
@@ -27,21 +27,23 @@ def why_it_wins(tables: Tables, explanations: pd.DataFrame, winner: Any) -> str:
     evidence = tables.placement.merge(tables.cells, on="cell").set_index(["cell", "policy"])
     keys = (winner.cell, winner.policy), (winner.present_cell, winner.present_policy)
     if not all(key in evidence.index for key in keys):
-        return of_policy
+        return policy_reason
     new, old = (evidence.loc[key] for key in keys)
     if pd.isna(new["idle_tail"]) or pd.isna(old["idle_tail"]):
         lead = _extra_wave(old) if pd.notna(old["waves_needed"]) else ""
         untraced = (
-            "The launches were not traced, so placement cannot be told from the code's own speed."
+            "The launches were not traced, so the gain could come from placement or from the code."
         )
         return f"The present launch {lead}. {untraced}" if lead else untraced
     before, after = (parse_settings(launch["params"]).items() for launch in (old, new))
     changed = settings_text(each for each in after if each not in before)
     also = f"The winner also has {changed}, which may explain more." if changed else ""
-    return " ".join(filter(None, [_contrast(old, new, winner.ratio), also, of_policy]))
+    return " ".join(
+        filter(None, [_placement_difference(old, new, winner.ratio), also, policy_reason])
+    )
 
 
-def _contrast(old: Any, new: Any, ratio: float) -> str:
+def _placement_difference(old: Any, new: Any, ratio: float) -> str:
     # What the present launch would save by keeping the SMs as busy as the winner does.
     if 1 - (1 - old["idle_tail"]) / (1 - new["idle_tail"]) >= (1 - ratio) / 2:
         idle = round(old["sm_count"] - old["sms_used"])
@@ -52,10 +54,10 @@ def _contrast(old: Any, new: Any, ratio: float) -> str:
             f"time, against {new['idle_tail']:.0%} for the winner."
         )
     before, after = (min(r["blocks"], r["resident_blocks"]) * r["block_size"] for r in (old, new))
-    if after >= _MORE_THREADS * before:
+    if after >= _MORE_THREADS_FACTOR * before:
         return (
             f"The winner keeps {after:,} threads on the GPU at once, and the present launch only "
-            f"{before:,}, which leaves it less to hide its waits with."
+            f"{before:,}, which leaves it fewer threads to hide latency with."
         )
     return "Idle SMs do not account for it: the winner's blocks get through the work sooner."
 

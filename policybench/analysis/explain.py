@@ -21,29 +21,32 @@ UNEXPLAINED = "unexplained"
 class Case:
     slow: Any
     fast: Any
-    """Rows of the placement table."""
+    """`slow` and `fast` are the two policies' rows of the placement table."""
     gap_us: float
     blocks: int
     cluster_size: int
     sm_count: int
-    """Those that the kernel could use."""
+    """The number of SMs that the kernel could use."""
     held_sms: int = 0
 
-    def more(self, figure: str) -> float:
-        """How much more of it the slower policy has. NaN, which fails every test, if untraced."""
+    def excess(self, figure: str) -> float:
+        """The slower policy's figure minus the faster one's.
+
+        If the cell was not traced this is NaN, which makes every comparison false.
+        """
         slow, fast = getattr(self.slow, figure), getattr(self.fast, figure)
         return float("nan") if pd.isna(slow) or pd.isna(fast) else float(slow - fast)
 
     @property
-    def setting(self) -> str:
+    def neighbour_phrase(self) -> str:
         taken = f"With {self.held_sms} SMs taken by the neighbour and {self.sm_count} left, "
         return taken if self.held_sms else ""
 
     def covers_gap(self, figure: str) -> bool:
-        return self.more(figure) >= self.gap_us / 2
+        return self.excess(figure) >= self.gap_us / 2
 
     @property
-    def is_even(self) -> bool:
+    def has_even_blocks(self) -> bool:
         return all(
             side.longest_block_us < 2 * side.mean_block_us for side in (self.slow, self.fast)
         )
@@ -51,7 +54,7 @@ class Case:
 
 def _extra_wave(case: Case) -> str | None:
     slow, fast, blocks = case.slow, case.fast, case.blocks
-    if not case.more("waves_needed") > 0:
+    if not case.excess("waves_needed") > 0:
         return None
     idle = 0 if pd.isna(slow.sms_used) else round(case.sm_count - slow.sms_used)
     leaves = f" and leaves {idle} SMs idle" if idle else ""
@@ -71,7 +74,7 @@ def _launch_rate(case: Case) -> str | None:
     slow, fast = case.slow, case.fast
     if not (slow.longest_block_us < slow.span_us / 4 and case.covers_gap("last_start_us")):
         return None
-    if case.more("resident_blocks") or case.more("sms_used"):
+    if case.excess("resident_blocks") or case.excess("sms_used"):
         return None
     return (
         f"The blocks are so short that starting them is the cost: {slow.policy} takes "
@@ -82,7 +85,7 @@ def _launch_rate(case: Case) -> str | None:
 
 def _fuller_sm(case: Case) -> str | None:
     slow, fast = case.slow, case.fast
-    if not (case.more("most_blocks_on_one_sm") >= 0.5 and case.is_even):
+    if not (case.excess("most_blocks_on_one_sm") >= 0.5 and case.has_even_blocks):
         return None
     return (
         f"{slow.policy} uses {slow.sms_used:.0f} SMs and gives the busiest "
@@ -94,7 +97,7 @@ def _fuller_sm(case: Case) -> str | None:
 def _piled_up_work(case: Case) -> str | None:
     slow, fast = case.slow, case.fast
     # If every block is slower, the cause is not where the slowest ones went.
-    is_local = case.more("mean_block_us") < case.more("longest_block_us") / 2
+    is_local = case.excess("mean_block_us") < case.excess("longest_block_us") / 2
     if not (case.covers_gap("longest_block_us") and case.covers_gap("busiest_sm_us") and is_local):
         return None
     return (
@@ -106,7 +109,7 @@ def _piled_up_work(case: Case) -> str | None:
 
 def _waiting_for_room(case: Case) -> str | None:
     slow, fast = case.slow, case.fast
-    if not (case.covers_gap("last_start_us") and case.more("doubled_up") <= -0.05):
+    if not (case.covers_gap("last_start_us") and case.excess("doubled_up") <= -0.05):
         return None
     return (
         f"{slow.policy} waits for room on {case.cluster_size} separate SMs, so its last cluster "
@@ -126,25 +129,25 @@ _RULES: dict[str, Callable[[Case], str | None]] = {
 
 def cause_of(case: Case) -> tuple[str, str]:
     lead = "The evidence does not account for this:"
-    if case.more("span_us") < case.gap_us / 4:
+    if case.excess("span_us") < case.gap_us / 4:
         return UNEXPLAINED, f"{lead} the traced launches did not show the difference."
     for cause, rule in _RULES.items():
         if sentence := rule(case):
-            return cause, case.setting + sentence
-    if pd.isna(case.more("span_us")):
-        return UNEXPLAINED, f"{lead} the count of waves does not, and this launch was not traced."
+            return cause, case.neighbour_phrase + sentence
+    if pd.isna(case.excess("span_us")):
+        return UNEXPLAINED, f"{lead} no extra wave was found, and this launch was not traced."
     if case.covers_gap("mean_block_us") or case.covers_gap("longest_block_us"):
         return (
             UNEXPLAINED,
             f"{lead} blocks run longer under {case.slow.policy}, for no clear reason.",
         )
-    return UNEXPLAINED, f"{lead} no one difference in placement is large enough."
+    return UNEXPLAINED, f"{lead} no single difference in placement is large enough."
 
 
 def explain(verdicts: pd.DataFrame, placement: pd.DataFrame, sm_counts: pd.Series) -> pd.DataFrame:
     """The faster and slower verdicts of one run, largest first, with `cause` and `why`.
 
-    `sm_counts` has the SMs of each cell's GPU or partition.
+    `sm_counts` has the number of SMs of each cell's GPU or partition.
     """
     different = verdicts[verdicts["verdict"].isin(DIFFERENT)]
     size = as_judged(different)["ratio"].map(lambda ratio: -max(ratio, 1 / ratio))
@@ -175,9 +178,9 @@ def default_behaviour(
     judged = judge(samples, ["cell"], "DEFAULT", threshold)
     fits = placement.pivot(index="cell", columns="policy", values="resident_clusters")
     fits = fits.reindex(columns=policies).astype("float64")
-    slower = judged["verdict"].isin(DIFFERENT).groupby(judged["policy"]).sum()
+    differences = judged["verdict"].isin(DIFFERENT).groupby(judged["policy"]).sum()
     counts = {
-        p: (int(slower[p]), int(((fits[p] - fits["DEFAULT"]).abs() > 0).sum())) for p in others
+        p: (int(differences[p]), int(((fits[p] - fits["DEFAULT"]).abs() > 0).sum())) for p in others
     }
     cells = judged["cell"].nunique()
     alike = [p for p, (timed, fitted) in counts.items() if timed <= cells / 100 and not fitted]
@@ -185,6 +188,6 @@ def default_behaviour(
         f"from {p} in {t} by time and {f} by capacity" for p, (t, f) in counts.items()
     )
     if len(alike) == len(others) > 1:
-        return f"DEFAULT could be any policy: in {counted(cells, 'cell')}, none stood apart."
+        return f"DEFAULT could be any policy: in {counted(cells, 'cell')}, none differed from it."
     headline = f"like {' and '.join(alike)}" if alike else "like none of the others"
     return f"DEFAULT behaved {headline}. Of {counted(cells, 'cell')} it differed {detail}."

@@ -17,16 +17,16 @@ _POLICY_NAMES = {values.normal(name): name for name in (*POLICIES, UNSET, CONTRO
 _NULL_WORDS = {"max", "all"}
 
 
-def spelled_alike(*frames: pd.DataFrame) -> list[pd.DataFrame]:
-    """With each value that identifies a series as it is first spelled in any of them.
+def with_consistent_spelling(*frames: pd.DataFrame) -> list[pd.DataFrame]:
+    """The frames, with each identifying value respelled as it first appears in any of them.
 
     Letter case, the order of `params` and a trip through CSV then make no difference.
     """
-    readers: dict[str, Callable[[Any], Any]] = {"gpu": _text, "kernel": _text}
-    readers["params"] = lambda text: _settings(_text(text))
-    readers["cluster_shape"] = lambda shape: re.sub(r"(x1)+$", "", _text(shape).lower())
-    readers["policy"] = lambda name: _POLICY_NAMES.get(values.normal(name), name)
-    readers |= {axis.name: _axis_value for axis in AXES}
+    normalizers: dict[str, Callable[[Any], Any]] = {"gpu": _text, "kernel": _text}
+    normalizers["params"] = lambda text: _settings(_text(text))
+    normalizers["cluster_shape"] = lambda shape: re.sub(r"(x1)+$", "", _text(shape).lower())
+    normalizers["policy"] = lambda name: _POLICY_NAMES.get(values.normal(name), name)
+    normalizers |= {axis.name: _axis_value for axis in AXES}
     first: dict[tuple[str, Any], Any] = {}
 
     def respelled(column: pd.Series) -> pd.Series:
@@ -35,12 +35,12 @@ def spelled_alike(*frames: pd.DataFrame) -> list[pd.DataFrame]:
         except TypeError:
             raise UsageError(f"The {column.name} column must hold single values.") from None
         found = list(distinct)
-        new = [first.setdefault((column.name, readers[column.name](v)), v) for v in found]
+        new = [first.setdefault((column.name, normalizers[column.name](v)), v) for v in found]
         if all(map(_is_same, new, found)):
             return column
         return pd.Series(np.array(new, object)[codes], column.index).infer_objects()
 
-    return [f.assign(**{n: respelled(f[n]) for n in readers if n in f}) for f in frames]
+    return [f.assign(**{n: respelled(f[n]) for n in normalizers if n in f}) for f in frames]
 
 
 def _is_same(one: Any, other: Any) -> bool:

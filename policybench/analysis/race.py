@@ -1,11 +1,11 @@
 """Which candidate to time next. It measures nothing, and needs only NumPy.
 
 1. Every cell gets two rounds, in shuffled order.
-2. A candidate has lost once its time, with three standard errors taken off, is over the threshold
-   behind the best one's with three added. Only one whose result was checked can be that best.
+2. A candidate has lost once its time minus three standard errors exceeds the best time plus three
+   by more than the threshold. Only a candidate whose result was checked can set the best time.
 3. Of the rest, ever fewer cells get ever more rounds, taking turns, until the finalists are left.
 
-All of it follows from the observations so far. So a search resumes from its journal, and a
+Every decision follows from the observations so far. So a search resumes from its journal, and a
 candidate comes back if the one that beat it turns out to be wrong, or was lucky.
 """
 
@@ -31,16 +31,16 @@ from policybench.model.search import (
 )
 
 FINALISTS = 6
-"""Cells for each set of conditions, besides the present launch."""
+"""How many cells reach the final for each set of conditions, besides the present launch."""
 _FIRST_ROUNDS = 2
 _STAGES = ((96, 4), (32, 10), (12, 24))  # how many cells, and the rounds that each gets
-_CHECKED_AHEAD, _SAFEST = 4, 3
-_ERRORS, _LEAST_SCATTER = 3, 0.02
-_SAMPLED_FIRST = 8  # one cell in so many, so that a short budget reaches all the conditions
-_CRASHES, _ENOUGH_CRASHES = ("fault", "crash", "timeout"), 4
+_LEADERS_TO_CHECK, _SAFEST_FINALISTS = 4, 3
+_STANDARD_ERRORS, _MIN_RELATIVE_DEVIATION = 3, 0.02
+_SAMPLED_FIRST = 8  # one cell in 8 goes first, so that a short budget reaches all the conditions
+_CRASH_CAUSES, _CRASHES_BEFORE_AVOIDING = ("fault", "crash", "timeout"), 4
 
 Mask = NDArray[np.bool_]
-"""Like a race's other arrays, it has a row for each cell and a column for each of its policies."""
+"""Like a race's other arrays, a mask has a row for each cell and a column for each policy."""
 
 
 class Race:
@@ -50,12 +50,12 @@ class Race:
         self.entrants, self._threshold, self._worst_case = entrants, threshold, worst_case
         self.ended: dict[int, Observation] = {}
         self.references: dict[Hashable, int] = {}
-        """For each problem, the first cell that passed a check. The others are held to it."""
+        """For each problem, the first cell that passed a check. The others must match it."""
         self.times_us: dict[tuple[int, str], list[float]] = defaultdict(list)
         shape = len(entrants), max(len(each.policies) for each in entrants)
         self._mean, self._error = np.full(shape, np.inf), np.zeros(shape)
-        self._checked, self._probes = np.zeros(shape, bool), np.zeros(shape[0], int)
-        self._sets = _grouped([each.conditions for each in entrants])
+        self._checked, self._probe_counts = np.zeros(shape, bool), np.zeros(shape[0], int)
+        self._condition_sets = _grouped([each.conditions for each in entrants])
         self._launches = _numbered([(each.kernel, each.choices) for each in entrants])
         self._kernels = _numbered([each.kernel for each in entrants])
         self._rng = random.Random(seed)
@@ -66,7 +66,7 @@ class Race:
         if seen.status != "ok":
             self.ended[cell], self._mean[cell] = seen, np.inf
             return
-        self._probes[cell] += 1
+        self._probe_counts[cell] += 1
         if seen.checked:
             self.references.setdefault(entrant.problem, cell)
         for column, policy in enumerate(entrant.policies):
@@ -78,28 +78,32 @@ class Race:
                 self._error[cell, column] = error_us / seen.work
 
     def next_probes(self, explores: bool = True, refines: bool = True) -> list[Probe]:
-        """None are left once it is over. With time for neither, it only sees to an answer."""
+        """The probes to run next, or none once the search is over.
+
+        `explores` allows new cells to be tried, and `refines` allows the leaders more rounds. With
+        neither, it asks only for what each set of conditions needs to have a checked result.
+        """
         if first := self._first_probes(explores):
             return first
         alive = self._alive()
         unchecked = [
             cell
-            for cells in self._sets
-            if refines or not self._is_answered(cells)
-            for cell in self._leaders(cells, alive, _CHECKED_AHEAD)
+            for cells in self._condition_sets
+            if refines or not self._has_checked_time(cells)
+            for cell in self._leaders(cells, alive, _LEADERS_TO_CHECK)
             if (alive[cell] & ~self._checked[cell]).any()
         ]
         if unchecked or not refines:
-            return self._again(unchecked, alive, _STAGES[0][1], checks=True)
+            return self._repeat_probes(unchecked, alive, _STAGES[0][1], checks=True)
         for probes, (count, rounds) in enumerate(_STAGES, 2):
             cells = self._contenders(alive, count, count // 4)
-            if behind := [cell for cell in cells if self._probes[cell] < probes]:
-                return self._again(behind, alive, rounds, checks=count == _STAGES[-1][0])
+            if due := [cell for cell in cells if self._probe_counts[cell] < probes]:
+                return self._repeat_probes(due, alive, rounds, checks=count == _STAGES[-1][0])
         return []
 
     def finalists(self) -> list[int]:
         present = {cell for cell, each in enumerate(self.entrants) if each.is_present}
-        return sorted({*self._contenders(self._alive(), FINALISTS, _SAFEST), *present})
+        return sorted({*self._contenders(self._alive(), FINALISTS, _SAFEST_FINALISTS), *present})
 
     def outcomes(self) -> Iterator[tuple[int, str, str, str]]:
         """For each candidate: its cell, its policy, what became of it, and why."""
@@ -110,27 +114,37 @@ class Race:
                     yield cell, policy, seen.status, seen.reason
                 elif cell in finalists:
                     yield cell, policy, FINALIST, ""
-                elif self._probes[cell]:
+                elif self._probe_counts[cell]:
                     yield cell, policy, OUTRANKED if alive[cell, column] else LOST, ""
                 else:
                     yield cell, policy, UNTRIED, avoided.get(cell, "the time budget ran out")
 
     def _first_probes(self, explores: bool) -> list[Probe]:
-        closed = {*self.ended, *self._likely_to_crash(), *np.flatnonzero(self._probes).tolist()}
+        closed = {
+            *self.ended,
+            *self._likely_to_crash(),
+            *np.flatnonzero(self._probe_counts).tolist(),
+        }
         waiting = [
             cell for cell in self._order if cell not in closed and self.entrants[cell].is_available
         ]
         if not explores:
-            untimed = {self.entrants[c[0]].conditions for c in self._sets if not self._has_times(c)}
+            untimed = {
+                self.entrants[c[0]].conditions
+                for c in self._condition_sets
+                if not self._has_times(c)
+            }
             one_each = {self.entrants[cell].conditions: cell for cell in reversed(waiting)}
             needed = {one_each[conditions] for conditions in untimed & one_each.keys()}
             waiting = [cell for cell in waiting if cell in needed or self.entrants[cell].is_present]
         return [
-            Probe(cell, own.policies, _FIRST_ROUNDS, own.policies[: _first_checks(own)])
+            Probe(cell, own.policies, _FIRST_ROUNDS, own.policies[: _policies_to_check_first(own)])
             for cell, own in zip(waiting, map(self.entrants.__getitem__, waiting), strict=True)
         ]
 
-    def _again(self, cells: Sequence[int], alive: Mask, rounds: int, checks: bool) -> list[Probe]:
+    def _repeat_probes(
+        self, cells: Sequence[int], alive: Mask, rounds: int, checks: bool
+    ) -> list[Probe]:
         distinct = list(dict.fromkeys(cells))
         return [
             Probe(
@@ -148,25 +162,27 @@ class Race:
     def _has_times(self, cells: list[int]) -> bool:
         return bool(np.isfinite(self._mean[cells]).any())
 
-    def _is_answered(self, cells: list[int]) -> bool:
+    def _has_checked_time(self, cells: list[int]) -> bool:
         return bool((np.isfinite(self._mean[cells]) & self._checked[cells]).any())
 
     def _alive(self) -> Mask:
-        low, high = (self._mean + side * _ERRORS * self._error for side in (-1, 1))
+        low, high = (self._mean + side * _STANDARD_ERRORS * self._error for side in (-1, 1))
         alive = np.isfinite(self._mean)
-        for cells in self._sets:
-            bar = high[cells][self._checked[cells]].min(initial=np.inf)
-            alive[cells] &= low[cells] <= bar * (1 + self._threshold)
+        for cells in self._condition_sets:
+            best_high = high[cells][self._checked[cells]].min(initial=np.inf)
+            alive[cells] &= low[cells] <= best_high * (1 + self._threshold)
         for cells, columns in self._safest(_STAGES[0][0] // 4):
             alive[cells] |= columns & np.isfinite(self._mean[cells])
         return alive
 
     def _contenders(self, alive: Mask, count: int, safest: int) -> list[int]:
-        leaders = (cell for cells in self._sets for cell in self._leaders(cells, alive, count))
+        leaders = (
+            cell for cells in self._condition_sets for cell in self._leaders(cells, alive, count)
+        )
         return [*leaders, *(cell for cells, _ in self._safest(safest) for cell in cells)]
 
     def _leaders(self, cells: list[int], alive: Mask, count: int) -> list[int]:
-        """Each is ranked by its mean less one standard error, which a lone stall does not move."""
+        """The best cells by mean minus one standard error, which a single stall does not move."""
         optimistic = np.where(alive[cells], self._mean[cells] - self._error[cells], np.inf).min(
             axis=1
         )
@@ -180,31 +196,38 @@ class Race:
         """For each kernel, the launches whose worst case is best: their cells, and the policies."""
         if not self._worst_case:
             return
-        behind, sets = np.full_like(self._mean, np.inf), np.zeros(len(self._mean), np.int64)
-        for number, cells in enumerate(self._sets):
+        ratio_to_best, sets = np.full_like(self._mean, np.inf), np.zeros(len(self._mean), np.int64)
+        for number, cells in enumerate(self._condition_sets):
             sets[cells] = number
             if self._has_times(cells):
-                behind[cells] = (self._mean[cells] - self._error[cells]) / self._mean[cells].min()
-        if not len(timed := np.flatnonzero(np.isfinite(behind).any(axis=1))):
+                ratio_to_best[cells] = (self._mean[cells] - self._error[cells]) / self._mean[
+                    cells
+                ].min()
+        if not len(timed := np.flatnonzero(np.isfinite(ratio_to_best).any(axis=1))):
             return
-        behind, launches = behind[timed], self._launches[timed]
-        worst = worst_ratios(behind, launches)
-        for launch in safest_launches(behind, launches, sets[timed], self._kernels[timed], count):
+        ratio_to_best, launches = ratio_to_best[timed], self._launches[timed]
+        worst = worst_ratios(ratio_to_best, launches)
+        for launch in safest_launches(
+            ratio_to_best, launches, sets[timed], self._kernels[timed], count
+        ):
             own = worst[launches == launch][0]
             yield timed[launches == launch].tolist(), own <= own.min() * 1.2
 
     def _likely_to_crash(self) -> dict[int, str]:
-        """Cells with a choice that has only ever crashed. Each crash costs a process, or a wait."""
-        crashed = [cell for cell, seen in self.ended.items() if seen.cause in _CRASHES]
-        if len(crashed) < _ENOUGH_CRASHES:
+        """The cells to skip, and why: one of their choices has crashed whenever it was tried.
+
+        Each crash costs a new process or a timeout.
+        """
+        crashed = [cell for cell, seen in self.ended.items() if seen.cause in _CRASH_CAUSES]
+        if len(crashed) < _CRASHES_BEFORE_AVOIDING:
             return {}
         traits = [{(each.kernel, *choice) for choice in each.choices} for each in self.entrants]
-        sound = set().union(*(traits[cell] for cell in np.flatnonzero(self._probes)))
-        with_alternative, avoided = {trait[:2] for trait in sound}, dict[int, str]()
+        working = set().union(*(traits[cell] for cell in np.flatnonzero(self._probe_counts)))
+        with_alternative, avoided = {trait[:2] for trait in working}, dict[int, str]()
         while True:
-            suspects = (t for cell in crashed for t in sorted(traits[cell] - sound, key=repr))
+            suspects = (t for cell in crashed for t in sorted(traits[cell] - working, key=repr))
             counts = Counter(trait for trait in suspects if trait[:2] in with_alternative)
-            if not counts or (worst := counts.most_common(1)[0])[1] < _ENOUGH_CRASHES:
+            if not counts or (worst := counts.most_common(1)[0])[1] < _CRASHES_BEFORE_AVOIDING:
                 return avoided
             trait, count = worst
             reason = f"{count} launches with {trait[1]}={trait[2]} crashed, and none ran"
@@ -213,14 +236,14 @@ class Race:
 
     def _first_order(self) -> list[int]:
         """The present launches, a sample of each set of conditions, and then the rest."""
-        sets = [self._rng.sample(cells, len(cells)) for cells in self._sets]
+        sets = [self._rng.sample(cells, len(cells)) for cells in self._condition_sets]
         in_turns = [cell for turn in zip_longest(*sets) for cell in turn if cell is not None]
         cut = len(in_turns) // _SAMPLED_FIRST if len(sets) > 1 else 0
         order = [*self._by_variant(in_turns[:cut]), *self._by_variant(in_turns[cut:])]
         return sorted(order, key=lambda cell: not self.entrants[cell].is_present)
 
     def _by_variant(self, cells: Sequence[int]) -> list[int]:
-        """In the same order, but with each problem's together, and within that each variant's."""
+        """The cells grouped by problem and then by variant, and otherwise in the same order."""
         for key in ("variant", "problem"):
             groups = _grouped([getattr(self.entrants[cell], key) for cell in cells])
             cells = [cells[index] for group in groups for index in group]
@@ -228,17 +251,20 @@ class Race:
 
 
 def estimate(times_us: Sequence[float]) -> tuple[float, float]:
-    """The mean without stalls, and its standard error. A few samples can agree by luck."""
+    """The mean without stalls, and its standard error.
+
+    The error has a lower bound, because a few samples can agree by chance.
+    """
     times = np.array(times_us)
     times = times[~stalls(times)]
     mean_us = float(times.sum()) / len(times)
     deviation = math.sqrt(((times - mean_us) ** 2).sum() / max(1, len(times) - 1))
-    mean = Estimate.of_mean(mean_us, max(deviation, _LEAST_SCATTER * mean_us), len(times))
+    mean = Estimate.of_mean(mean_us, max(deviation, _MIN_RELATIVE_DEVIATION * mean_us), len(times))
     return mean.value, float(mean.error)
 
 
-def _first_checks(entrant: Entrant) -> int:
-    """Under how many of its policies. Most cells lose, and then need no check."""
+def _policies_to_check_first(entrant: Entrant) -> int:
+    """How many policies a cell's first probe checks. Most cells lose, and so need no check."""
     return len(entrant.policies) if entrant.is_present else int(entrant.always_checked)
 
 

@@ -1,4 +1,4 @@
-"""Which launch is the best of its conditions, and which ones cannot be told from it."""
+"""Which launch is best under each set of conditions, and which launches tie with it."""
 
 from collections.abc import Callable
 
@@ -13,7 +13,7 @@ from policybench.model.axes import CELL_COLUMNS, CHOICES
 IDENTITY = ["cell", "gpu", *CELL_COLUMNS]
 SERIES = ["cell", "policy"]
 Estimator = Callable[[pd.DataFrame, pd.Series], pd.DataFrame]
-"""From samples, the ratio of each series to the one that it is mapped to."""
+"""Takes samples and a map from series to series, and gives the ratio of each pair."""
 
 
 def ranked(
@@ -41,7 +41,7 @@ def compared(
     estimator: Estimator,
     threshold: float,
 ) -> pd.DataFrame:
-    """The candidates in the index of `others`, each against the one that it is mapped to."""
+    """The ratio and verdict of each candidate against the one that `others` maps it to."""
     costs = in_place(samples)[[*SERIES, "replicate", "round", "time_us"]].astype({"policy": str})
     costs = costs.merge(candidates[[*SERIES, "work"]].reset_index(names="series"))
     ratios = estimator(costs.assign(time_us=costs["time_us"] / costs["work"]), others)[RATIO]
@@ -49,7 +49,7 @@ def compared(
 
 
 def ties(ranking: pd.DataFrame) -> pd.DataFrame:
-    """The winners, and what is not clearly slower than they are."""
+    """The winners, and the candidates that are not clearly slower than their winner."""
     return ranking[(ranking["verdict"] != "slower") & ~ranking["loses_in_cell"]]
 
 
@@ -73,6 +73,9 @@ def worst_cases(rows: pd.DataFrame, threshold: float) -> pd.DataFrame:
 
 
 def _loses_in_cell(rows: pd.DataFrame) -> pd.Series:
-    """Inside a cell the policies were timed in turns, which tells them apart most finely."""
+    """Whether each row loses to another policy of its own cell.
+
+    A cell's policies were timed in the same rounds, so this is the most precise comparison.
+    """
     has_faster = (rows["verdict"] == "faster").groupby(rows["cell"]).transform("any").astype(bool)
     return (rows["verdict"] == "slower") | (has_faster & rows["verdict"].isin(["baseline", "same"]))

@@ -19,10 +19,11 @@ from policybench.model.axes import CONDITIONS
 
 USE, AVOID, SKIP, OTHER = "use", "avoid", "skip", "other"
 WAVES_SAVED = "waves_saved"
-_EQUAL = ("kernel", "gpu", "block_size", "waves", *CONDITIONS)
-_ORDERED = ("cluster_size", "occupancy")
-_SECOND_TEST, _KERNELS_NAME, _MECHANISM = 0.85, 0.9, 1.2  # what each is worth in a rule's score
-_MOST_RULES, _WORTH_ADDING = 2, 0.15
+_CATEGORY_COLUMNS = ("kernel", "gpu", "block_size", "waves", *CONDITIONS)
+_ORDERED_COLUMNS = ("cluster_size", "occupancy")
+# A rule's score is multiplied by these: for each test, and for a test of the kernel or the waves.
+_TEST_WEIGHT, _KERNEL_WEIGHT, _WAVES_WEIGHT = 0.85, 0.9, 1.2
+_MOST_RULES, _MIN_SCORE_SHARE = 2, 0.15
 
 Mask = NDArray[np.bool_]
 
@@ -41,11 +42,11 @@ class Rule:
     rows: pd.DataFrame
     """The verdicts that pass its tests, and that no other rule has."""
     has_exceptions: bool = False
-    """Whether another rule took some that pass. SKIP goes first, then AVOID, then USE."""
+    """Whether an earlier rule took verdicts that pass. The order is SKIP, AVOID, USE."""
 
 
 def with_waves_saved(results: Results) -> pd.DataFrame:
-    """Its verdicts, each with whether its policy needs fewer waves than the baseline."""
+    """The run's verdicts, each with whether its policy needs fewer waves than the baseline."""
     rows, waves = as_judged(results.verdicts), results.tables.placement
     waves = dict(
         zip(zip(waves["cell"], waves["policy"], strict=True), waves["waves_needed"], strict=True)
@@ -58,47 +59,52 @@ def with_waves_saved(results: Results) -> pd.DataFrame:
 
 
 def rules(rows: pd.DataFrame) -> list[Rule]:
-    """For the verdicts of one policy against one baseline."""
+    """The rules that describe the verdicts of one policy against one baseline."""
     faster, slower, same = (np.asarray(rows["verdict"] == v) for v in ("faster", "slower", "same"))
     size = np.abs(np.log(rows["ratio"].fillna(1).to_numpy()))
     candidates = list(_conjunctions(rows))
 
     def to_use(new: Mask) -> float:
-        is_sound = faster[new].mean() >= 0.7 and slower[new].mean() <= 0.15
-        return (
-            is_sound
-            * faster[new].mean()
-            * (size[new & faster].sum() - 2 * size[new & slower].sum())
-        )
+        if faster[new].mean() < 0.7 or slower[new].mean() > 0.15:
+            return 0
+        return faster[new].mean() * (size[new & faster].sum() - 2 * size[new & slower].sum())
 
     def to_avoid(new: Mask) -> float:
         lost, won = size[new & slower].sum(), size[new & faster].sum()
-        return (slower[new].mean() >= 0.2 and lost >= 2 * won) * (lost - won)
+        return lost - won if slower[new].mean() >= 0.2 and lost >= 2 * won else 0
 
     def to_skip(new: Mask) -> float:
-        return (same[new].mean() >= 0.8 and not (faster | slower)[new].any()) * same[new].sum()
+        never_matters = same[new].mean() >= 0.8 and not (faster | slower)[new].any()
+        return same[new].sum() if never_matters else 0
 
     found, covered = [], np.zeros(len(rows), bool)
     for advice, score in ((SKIP, to_skip), (AVOID, to_avoid), (USE, to_use)):
-        least, of_others = 0.0, covered.copy()
+        min_score, covered_by_other_advice = 0.0, covered.copy()
         for _ in range(_MOST_RULES):
             scores = [
-                _plainness(tests) * score(new) if (new := mask & ~covered).any() else 0
+                _generality(tests) * score(new) if (new := mask & ~covered).any() else 0
                 for tests, mask in candidates
             ]
-            if (top := max(scores)) <= least:
+            if (top := max(scores)) <= min_score:
                 break
             tests, mask = candidates[scores.index(top)]
-            found.append(Rule(advice, tests, rows[mask & ~covered], bool((mask & of_others).any())))
-            covered, least = covered | mask, _WORTH_ADDING * top
+            found.append(
+                Rule(
+                    advice,
+                    tests,
+                    rows[mask & ~covered],
+                    bool((mask & covered_by_other_advice).any()),
+                )
+            )
+            covered, min_score = covered | mask, _MIN_SCORE_SHARE * top
     found.sort(key=lambda rule: (USE, AVOID, SKIP).index(rule.advice))
     return found if covered.all() else [*found, Rule(OTHER, (), rows[~covered])]
 
 
-def _plainness(tests: tuple[Test, ...]) -> float:
+def _generality(tests: tuple[Test, ...]) -> float:
     """A short rule, and one that rests on a mechanism, carries over to other kernels best."""
-    weights = {"kernel": _KERNELS_NAME, WAVES_SAVED: _MECHANISM}
-    return _SECOND_TEST ** len(tests) * float(np.prod([weights.get(t.column, 1) for t in tests]))
+    weights = {"kernel": _KERNEL_WEIGHT, WAVES_SAVED: _WAVES_WEIGHT}
+    return _TEST_WEIGHT ** len(tests) * float(np.prod([weights.get(t.column, 1) for t in tests]))
 
 
 def _conjunctions(rows: pd.DataFrame) -> Iterator[tuple[tuple[Test, ...], Mask]]:
@@ -112,12 +118,12 @@ def _conjunctions(rows: pd.DataFrame) -> Iterator[tuple[tuple[Test, ...], Mask]]
 
 def _tests(rows: pd.DataFrame) -> Iterator[tuple[Test, Mask]]:
     yield Test(WAVES_SAVED, "is", True), rows[WAVES_SAVED].to_numpy()
-    for column in (*_EQUAL, *_ORDERED):
+    for column in (*_CATEGORY_COLUMNS, *_ORDERED_COLUMNS):
         codes, values = pd.factorize(rows[column], use_na_sentinel=False)
         for code, value in enumerate(values[:40]):
             if not (pd.isna(value) and column not in CONDITIONS):
                 yield Test(column, "is", value), codes == code
-    for column in _ORDERED:
+    for column in _ORDERED_COLUMNS:
         numbers = rows[column].to_numpy(float, na_value=np.nan)
         for value in sorted(rows[column].dropna().unique()):
             yield Test(column, "at least", value), numbers >= value

@@ -6,23 +6,23 @@ from collections.abc import Sequence
 import numpy as np
 import pandas as pd
 
-from policybench.analysis.identity import spelled_alike
+from policybench.analysis.identity import with_consistent_spelling
 from policybench.errors import UsageError
 from policybench.model.axes import CELL_COLUMNS
 
 REQUIRED = ("policy", "replicate", "round", "time_us")
-_OURS = ("cell", "position", "kernel_us", "held_sms")
-_FEWEST_ROWS = 4
-"""For each value of a column that could be an axis: two policies, twice."""
+_OWN_COLUMNS = ("cell", "position", "kernel_us", "held_sms")
+_MIN_ROWS_PER_CELL = 4
+"""A column can be an axis only if it leaves each cell this many rows: two policies, twice."""
 
 
 def cell_columns(frame: pd.DataFrame) -> list[str]:
-    """Those of the frame's columns that tell its cells apart."""
+    """The columns of the frame that tell its cells apart."""
     return [name for name in ("gpu", *CELL_COLUMNS) if name in frame.columns]
 
 
 def validated(samples: pd.DataFrame) -> pd.DataFrame:
-    """The columns that matter, without the rows whose time is missing."""
+    """The samples' known columns, checked, and without the rows whose time is missing."""
     if not isinstance(samples, pd.DataFrame):
         raise UsageError(f"samples must be a DataFrame or a Run, not {type(samples).__name__}.")
     known = ("gpu", *CELL_COLUMNS, *REQUIRED)
@@ -49,41 +49,41 @@ def validated(samples: pd.DataFrame) -> pd.DataFrame:
         raise UsageError("time_us must be positive and finite. Drop the rows where it is not.")
     if blank := [name for name in REQUIRED if frame[name].isna().any()]:
         raise UsageError(f"The {blank[0]} column has empty values. Fill them, or drop those rows.")
-    frame = spelled_alike(frame)[0].reset_index(drop=True)
+    frame = with_consistent_spelling(frame)[0].reset_index(drop=True)
     for name in ("replicate", "round"):
         if frame[name].dtype == object and not frame[name].map(pd.api.types.is_hashable).all():
             raise UsageError(f"The {name} column must hold single values, not lists.")
-    unknown = [name for name in samples if name not in (*known, *_OURS)]
-    return _told_apart(
+    unknown = [name for name in samples if name not in (*known, *_OWN_COLUMNS)]
+    return _with_unknown_axes(
         frame, samples.loc[time_us.notna().to_numpy(), unknown].reset_index(drop=True)
     )
 
 
-def _told_apart(frame: pd.DataFrame, unknown: pd.DataFrame) -> pd.DataFrame:
-    """A round that is twice in one cell is two cells, if an unknown column tells them apart.
+def _with_unknown_axes(frame: pd.DataFrame, unknown: pd.DataFrame) -> pd.DataFrame:
+    """Add to `params` each unknown column that turns out to be an axis.
 
-    That column joins `params`.
+    A column is taken for an axis if it tells apart rows that have the same cell, policy and round.
     """
     if unknown.empty:
         return frame
     cell, _ = number_cells(frame, cell_columns(frame))
     sample, _ = number_cells(frame.assign(cell=cell), ["cell", "policy", "replicate", "round"])
-    is_repeated, suspects = sample.duplicated().any(), []
+    is_repeated, pooled_columns = sample.duplicated().any(), []
     for name, column in unknown.items():
         codes = pd.Series(pd.factorize(column.map(str) if column.dtype == object else column)[0])
         parts = len(pd.MultiIndex.from_arrays([cell, codes]).unique())
-        if not cell.nunique() < parts <= len(frame) / _FEWEST_ROWS:
+        if not cell.nunique() < parts <= len(frame) / _MIN_ROWS_PER_CELL:
             continue
         if is_repeated and codes.groupby(sample).nunique().max() > 1:
             setting = f"{name}=" + column.astype(object).map(str)
             before = frame["params"].astype("string").fillna("") + " " if "params" in frame else ""
             frame = frame.assign(params=(before + setting).str.strip().astype(str))
         elif codes.groupby([cell, frame["replicate"], frame["round"]]).nunique().max() == 1:
-            suspects.append(str(name))
-    if suspects:
+            pooled_columns.append(str(name))
+    if pooled_columns:
         warnings.warn(
-            f"Within a cell, {', '.join(suspects)} varies, and its values are pooled. If it tells "
-            "cells apart, put its value in a column named params.",
+            f"Within a cell, {', '.join(pooled_columns)} varies, and its values are pooled. "
+            "If it tells cells apart, put its value in a column named params.",
             stacklevel=5,
         )
     return frame

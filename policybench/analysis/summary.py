@@ -32,7 +32,7 @@ def summarize(
     arms: Sequence[str],
     baseline: str,
 ) -> pd.DataFrame:
-    """Every planned cell under every arm. Those that have no times have an empty verdict."""
+    """A row for every planned cell and arm. A row with no times has an empty verdict."""
     keys = ["cell", "policy"]
     mean = Estimate(means["time_us"], means["error_us"], means["replicates"] - 1)
     means = means.astype({"policy": str}).assign(margin=mean.margin())

@@ -1,4 +1,4 @@
-"""How a launch does under its worst conditions. It needs only NumPy, so that a search can ask."""
+"""How a launch does under its worst conditions. It needs only NumPy, so workers can use it."""
 
 import numpy as np
 from numpy.typing import NDArray

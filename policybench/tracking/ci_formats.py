@@ -8,7 +8,7 @@ from xml.etree import ElementTree
 import pandas as pd
 
 from policybench.model.axes import SHOWN_COLUMNS
-from policybench.report.labels import phrase, worth_saying
+from policybench.report.labels import phrase, without_default_axes
 from policybench.tracking.regressions import detectable_in_most
 from policybench.tracking.screens import Outcome
 
@@ -68,9 +68,9 @@ def benchmark_action_json(outcome: Outcome) -> str:
 
 
 def _name(row: dict[str, Any]) -> str:
-    """With every axis, so that a name does not change when the sweep gains cells."""
+    """A row's name. It has every axis, so that it does not change when the sweep gains cells."""
     return phrase(
-        row, worth_saying(row, [c for c in ("gpu", *SHOWN_COLUMNS, "policy") if c in row])
+        row, without_default_axes(row, [c for c in ("gpu", *SHOWN_COLUMNS, "policy") if c in row])
     )
 
 
@@ -84,7 +84,7 @@ def _result(row: dict[str, Any]) -> str:
 
 
 def _ascii(root: ElementTree.Element) -> str:
-    """With character references, so that it is valid in whichever encoding it is printed."""
+    """The XML with character references, so that it is valid in any output encoding."""
     return ElementTree.tostring(root, "us-ascii").decode()
 
 

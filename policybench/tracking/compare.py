@@ -14,8 +14,8 @@ from policybench.tracking.regressions import compare_samples, detectable_in_most
 from policybench.tracking.screens import Outcome, comparison_summary
 from policybench.tracking.sides import Side, differences, sides
 
-_NEVER_MIXED = {"gpu": "GPUs", **{column: f"{title(column)}s" for column in CONDITIONS}}
-_FAR_ABOVE, _FAR_BEYOND = 4, 0.05
+_MUST_MATCH = {"gpu": "GPUs", **{column: f"{title(column)}s" for column in CONDITIONS}}
+_INSENSITIVE_FACTOR, _INSENSITIVE_MARGIN = 4, 0.05
 
 
 class Comparison(pd.DataFrame):  # type: ignore[misc]
@@ -70,15 +70,17 @@ def compare(
     threshold = values.threshold("threshold", threshold)
     strict = values.axis("fail_on", fail_on, _failing_status) if fail_on else ()
     before, after, notes = sides(base, new)
-    for column in _NEVER_MIXED:
+    for column in _MUST_MATCH:
         before = _aligned(before, after, column, allow_mismatch)
     columns = _shared_columns(before, after)
     keys = [*columns, "policy"]
 
     table = compare_samples(before.samples, after.samples, columns, threshold)
-    table = _with_trouble(table, before.troubled, after.troubled, keys)
+    table = _with_failures(table, before.troubled, after.troubled, keys)
     if not (table["ratio"].notna() | table["fails"]).any():
-        raise UsageError(f"The two sides have no cell in common{_why_not(before, after, keys)}.")
+        raise UsageError(
+            f"The two sides have no cell in common{_why_no_common_cell(before, after, keys)}."
+        )
     table["fails"] |= table["status"].isin(["regressed", *strict])
 
     comparison = Comparison(table)
@@ -92,12 +94,14 @@ def compare(
         for run in own.runs
         for text in run.warnings
     ]
-    if blind := (table["ratio"].notna() & table["ratio_low"].isna()).sum():
+    if without_interval := (table["ratio"].notna() & table["ratio_low"].isna()).sum():
         comparison.warnings.append(
-            f"{blind:,} series have one replicate a side, which cannot show a regression. "
-            "Measure with two or more."
+            f"{without_interval:,} series have one replicate on each side, which cannot show a "
+            "regression. Measure with two or more."
         )
-    if comparison.detectable > max(_FAR_ABOVE * threshold, threshold + _FAR_BEYOND):
+    if comparison.detectable > max(
+        _INSENSITIVE_FACTOR * threshold, threshold + _INSENSITIVE_MARGIN
+    ):
         comparison.warnings.append(
             f"Some series could be {comparison.detectable:.0%} slower and pass, which is far above "
             "the threshold. Measure with more replicates, or pool more runs as the base."
@@ -109,29 +113,31 @@ def _failing_status(key: str, value: object) -> str:
     return values.choice(key, value, ("missing", "unclear"))
 
 
-def _present(of: Side, column: str) -> list[Any]:
+def _distinct_values(side: Side, column: str) -> list[Any]:
     found = (
-        frame[column].drop_duplicates() for frame in (of.samples, of.troubled) if column in frame
+        frame[column].drop_duplicates()
+        for frame in (side.samples, side.troubled)
+        if column in frame
     )
     return list(dict.fromkeys(None if pd.isna(v) else v for each in found for v in each))
 
 
 def _aligned(before: Side, after: Side, column: str, allowed: bool) -> Side:
     """`before`, relabelled as `after` is if the two have nothing in common in that column."""
-    old, new = _present(before, column), _present(after, column)
+    old, new = _distinct_values(before, column), _distinct_values(after, column)
     if not old or not new or set(old) & set(new):
         return before
     names = [
         ", ".join(value_label(column, v) if v is None else str(v) for v in s) for s in (old, new)
     ]
-    what = f"{_NEVER_MIXED[column]} ({names[0]} against {names[1]})"
+    what = f"{_MUST_MATCH[column]} ({names[0]} against {names[1]})"
     if not allowed:
         raise UsageError(
             f"The runs have different {what}, so a change would say nothing about the code. "
             "Pass --allow-mismatch to compare them anyway."
         )
     if len(old) > 1 or len(new) > 1:
-        raise UsageError(f"Cannot tell which of the {what} to match. Give one a side.")
+        raise UsageError(f"Cannot tell which of the {what} to match. Give only one on each side.")
     dtype = after.samples[column].dtype if column in COLUMN_TYPES else None
     label = {column: lambda frame: pd.Series(new[0], frame.index, dtype)}
     return replace(
@@ -140,7 +146,7 @@ def _aligned(before: Side, after: Side, column: str, allowed: bool) -> Side:
 
 
 def _shared_columns(before: Side, after: Side) -> list[str]:
-    """An axis that only one side has must not vary there, or its cells would be averaged."""
+    """The axes that both sides have. Any other must not vary, or its cells would be averaged."""
     shared = [name for name in cell_columns(before.samples) if name in after.samples]
     for name, own in (("base", before.samples), ("new", after.samples)):
         cells = own[cell_columns(own)].drop_duplicates()
@@ -154,7 +160,7 @@ def _shared_columns(before: Side, after: Side) -> list[str]:
     return shared
 
 
-def _with_trouble(
+def _with_failures(
     table: pd.DataFrame, before: pd.DataFrame, after: pd.DataFrame, keys: list[str]
 ) -> pd.DataFrame:
     """Adds `note` and `fails`, and a row for each new cell that failed without ever running."""
@@ -188,9 +194,13 @@ def _with_trouble(
     )
 
 
-def _why_not(before: Side, after: Side, keys: list[str]) -> str:
+def _why_no_common_cell(before: Side, after: Side, keys: list[str]) -> str:
     for name, own in (("base", before), ("new", after)):
         if own.samples.empty:
             return f": {name} has no samples"
-    apart = [key for key in keys if not {*_present(before, key)} & {*_present(after, key)}]
+    apart = [
+        key
+        for key in keys
+        if not {*_distinct_values(before, key)} & {*_distinct_values(after, key)}
+    ]
     return f": they differ in {', '.join(apart)}. Sweep both with one spec" if apart else ""

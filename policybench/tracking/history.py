@@ -10,7 +10,7 @@ import numpy as np
 import pandas as pd
 import pyarrow as pa
 
-from policybench.analysis.identity import spelled_alike
+from policybench.analysis.identity import with_consistent_spelling
 from policybench.analysis.ranking import SERIES
 from policybench.analysis.results import judge_of
 from policybench.analysis.samples import number_cells
@@ -108,7 +108,10 @@ def _means(folder: Path, meta: Metadata) -> pa.Table:
 def _times(
     cells: tuple[pa.Table, ...], means: tuple[pa.Table, ...], cards: Any
 ) -> tuple[pd.DataFrame, Any]:
-    """Sorted by series and then by time, with each row's run. Converted once, which is quicker."""
+    """The times, sorted by series and then by date, and the position of each row's run.
+
+    All the runs are converted to pandas together, which is quicker.
+    """
     all_cells, rows = (
         pa.concat_tables(tables, promote_options="permissive").to_pandas(
             strings_to_categorical=True
@@ -118,7 +121,7 @@ def _times(
     position = np.repeat(np.arange(len(means)), [len(table) for table in means])
     first_cell = np.cumsum([0, *(len(table) for table in cells)])
     cell_row = first_cell[position] + rows["cell"].to_numpy()
-    (newest_first,) = spelled_alike(all_cells[["params"]][::-1])
+    (newest_first,) = with_consistent_spelling(all_cells[["params"]][::-1])
     all_cells["params"] = newest_first["params"].astype("category")
     card = np.repeat(cards, np.diff(first_cell))
     identity, _ = number_cells(all_cells.assign(card=card), [*_KEYS, "card"])

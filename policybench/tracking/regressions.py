@@ -47,7 +47,7 @@ def compare_samples(
 def winner_changes(
     base: pd.DataFrame, new: pd.DataFrame, columns: list[str], baseline: str
 ) -> pd.DataFrame:
-    """The cells whose best policy is another, with `base_winner` and `new_winner`."""
+    """The cells whose best policy changed, with `base_winner` and `new_winner`."""
     cell, cells = number_cells(pd.concat([base, new], ignore_index=True), columns)
     numbered = (base.assign(cell=cell[: len(base)].array), new.assign(cell=cell[len(base) :].array))
     judged = [judge(side, ["cell"], baseline, THRESHOLD) for side in numbered]
@@ -59,7 +59,7 @@ def winner_changes(
         winners[f"{side}_winner"] = (
             best["policy"].astype(str).reindex(winners.index).fillna(baseline)
         )
-    # A lead that hovers at the margin, or among noise, has not changed.
+    # A new winner counts only if the two sides' intervals are more than the threshold apart.
     apart = (shared["ratio_low_new"] > shared["ratio_high_base"] + THRESHOLD) | (
         shared["ratio_high_new"] < shared["ratio_low_base"] - THRESHOLD
     )

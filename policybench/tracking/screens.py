@@ -12,8 +12,8 @@ from policybench.report.text.export import markdown_text, to_markdown
 from policybench.report.text.views import cell_view, intervals, numbers
 from policybench.tracking.regressions import STATUSES, detectable_in_most
 
-_ROWS = 15  # in each section: with it, Markdown stays far below a comment's 65,536 characters
-_TEXT = 160
+_MOST_ROWS = 15  # in each section, which keeps Markdown far below a comment's 65,536 characters
+_MOST_CHARACTERS = 160
 
 
 @dataclass(frozen=True, eq=False)
@@ -49,8 +49,8 @@ class Outcome:
         )
 
 
-def sections(outcome: Outcome, most: int | None = _ROWS) -> Iterator[tuple[str, pd.DataFrame]]:
-    """Titled tables of text, the most pressing first. `most` cuts each short."""
+def sections(outcome: Outcome, most: int | None = _MOST_ROWS) -> Iterator[tuple[str, pd.DataFrame]]:
+    """Titled tables of text, the most urgent first. `most` limits the rows of each."""
     table = outcome.table
     axes = [
         *(["gpu"] if "gpu" in table and table["gpu"].nunique() > 1 else []),
@@ -70,7 +70,8 @@ def sections(outcome: Outcome, most: int | None = _ROWS) -> Iterator[tuple[str, 
         "Added": having("added"),
         "Unchanged": having("unchanged")[: 0 if most else None],
     }.items():
-        limit = most and (most if rows["fails"].any() or title == "Improved" else most // 3)
+        is_minor = not rows["fails"].any() and title != "Improved"
+        limit = most // 3 if most and is_minor else most
         if len(rows):
             yield _titled(title, len(rows), limit), _view(rows[:limit], axes)
     if len(winners := outcome.winners):
@@ -78,13 +79,13 @@ def sections(outcome: Outcome, most: int | None = _ROWS) -> Iterator[tuple[str, 
         yield _titled("Best policy changed", len(winners), most), view
     if changes := outcome.environment:
         rows = pd.DataFrame(
-            {"what": list(changes), "change": [c[:_TEXT] for c in changes.values()]}
+            {"what": list(changes), "change": [c[:_MOST_CHARACTERS] for c in changes.values()]}
         )
         yield _titled("Environment", len(rows), most), rows[:most]
 
 
 def comparison_screen(outcome: Outcome, everything: bool) -> Iterator[Block]:
-    for title, view in sections(outcome, None if everything else _ROWS):
+    for title, view in sections(outcome, None if everything else _MOST_ROWS):
         yield Block(title, table=view)
     yield Block()
     yield from (Block(f"Warning: {warning}", "warning") for warning in outcome.warnings)
@@ -93,7 +94,7 @@ def comparison_screen(outcome: Outcome, everything: bool) -> Iterator[Block]:
 
 
 def comparison_summary(outcome: Outcome) -> Iterator[Block]:
-    """Short enough for a notebook."""
+    """A comparison's screen, shortened for a notebook."""
     yield Block(outcome.headline, "strong")
     yield Block(outcome.sensitivity)
     yield from (Block(title, table=view) for title, view in sections(outcome, 6))
@@ -106,16 +107,20 @@ def history_screen(
     for (gpu, card), own in runs.groupby(["gpu", "card"], sort=False):
         dates = " to ".join(own["created"].iloc[[0, -1]].dt.strftime("%Y-%m-%d"))
         yield Block(f"{short_gpu(str(gpu))}, {card}: {counted(len(own), 'run')}, {dates}", "strong")
-        here, slow = (table[table["card"] == card] for table in (steps, drifts))
+        card_steps, card_drifts = (table[table["card"] == card] for table in (steps, drifts))
         if len(own) < 4:
             yield Block("Finding a step takes four runs or more on one card.")
-        elif here.empty:
-            yield Block("No steps." if len(slow) else "No steps, and no drift.")
-        for (run, changed), rows in here.groupby(["run", "changed"], sort=False):
-            yield _changes(f"Step at {run}; changed: {changed}", rows, distinguishing_axes(here))
-        if len(slow):
+        elif card_steps.empty:
+            yield Block("No steps." if len(card_drifts) else "No steps, and no drift.")
+        for (run, changed), rows in card_steps.groupby(["run", "changed"], sort=False):
             yield _changes(
-                f"Drift, under way by {slow['run'].iloc[0]}", slow, distinguishing_axes(slow)
+                f"Step at {run}; changed: {changed}", rows, distinguishing_axes(card_steps)
+            )
+        if len(card_drifts):
+            yield _changes(
+                f"Drift, under way by {card_drifts['run'].iloc[0]}",
+                card_drifts,
+                distinguishing_axes(card_drifts),
             )
         yield Block()
 
@@ -145,4 +150,4 @@ def _view(rows: pd.DataFrame, axes: list[str]) -> pd.DataFrame:
         interval=intervals(rows),
         note=rows["note"],
     )
-    return view.loc[:, (view != "").any()].map(lambda text: text[:_TEXT])
+    return view.loc[:, (view != "").any()].map(lambda text: text[:_MOST_CHARACTERS])

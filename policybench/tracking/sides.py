@@ -8,7 +8,7 @@ from typing import Any
 
 import pandas as pd
 
-from policybench.analysis.identity import spelled_alike
+from policybench.analysis.identity import with_consistent_spelling
 from policybench.analysis.results import Results
 from policybench.analysis.samples import cell_columns, validated
 from policybench.api.run import Run, parts_of, read
@@ -41,7 +41,7 @@ def sides(base: Any, new: Any) -> tuple[Side, Side, list[str]]:
             for run in shared
         ]
     old, now = _side(base_frames, [*before.values()]), _side(new_frames, [*after.values()])
-    tables = spelled_alike(now.samples, now.troubled, old.samples, old.troubled)
+    tables = with_consistent_spelling(now.samples, now.troubled, old.samples, old.troubled)
     now_samples, now_troubled, old_samples, old_troubled = map(_typed, tables)
     return (
         Side(old_samples, old_troubled, old.runs),
@@ -51,7 +51,7 @@ def sides(base: Any, new: Any) -> tuple[Side, Side, list[str]]:
 
 
 def _typed(frame: pd.DataFrame) -> pd.DataFrame:
-    """So that the sides' empty values match. CSV leaves a column of them as floats."""
+    """The frame with fixed column types, so that empty values match. CSV reads them as floats."""
     for name in cell_columns(frame):
         is_empty = frame[name].dtype.kind == "f" and frame[name].isna().all()
         if dtype := COLUMN_TYPES.get(name, object if is_empty else None):
@@ -70,7 +70,7 @@ def _gathered(name: str, given: Any) -> tuple[list[pd.DataFrame], dict[str, Resu
 
 
 def _side(frames: list[pd.DataFrame], runs: list[Results]) -> Side:
-    # The model's own name, as runs that were loaded together may have been told apart by folder.
+    # Use the GPU model's name, as runs that were loaded together may be labelled by their folders.
     frames = [*frames, *(run.judged_samples.assign(gpu=run.meta.gpu.name) for run in runs)]
 
     pooled, processes = [], 0

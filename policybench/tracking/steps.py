@@ -22,58 +22,61 @@ class Change(NamedTuple):
 def find_changes(
     time_us: Floats, error_us: Floats, threshold: float, series_count: int
 ) -> tuple[list[Change], Change | None]:
-    """Its steps, and what it drifted by apart from them."""
+    """The steps in a series of times, and its drift apart from those steps."""
     runs = len(time_us)
     if runs < 2 * _SHORTEST_LEVEL:
         return [], None
     level = np.log(time_us)
-    # From neighbours' differences, which a step barely touches; never less than a run's own error.
+    # The noise comes from differences between consecutive runs, which a step barely affects.
+    # It is never less than a run's own error.
     between = np.median(np.abs(np.diff(level))) / (0.6745 * math.sqrt(2))
-    own = _usual(np.nan_to_num(error_us / time_us))
+    own = _typical_error(np.nan_to_num(error_us / time_us))
     noise = max(between, own, 1e-4)
     signal = _without_spikes(level, noise) / noise
     signal -= signal.mean()
     # The more places there are to look, the larger the best gain that chance alone gives.
     penalty = 3 * math.log(runs * series_count) + 12
-    if np.ptp(signal) * noise < math.log1p(threshold) or not _could_pay(signal, penalty):
+    if np.ptp(signal) * noise < math.log1p(threshold) or not _may_have_step(signal, penalty):
         return [], None
 
     search = ruptures.KernelCPD(kernel="linear", min_size=_SHORTEST_LEVEL).fit(signal)
     edges = [0, *map(int, search.predict(pen=penalty))]
     levels = [float(np.median(time_us[a:b])) for a, b in itertools.pairwise(edges)]
-    steps, creeps = [], []
+    steps, small_changes = [], []
     for number, (start, at, end) in enumerate(zip(edges, edges[1:], edges[2:], strict=False)):
         change = Change(at, levels[number], levels[number + 1])
         is_large = abs(change.after_us / change.before_us - 1) >= threshold
         if is_large and _is_sudden(signal[start:end], at - start):
             steps.append(change)
         else:
-            creeps.append((start, change, end))
-    if not creeps:
+            small_changes.append((start, change, end))
+    if not small_changes:
         return steps, None
-    (start, first, _), (_, last, end) = creeps[0], creeps[-1]
+    (start, first, _), (_, last, end) = small_changes[0], small_changes[-1]
     # A level is the middle of its stretch, and the drift goes on to the ends.
-    outer = _rise(signal[start : first.at]) + _rise(signal[last.at : end])
-    growth = math.prod(c.after_us / c.before_us for _, c, _ in creeps) * math.exp(outer * noise / 2)
+    rise_at_ends = _rise(signal[start : first.at]) + _rise(signal[last.at : end])
+    growth = math.prod(c.after_us / c.before_us for _, c, _ in small_changes) * math.exp(
+        rise_at_ends * noise / 2
+    )
     before_us = first.before_us / math.exp(_rise(signal[start : first.at]) * noise / 2)
     drift = Change(first.at, before_us, before_us * growth)
-    is_gradual = len(creeps) > 1 or not _is_sudden(signal[start:end], first.at - start)
+    is_gradual = len(small_changes) > 1 or not _is_sudden(signal[start:end], first.at - start)
     return steps, drift if is_gradual and abs(growth - 1) >= threshold else None
 
 
-def _usual(errors: Floats) -> float:
-    """Their root mean square, in which one run's stall does not count for more than a little."""
+def _typical_error(errors: Floats) -> float:
+    """The root mean square of the errors, each capped so that one run's stall counts little."""
     return float(np.sqrt(np.mean(np.minimum(errors, 3 * np.median(errors)) ** 2)))
 
 
 def _rise(stretch: Floats) -> float:
-    """From end to end of the line that fits it best."""
+    """How much the best-fitting line rises from one end of the stretch to the other."""
     position = np.linspace(-0.5, 0.5, len(stretch))
     return float(position @ stretch / (position @ position))
 
 
 def _is_sudden(stretch: Floats, at: int) -> bool:
-    """Whether two levels fit it better than a slope does."""
+    """Whether two levels fit the stretch better than a slope does."""
     line = stretch.mean() + _rise(stretch) * np.linspace(-0.5, 0.5, len(stretch))
     two_levels = stretch[:at].var() * at + stretch[at:].var() * (len(stretch) - at)
     return bool(two_levels <= ((stretch - line) ** 2).sum())
@@ -82,12 +85,12 @@ def _is_sudden(stretch: Floats, at: int) -> bool:
 def _without_spikes(level: Floats, noise: float) -> Floats:
     """A lone run far from both its neighbours takes the nearer one's value."""
     padded = np.pad(level, 1, mode="reflect")
-    calm = np.median([padded[:-2], level, padded[2:]], axis=0)
-    return np.where(np.abs(level - calm) > 3 * noise, calm, level)
+    local_median = np.median([padded[:-2], level, padded[2:]], axis=0)
+    return np.where(np.abs(level - local_median) > 3 * noise, local_median, level)
 
 
-def _could_pay(signal: Floats, penalty: float) -> bool:
-    """A quick look for any stretch that stands out, which spares most flat series the search."""
+def _may_have_step(signal: Floats, penalty: float) -> bool:
+    """A quick test for any stretch that stands out, so that most flat series skip the search."""
     sums, runs = np.concatenate([[0], np.cumsum(signal)]), len(signal)
     widths = (2**power for power in range(1, runs.bit_length()) if 2**power < runs)
     gains = (np.abs(sums[w:] - sums[:-w]).max() ** 2 * runs / (w * (runs - w)) for w in widths)

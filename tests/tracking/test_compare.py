@@ -32,7 +32,7 @@ def test_real_noise_raises_no_alarm_and_real_slowdowns_are_caught(h100, first):
 def test_one_replicate_a_side_is_never_confident(h100):
     base, new = (h100[h100["replicate"] == replicate] for replicate in (0, 1))
     result = policybench.compare(base, new.assign(time_us=new["time_us"] * 2))
-    assert counts(result) == {"unclear": 576} and "one replicate a side" in result.warnings[0]
+    assert counts(result) == {"unclear": 576} and "one replicate on each side" in result.warnings[0]
 
 
 def test_pooled_runs_count_as_more_processes(h100):

@@ -1,1 +1,1 @@
-"""The judges of the kinds of run that are not judged as a sweep is."""
+"""The results of the kinds of run that are judged differently from a sweep."""

@@ -72,7 +72,7 @@ class TunedResults(Results):
         return {"search": self.search, "tuned": tuned, "safest": safest}
 
     def settings(self, kernel: str, params: str, tunable: bool) -> str:
-        """A tuned function is judged whole, whichever of its launches a cell is named for."""
+        """The cell's settings without its `node`, because a tuned function is judged as a whole."""
         return super().settings(kernel, self.meta.kernels[kernel].variant(params), tunable)
 
     def choices(self, row: Mapping[str, object]) -> tuple[str, ...]:
@@ -106,7 +106,7 @@ class TunedResults(Results):
             present=pd.MultiIndex.from_frame(rows[SERIES]).isin(pd.MultiIndex.from_frame(present)),
             may_win=~is_barely_ahead,
         ).fillna({"work": 1})
-        # With no policy the arms are one launch, and the quickest would only be the luckiest.
+        # Where no policy applies, every arm is the same launch, so only the baseline is kept.
         rows = rows[rows["has_policy"] | (rows["policy"] == method.baseline)]
         rows = rows.assign(group=self.condition_sets(rows), cost=rows["time_us"] / rows["work"])
         return rows.sort_values(["group", "cost"]).reset_index(drop=True)

@@ -1,13 +1,13 @@
-"""Two or three processes say little of a series' variance. Series like it say more.
+"""Estimate a series' variance with the help of similar series, when it has few processes.
 
-What a series may borrow is a guess at its variance: the scatter of its own rounds, plus what
-changing the process adds to that in the other cells of its kernel.
+Two or three processes give a poor estimate alone. So a series borrows an expected variance: the
+scatter of its own rounds, plus the variance between processes in the other cells of its kernel.
 """
 
 import pandas as pd
 
 _FEWEST_CELLS = 4
-# With more, cells whose processes fall into two modes raise false alarms.
+# With more degrees of freedom, cells whose processes fall into two modes raise false alarms.
 _MOST_BORROWED_DEGREES = 3
 _OUTLIER_QUANTILE = 0.95
 
@@ -19,7 +19,7 @@ def variance_pools(cells: pd.DataFrame) -> pd.DataFrame:
     """
     kind = cells.reindex(columns=["gpu", "kernel"])
     pool = kind.groupby(["gpu", "kernel"], dropna=False, observed=True).ngroup()
-    # The policies of a cell share their processes' luck, so they count once.
+    # The policies of a cell are timed in the same processes, so they count as one observation.
     is_first = ~cells.drop(columns="policy", errors="ignore").assign(pool=pool).duplicated()
     pool = pool.where(is_first.groupby(pool).transform("sum") >= _FEWEST_CELLS, -1)
     degrees = min(_MOST_BORROWED_DEGREES, is_first.sum() - 1)
@@ -27,18 +27,21 @@ def variance_pools(cells: pd.DataFrame) -> pd.DataFrame:
 
 
 def no_pools(series: pd.Index) -> pd.DataFrame:
-    """For series that are too unlike each other to borrow."""
+    """Pools that lend nothing, for series that are too unlike each other to borrow."""
     return pd.DataFrame({"pool": -1, "degrees_of_freedom": 0}, series)
 
 
 def expected_variance(between: pd.Series, within: pd.Series, pool: pd.Series) -> pd.Series:
-    """`between` is that of the processes' means, and `within` the part that rounds explain."""
+    """The variance to expect of each series' process means, going by its pool.
+
+    `between` is the variance of the process means, and `within` the part of it that rounds explain.
+    """
     within = within.fillna(0)
     excess, pool = (between - within).clip(lower=0), pool.reindex(between.index)
     # One very noisy series must not widen the intervals of all the others.
     own = excess.clip(upper=excess.groupby(pool).transform("quantile", _OUTLIER_QUANTILE))
-    anywhere = excess.clip(upper=excess.quantile(_OUTLIER_QUANTILE)).mean()
-    return within + own.groupby(pool).transform("mean").where(pool >= 0, anywhere)
+    overall = excess.clip(upper=excess.quantile(_OUTLIER_QUANTILE)).mean()
+    return within + own.groupby(pool).transform("mean").where(pool >= 0, overall)
 
 
 def blended(

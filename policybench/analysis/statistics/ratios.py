@@ -31,7 +31,7 @@ def mean_times(samples: pd.DataFrame, keys: Sequence[str]) -> pd.DataFrame:
 
 
 def paired_ratio(arm: pd.DataFrame, base: pd.DataFrame, pools: pd.DataFrame) -> pd.DataFrame:
-    """For sides that took turns in the same rounds: a cell's arms, and the finalists of `tune`."""
+    """The ratio of two sides that took turns in the same rounds, such as a cell's arms."""
     processes = _side_by_side(arm, base, _PROCESS)
     rounds = _side_by_side(arm, base, [*_PROCESS, "round"])
     residuals = _residual(rounds, processes.groupby("series").mean()).groupby(_PROCESS)
@@ -41,16 +41,16 @@ def paired_ratio(arm: pd.DataFrame, base: pd.DataFrame, pools: pd.DataFrame) -> 
 
 
 def paired_ratio_of_processes(processes: pd.DataFrame, pools: pd.DataFrame) -> pd.DataFrame:
-    """The same, from each process's `arm` and `base` means, and its `rounds` and their `variance`.
+    """The paired ratio, from each process's `arm` and `base` means, `rounds` and `variance`.
 
-    With few processes, a series borrows until it is as well informed as five would make it.
+    A series with fewer than five processes borrows the degrees of freedom that it lacks.
     """
     by_series = processes[["arm", "base"]].groupby("series")
     mean, replicates = by_series.mean(), by_series.size()
     between = _residual(processes, mean).groupby("series").var() / replicates
-    of_each_mean = processes["variance"] / processes["rounds"]
-    within = of_each_mean.groupby("series").sum(min_count=1) / replicates**2
-    # A few process means can agree by luck. They are never surer than their rounds allow.
+    variance_of_means = processes["variance"] / processes["rounds"]
+    within = variance_of_means.groupby("series").sum(min_count=1) / replicates**2
+    # A few process means can agree by chance, so the variance is at least that of their rounds.
     variance = np.fmax(between, within)
     rounds = processes["rounds"].groupby("series").sum(min_count=1)
     degrees = (replicates - 1).where(replicates > 1, rounds - 1)
@@ -66,11 +66,13 @@ def paired_ratio_of_processes(processes: pd.DataFrame, pools: pd.DataFrame) -> p
 
 
 def unpaired_ratio(arm: pd.DataFrame, base: pd.DataFrame, pools: pd.DataFrame) -> pd.DataFrame:
-    """Welch's, for sides that ran in separate processes, as the runs of `compare` do.
+    """Welch's estimate, for sides that ran in separate processes, as the runs of `compare` do.
 
     A side with one process is taken to vary like the other. With one on each there is no interval.
     """
-    sides = ours, theirs = _spread(arm).align(_spread(base), join="inner", axis=0)
+    sides = ours, theirs = _process_statistics(arm).align(
+        _process_statistics(base), join="inner", axis=0
+    )
     own_degrees = ours["size"] + theirs["size"] - 2
     pooled = sum((s["size"] - 1) * s["variance"].fillna(0) for s in sides) / own_degrees
     expected = expected_variance(pooled, (ours["within"] + theirs["within"]) / 2, pools["pool"])
@@ -90,13 +92,13 @@ def unpaired_ratio(arm: pd.DataFrame, base: pd.DataFrame, pools: pd.DataFrame) -
 
 
 def ratio_to_leader(samples: pd.DataFrame, leaders: pd.Series) -> pd.DataFrame:
-    """For many series that were timed at different moments, as a sweep's cells are.
+    """The ratio of each series to its group's quickest, for series timed at different moments.
 
     `leaders` maps each series to the quickest of its group. The quickest of many is partly luck,
     so the interval allows for every pair in the group. A few processes can agree by luck too, so
     no error counts as less than is usual in the group.
     """
-    spread = _spread(samples).reindex(leaders.index)
+    spread = _process_statistics(samples).reindex(leaders.index)
     rounds = samples.groupby("series")["time_us"].agg(["sem", "size"]).reindex(leaders.index)
     variance = (spread["variance"] / spread["size"]).fillna((rounds["sem"] / spread["mean"]) ** 2)
     degrees = (spread["size"] - 1).where(spread["size"] > 1, rounds["size"] - 1).astype(float)
@@ -115,11 +117,11 @@ def ratio_to_leader(samples: pd.DataFrame, leaders: pd.Series) -> pd.DataFrame:
 
 
 def estimate_in(ratios: pd.DataFrame) -> Estimate:
-    """What the paired or the unpaired estimator made a table from."""
+    """The `Estimate` behind a table from the paired or the unpaired estimator."""
     return Estimate(np.log(ratios["ratio"]), ratios["error"], ratios["degrees_of_freedom"])
 
 
-def _spread(samples: pd.DataFrame) -> pd.DataFrame:
+def _process_statistics(samples: pd.DataFrame) -> pd.DataFrame:
     """The mean of the process means, their number, and their variance relative to the mean."""
     processes = samples.groupby(_PROCESS)["time_us"].agg(["mean", "sem"])
     spread = processes["mean"].groupby("series").agg(["mean", "var", "size"])
