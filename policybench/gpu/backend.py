@@ -48,17 +48,17 @@ class CudaBackend:
     def preload(self) -> None:
         # A launch that blocks could never be queued behind the gate.
         os.environ.pop("CUDA_LAUNCH_BLOCKING", None)
-        _give_cupy_a_cache()
+        _ensure_cupy_cache_folder()
         importlib.import_module("policybench.gpu.device").load_libraries()
 
     def open(self, gpu: GpuInfo, seed: Sequence[int]) -> Device:
-        _give_cupy_a_cache()
+        _ensure_cupy_cache_folder()
         from policybench.gpu.device import CudaDevice
 
         return CudaDevice(gpu, seed)
 
 
-def _give_cupy_a_cache() -> None:
+def _ensure_cupy_cache_folder() -> None:
     """CuPy does not import if it cannot make its cache folder, even when told not to use it."""
     cache = os.environ.get("CUPY_CACHE_DIR") or Path("~/.cupy/kernel_cache").expanduser()
     if not environment.is_writable(Path(cache)):

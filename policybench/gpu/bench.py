@@ -22,7 +22,7 @@ from policybench.model.policies import Topology
 from policybench.model.values import neighbour_parts
 from policybench.workloads.workload import Unlaunchable
 
-_SAMPLE = 40
+_TEST_DRAWS = 40
 
 
 class Lane:
@@ -39,28 +39,29 @@ class Lane:
         return self._timers[flush_bytes]
 
     def timer_for(self, cell: Cell, cluster_size: int, warnings: list[str]) -> Timer | CrowdedTimer:
-        """`cluster_size` is the largest that will be launched."""
-        timer = self.timer(self._bench.gpu.l2_bytes * (cell["l2"] == "flushed"))
+        """The timer for a cell's conditions. `cluster_size` is the largest to be launched."""
+        timer = self.timer(self._bench.gpu.l2_bytes if cell["l2"] == "flushed" else 0)
         kind, count = neighbour_parts(cell["neighbour"])
         if not count:
             return timer
 
-        def has_room(held: list[int]) -> bool:
-            """Otherwise the launch would wait for the neighbour to leave."""
+        def cluster_fits(held: list[int]) -> bool:
+            """Whether a cluster fits beside those SMs. If not, it would wait for the neighbour."""
             return self.topology.beside(held).resident_clusters(cluster_size, 1, "SPREAD") > 0
 
         # Every cell of a process meets the same series of draws.
         rng = random.Random(self._bench.seed)
         draws, sample = itertools.tee(self.topology.draw(count, rng) for _ in itertools.count())
-        shut_out = 1 - sum(map(has_room, itertools.islice(sample, _SAMPLE))) / _SAMPLE
+        fitting = sum(map(cluster_fits, itertools.islice(sample, _TEST_DRAWS)))
+        unfit_share = 1 - fitting / _TEST_DRAWS
         problem = (
             f"no cluster of {cluster_size} can spread beside {count} held SMs of {self.sm_count}"
         )
-        if shut_out > 0.5:
+        if unfit_share > 0.5:
             raise Unlaunchable(f"in most draws, {problem}")
-        if shut_out:
+        if unfit_share:
             warnings.append(f"Draws of the neighbour's SMs were left out where {problem}.")
-        return CrowdedTimer(timer, self.neighbour, filter(has_room, draws), kind == "memory")
+        return CrowdedTimer(timer, self.neighbour, filter(cluster_fits, draws), kind == "memory")
 
     @functools.cached_property
     def topology(self) -> Topology:
@@ -87,7 +88,7 @@ class Bench:
         self.most_blocks_per_sm = self.survey.most_blocks_per_sm()
 
     def lane(self, sms: Any) -> Lane:
-        """In a partition of at least that many SMs, or for None on the whole GPU."""
+        """The lane of a partition with at least `sms` SMs, or for None that of the whole GPU."""
         if sms not in self._lanes:
             self._lanes[sms] = Lane(self, partition(self.gpu.index, sms).create_stream())
         return self._lanes[sms]
@@ -108,7 +109,7 @@ def green_context_of(stream: Stream) -> Any:
     return context if not status and int(context) else None
 
 
-@functools.cache  # for good: PyTorch remembers the streams that were made in it
+@functools.cache  # never freed, because PyTorch remembers the streams that were made in it
 def partition(device_index: int, sms: int) -> Any:
     """A green context. The driver rounds its size up."""
     card = Device(device_index)

@@ -24,7 +24,7 @@ def checked(result: tuple[Any, ...]) -> Any:
 
 @contextmanager
 def faults_named() -> Iterator[None]:
-    """Report a kernel's fault as one, whichever library's call happened to meet it.
+    """Raise a kernel's fault as a `CellFailure`, whichever library's call ran into it.
 
     A fault poisons the context: every later call returns the same status.
     """

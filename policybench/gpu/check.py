@@ -9,7 +9,7 @@ from policybench.gpu.interface import DISAGREES, CellFailure
 from policybench.workloads.arrays import decoded
 from policybench.workloads.workload import Array, Output
 
-# Room for sums taken in another order, by the bytes of a float or by its encoding.
+# Relative tolerances that allow for sums taken in another order, by float size or by encoding.
 _RTOL = {2: 4e-3, 4: 1e-4, 8: 1e-9}
 _ENCODED_RTOL = {"bfloat16": 2e-2, "float8_e4m3fn": 0.13, "float8_e5m2": 0.26}
 
@@ -35,18 +35,18 @@ _COMPILED: set[object] = set()
 
 @dataclass(frozen=True)
 class Answer:
-    """What one launch was found to produce, for other launches of its problem to be held to."""
+    """The outputs of one launch, which other launches of the same problem must match."""
 
     outputs: Sequence[Output]
-    doubts: Sequence[str]
+    warnings: Sequence[str]
 
     def imposed_on(self, outputs: Sequence[Output]) -> list[Output]:
-        """Raises `CellFailure` if they are not of the same problem."""
+        """`outputs`, each expecting this answer. Raises `CellFailure` if their shapes differ."""
         right = {output.name: output for output in self.outputs if output.checked}
         own = {output.name: output for output in outputs if output.checked}
         for name in sorted({*right, *own}):
             ours, theirs = (
-                _form(each[name]) if name in each else "absent" for each in (own, right)
+                _type_and_shape(each[name]) if name in each else "absent" for each in (own, right)
             )
             if ours != theirs:
                 raise CellFailure(DISAGREES, f"{name} is {ours}, not {theirs}")
@@ -56,22 +56,22 @@ class Answer:
         ]
 
 
-def _form(output: Output) -> str:
+def _type_and_shape(output: Output) -> str:
     return f"{output.encoding or output.buffer.dtype}{list(output.buffer.shape)}"
 
 
 class Checker:
-    """An output with nothing expected of it takes its first launch's result as right."""
+    """Checks outputs. One with no expected value takes its first launch's result as right."""
 
     def __init__(self, outputs: Sequence[Output], warnings: list[str]) -> None:
-        self.warnings, self._has_looked = warnings, False
+        self.warnings, self._has_warned = warnings, False
         self.outputs = [o if o.expected is None else expecting(o, o.expected) for o in outputs]
         self.in_place: list[Output] | None = None
         self.is_held = False
         """Whether what is expected came from another launch's `Answer`."""
-        for output in self.outputs:  # CuPy compiles on first use: not on the cell's time limit
+        for output in self.outputs:  # CuPy compiles now, before the cell's time limit starts
             if (kind := (output.buffer.dtype, output.encoding)) not in _COMPILED:
-                _tally(output, None)
+                _count_mismatches(output, None)
                 _COMPILED.add(kind)
 
     def reset(self) -> None:
@@ -94,9 +94,9 @@ class Checker:
                 f"under {policy}, the kernel changed none of its arrays "
                 "(if one held the answer already, list it in outputs)",
             )
-        if not self._has_looked:
-            self.warnings += filter(None, map(_doubt, checked))
-            self._has_looked = True
+        if not self._has_warned:
+            self.warnings += filter(None, map(_weak_check_warning, checked))
+            self._has_warned = True
         self.outputs = [
             expecting(o, numbers(o).copy()) if o.checked and o.expected is None else o
             for o in self.outputs
@@ -108,7 +108,7 @@ class Checker:
 
 
 def reset(output: Output) -> None:
-    """Give it its start, or else set every bit (NaN), so that an earlier result cannot pass."""
+    """Restore an output's start, or else set every bit (NaN), so an earlier result cannot pass."""
     buffer = output.buffer
     if output.start is not None:
         cupy.copyto(buffer, output.start)
@@ -137,7 +137,7 @@ def expecting(output: Output, expected: Array) -> Output:
 
 def mismatch(output: Output, expected: Array) -> str | None:
     """What is wrong with the output, if anything."""
-    count, last = _tally(output, expected).get().tolist()
+    count, last = _count_mismatches(output, expected).get().tolist()
     if not count:
         return None
     actual = numbers(output)
@@ -148,8 +148,8 @@ def mismatch(output: Output, expected: Array) -> str | None:
     )
 
 
-def _doubt(output: Output) -> str | None:
-    """NaN matches NaN, and poison matches poison, so with no reference they would pass unseen."""
+def _weak_check_warning(output: Output) -> str | None:
+    """A warning if an output with no reference is unwritten or NaN, and so would match itself."""
     if output.expected is not None or not (size := output.buffer.size):
         return None
     if output.start is None and (unwritten := _count(_bits(output.buffer) == -1)):
@@ -159,10 +159,10 @@ def _doubt(output: Output) -> str | None:
         )
     values = numbers(output)
     if values.dtype.kind == "f" and (undefined := _count(~cupy.isfinite(values))):
-        was = (
+        was_finite = (
             None if output.start is None else cupy.isfinite(decoded(output.start, output.encoding))
         )
-        if was is None or undefined > size - _count(was):
+        if was_finite is None or undefined > size - _count(was_finite):
             return (
                 f"{undefined:,} of the {size:,} values of {output.name} come out NaN or infinite, "
                 "so the check says little. Give input on which the kernel does its real work."
@@ -170,8 +170,8 @@ def _doubt(output: Output) -> str | None:
     return None
 
 
-def _tally(output: Output, expected: Array | None) -> Array:
-    """How many values are wrong, and the last one's index. None compares it with itself."""
+def _count_mismatches(output: Output, expected: Array | None) -> Array:
+    """The number of wrong values, and the last one's index. None compares with the output."""
     actual, tally = numbers(output), cupy.zeros(2, cupy.uint64)
     expected = actual if expected is None else expected
     is_complex = actual.dtype.kind == "c"

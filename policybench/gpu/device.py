@@ -1,4 +1,4 @@
-"""A process's hold on one GPU: it turns cells into trials."""
+"""One GPU, opened by this process. It turns cells into trials."""
 
 import importlib
 import math
@@ -65,7 +65,7 @@ def load_libraries() -> None:
     """Start the driver and NVRTC. That makes no context, so another process can be measuring."""
     driver.cuInit(0)
     nvrtc.version()
-    importlib.import_module("cupyx")  # or CuPy's first sum does, while the GPU waits
+    importlib.import_module("cupyx")  # or CuPy's first sum imports it, while the GPU waits
 
 
 class CudaDevice:
@@ -137,7 +137,7 @@ class CudaDevice:
         return self._functions[binary]
 
     def _recording(self, target: Target, params: Params, sms: int | None = None) -> Recording:
-        """One is open at a time, so that each starts from the user's own state."""
+        """The function's recording. Only one is open at a time, so each starts from user state."""
         if (key := (target.name, params, sms)) not in self._open:
             while self._open:
                 self._open.popitem()[1].close()

@@ -1,4 +1,4 @@
-"""Is this machine fit to measure? Each finding names its fix."""
+"""Check that this machine can measure. Each finding names its fix."""
 
 import ctypes
 import functools
@@ -40,7 +40,7 @@ def cuda_packages() -> dict[str, str]:
 
 
 def installed(*names: str) -> dict[str, str]:
-    """The versions of those of the packages that are installed."""
+    """The version of each of the named packages that is installed."""
     found = ((name, next(iter(metadata.distributions(name=name)), None)) for name in names)
     return {name: package.version for name, package in found if package}
 
@@ -95,7 +95,7 @@ def is_writable(folder: Path) -> bool:
 
 
 def _driver_cuda_version() -> tuple[int, int] | None:
-    """Asked of the library itself, so that the answer does not depend on the packages."""
+    """The driver's CUDA version, asked of libcuda so that it needs none of the packages."""
     version = ctypes.c_int()
     try:
         ctypes.CDLL("libcuda.so.1").cuDriverGetVersion(ctypes.byref(version))
@@ -149,7 +149,7 @@ def _cupy(packages: dict[str, str]) -> Finding:
         return Finding("CuPy", False, f"{found} is older than 14. {_INSTALL}")
     bindings = packages.get("cuda-bindings")
     if bindings and names[0] not in ("cupy", f"cupy-cuda{_major(bindings)}x"):
-        detail = f"{found} does not go with cuda-bindings {bindings}. {reinstall}"
+        detail = f"{found} is for another CUDA version than cuda-bindings {bindings}. {reinstall}"
         return Finding("CuPy", False, detail)
     return Finding("CuPy", True, found)
 

@@ -21,7 +21,7 @@ Traces = NDArray[np.int64]
 
 
 DISAGREES = "disagrees"
-"""The cause when a launch differs from the one that it is held to, and either could be right."""
+"""The cause when a launch differs from its reference launch, and either could be right."""
 
 
 class CellFailure(Exception):
@@ -43,11 +43,11 @@ class Facts:
     registers: int | None = None
     work: float | None = None
     grid_shape: str = ""
-    """In blocks."""
+    """The grid's dimensions, in blocks."""
     block_shape: str = ""
     symbol: str = ""
     sm_count: int | None = None
-    """Of the GPU, or of the partition as the driver granted it."""
+    """The SMs of the GPU, or of the partition as the driver granted it."""
 
 
 @dataclass(frozen=True)
@@ -73,25 +73,25 @@ class Trial(Protocol):
 
     @property
     def warnings(self) -> Sequence[str]:
-        """Reasons to doubt the cell that do not fail it. Complete once it has been checked."""
+        """Warnings that do not fail the cell. The list is complete once the cell is checked."""
 
     @property
     def expects_a_tie(self) -> bool:
-        """Whether no policy has been seen to matter for such a launch."""
+        """Whether this is a kind of launch for which no policy has been seen to matter."""
 
     @property
     def topology(self) -> Topology | None:
-        """Beside a neighbour: that of the SMs that the two share out."""
+        """With a neighbour, the topology of the SMs that it and the kernel share."""
 
     @property
     def held_sms(self) -> Sequence[list[int]]:
-        """Beside a neighbour: those that it held, in each round that was timed or traced."""
+        """With a neighbour, the SMs that it held in each round that was timed or traced."""
 
     def check(self, policy: str) -> None:
         """Launch once, and raise `CellFailure` unless the result is right."""
 
     def answer(self) -> Any:
-        """What it produces, once it has been checked. Good while the problem is the current one."""
+        """The checked outputs. They are valid until a cell of another problem is staged."""
 
     def hold_to(self, answer: Any) -> None:
         """Have `check` require another launch's answer. Raises `CellFailure` if it cannot apply."""
@@ -100,10 +100,10 @@ class Trial(Protocol):
         """The microseconds that each launch took. None for a round that cannot be trusted."""
 
     def time_in_place(self, rounds: Sequence[Sequence[str]]) -> list[list[float]] | None:
-        """The microseconds of the cell's kernels alone. None if they are all that it launches."""
+        """The microseconds of the cell's kernels alone. None if nothing else is launched."""
 
     def trace(self, rounds: Sequence[Sequence[str]]) -> Traces | None:
-        """Rounds x launches x blocks, from the traced build. None if there is no faithful one."""
+        """Rounds x launches x blocks. None if no traced build fits the GPU like the timed one."""
 
     def profile(self, policy: str) -> None:
         """Launch once, between the marks that tell a profiler to start and stop."""
@@ -130,7 +130,7 @@ class Device(Stager[Trial], Protocol):
 
 
 class Backend(Protocol):
-    """The way to the GPUs. It is pickled for the workers."""
+    """Access to the GPUs. It is pickled for the workers."""
 
     @property
     def policies(self) -> Sequence[str]: ...
@@ -154,7 +154,7 @@ class Backend(Protocol):
         """Edit a graph of the current context. Returns the new policies, by symbol."""
 
     def preload(self) -> None:
-        """Do what a worker can before its turn, without taking the GPU."""
+        """Load the libraries while a worker waits for its turn, without creating a context."""
 
     def open(self, gpu: GpuInfo, seed: Sequence[int]) -> Device:
         """Take the card for this process. `seed` decides the kernels' input."""

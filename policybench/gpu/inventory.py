@@ -16,11 +16,11 @@ from policybench.model.metadata import GpuInfo
 T = TypeVar("T")
 
 _HARMLESS_REASONS = {"none", "gpu_idle", "applications_clocks_setting", "display_clock_setting"}
-_MAX_AGE_S = 0.1  # a reading takes half as long as a small cell, so neighbours share one
+_MAX_AGE_S = 0.1  # a reading takes half as long as a small cell, so consecutive cells share one
 
 
 class Monitor:
-    """NVML's view of one card, found by UUID: its indexes ignore CUDA_VISIBLE_DEVICES."""
+    """NVML's view of one card. It is found by UUID, as NVML ignores CUDA_VISIBLE_DEVICES."""
 
     def __init__(self, uuid: str) -> None:
         self._card: Any = _or_none(lambda: system.Device(uuid=f"GPU-{uuid}")) or _or_none(
@@ -57,7 +57,7 @@ class Monitor:
 
 
 def _or_none(read: Callable[[], T]) -> T | None:
-    """NVML may be absent, or lack any field on MIG, in a VM or in a container."""
+    """The reading, or None: NVML may be absent, or lack a field on MIG, in a VM or a container."""
     try:
         return read()
     except Exception:

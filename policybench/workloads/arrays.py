@@ -62,7 +62,7 @@ class Element:
         return np.iinfo(self.dtype).min, np.iinfo(self.dtype).max
 
     def stored(self, numbers: Any) -> Array:
-        """On the host, rounded to the nearest value of the type."""
+        """The numbers as a host array of this type, each rounded to the nearest value."""
         return np.asarray(numbers).astype(self._numpy_type).view(self.dtype)
 
     @cached_property
@@ -90,7 +90,7 @@ class Held:
 
 
 def decoded(array: Array, encoding: str | None) -> Array:
-    """The numbers that it stands for: float32, if it is encoded."""
+    """The numbers that an array stands for, as float32 if it is encoded."""
     if encoding is None:
         return array
     if encoding == "bfloat16":

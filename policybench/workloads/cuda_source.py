@@ -79,7 +79,7 @@ class Slot:
     size: int
     alignment: int = 1
     kind: Literal["pointer", "float", "integer", "other"] = "other"
-    """For a C array, that of its elements."""
+    """The kind of value. For a C array, the kind of its elements."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -90,7 +90,7 @@ class Binary:
     variables: Mapping[str, tuple[str, int]] = field(default_factory=dict)
     """The symbol and size of each __constant__ or __device__ variable, by its C++ name."""
     slots: Mapping[Place, Slot] = field(default_factory=dict)
-    """Those of the source's probes that exist."""
+    """The layout of each of the source's probes that exists."""
     compiler: str = ""
     warnings: str = ""
     headers: Mapping[str, str] = field(default_factory=dict)

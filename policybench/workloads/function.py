@@ -42,7 +42,7 @@ class Callee:
 
 
 def is_measurable(subject: object) -> bool:
-    """A function, a library's graph, or the address of a CUgraph."""
+    """Whether the subject is a function, a library's graph, or the address of a CUgraph."""
     is_graph = any("graph" in each.__name__.lower() for each in type(subject).__mro__)
     return callable(subject) or is_graph or (isinstance(subject, int) and subject >= 2**16)
 
@@ -59,7 +59,7 @@ class Target(Workload):
 
     tunable: tuple[str, ...] = ()
     is_tuned: bool = False
-    """It is then judged whole, even where no policy applies, and on seeded input."""
+    """A tuned function gets seeded input, and is judged whole even where no policy applies."""
     decided_axes = DECIDED_AXES
     can_repeat_input = False
     own_baseline = UNSET
@@ -85,8 +85,8 @@ class Target(Workload):
     def adapt(self, cell: Cell) -> list[Cell]:
         """A cell for each cluster kernel, in the shape that the function gave it.
 
-        Several also get one in which they all change policy together. With none, that cell alone
-        stands, to carry the reason.
+        With several kernels, one more cell changes all their policies together. With none, that
+        cell is the only one, and carries the reason.
         """
         found = [launch for launch in self.launches.get(cell.params, ()) if launch.cluster]
         cells = [cell_of(cell, launch) for launch in found]
@@ -166,7 +166,7 @@ def cell_of(like: Cell, launch: Launch | None) -> Cell:
 
 
 def define_target(given: object, folder: Path) -> FileTarget:
-    """From "file.py:make_fn", or a table with that as its `function`."""
+    """The target given by "file.py:make_fn", or by a table with that as its `function`."""
     settings = given if isinstance(given, Mapping) else {"function": given}
     keys = ("function", "independent_blocks", "tunable", *CHECKING_KEYS)
     table = values.table("target", settings, keys)
@@ -174,10 +174,10 @@ def define_target(given: object, folder: Path) -> FileTarget:
     if NODE in (defaults := factory.defaults()):
         raise UsageError(f"target: a parameter cannot be called {NODE}. Rename it.")
     independent = table.get("independent_blocks", False)
-    tunable = table.get("tunable") or ()
+    tunable = table.get("tunable")
+    parse_name = partial(values.choice, allowed=defaults)
     return FileTarget(
-        tunable=tunable
-        and values.axis("target.tunable", tunable, partial(values.choice, allowed=defaults)),
+        tunable=values.axis("target.tunable", tunable, parse_name) if tunable else (),
         name=factory.name,
         factory=factory,
         checking=Checking.parse("target", table),

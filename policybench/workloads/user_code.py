@@ -20,7 +20,11 @@ _SEEDERS = {"random": "seed", "numpy.random": "seed", "cupy.random": "seed", "to
 
 @dataclass(frozen=True)
 class Checking:
-    """A tolerance of None suits the dtype. `reset` restores the input before each timed launch."""
+    """How outputs are checked.
+
+    A tolerance of None means the dtype's default. `reset` restores the input before each timed
+    launch.
+    """
 
     rtol: float | None = None
     atol: float | None = None
@@ -39,7 +43,7 @@ class Checking:
 
 @dataclass(frozen=True)
 class FileFunction:
-    """Only a worker runs the file, as it may well take the GPU."""
+    """A function in a Python file. Only a worker runs the file, as it may well use the GPU."""
 
     path: Path
     name: str
@@ -76,7 +80,7 @@ class FileFunction:
 
 
 def seeded(make: Callable[[], Any]) -> Any:
-    """What a factory makes from the same random numbers every time. For a worker's use only."""
+    """Call a factory with every random generator seeded. For a worker's use only."""
     libraries = [sys.modules[name] for name in _SEEDERS if name in sys.modules]
     for library in libraries:
         getattr(library, _SEEDERS[library.__name__])(0)
@@ -104,7 +108,7 @@ def _literal(node: ast.expr) -> Any:
 
 
 def _python_text(path: Path) -> str:
-    """As Python reads it, or where Python would refuse to, as any other file of the user's."""
+    """The file's text as Python decodes it, or failing that as any other user file is decoded."""
     with suppress(SyntaxError, UnicodeDecodeError):
         return importlib.util.decode_source(path.read_bytes())
     return decoded(path.read_bytes())

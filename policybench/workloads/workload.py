@@ -53,15 +53,15 @@ class Output:
     """None takes the baseline policy's result as right."""
     rtol: float | None = 0.0
     atol: float | None = 0.0
-    """A tolerance of None suits the dtype."""
+    """A tolerance of None means the dtype's default."""
     start: Array | None = None
-    """What it holds before a check, if the kernel reads it too. Otherwise it is poisoned."""
+    """What it holds before a check, if the kernel reads it too. Otherwise every bit is set."""
     name: str = "the output"
     encoding: str | None = None
     """bfloat16 or a float8, if the buffer is the bits of that. `expected` is then float32."""
     checked: bool = True
     is_absolute: bool = False
-    """Whether a user's reference gave `expected`, with no regard to how the kernel is launched."""
+    """Whether `expected` comes from a user's reference that does not depend on the launch."""
 
 
 @dataclass(frozen=True)
@@ -110,14 +110,15 @@ class Inputs:
         return self._kept[slot][1]
 
     def rng_of(self, name: str) -> np.random.Generator:
-        """The same each time, so that an array that is made again holds what it held."""
+        """A generator that is the same for each call, so a remade array has the same content."""
         salt = self.once("salt", lambda: int(self.rng.integers(2**63)))
         return np.random.default_rng([salt, *name.encode()])
 
     def copy_of(self, name: str, array: Array) -> Array:
-        """Where a large array lies can move a kernel's time by a percent or two.
+        """A copy of the array. A large one is placed after a gap of random size.
 
-        So it follows a gap whose size differs between processes, and their scatter covers that.
+        Where a large array lies can move a kernel's time by a percent or two. The gap differs
+        between processes, so their scatter includes that effect.
         """
         if array.nbytes >= _PAGE_BYTES:
             pages = int(self.rng_of(f"gap before {name}").integers(1, _MOST_GAP_PAGES))
@@ -139,7 +140,7 @@ class Inputs:
         return array if self.xp is np else array.get()
 
     def on_gpu(self, array: Array) -> Array:
-        """Contiguous. For a small host array this takes half the time of `asarray`."""
+        """A contiguous GPU array. For a small host array this takes half the time of `asarray`."""
         if self.xp is np or not isinstance(array, np.ndarray):
             return self.xp.ascontiguousarray(array)
         copy = self.xp.empty(array.shape, array.dtype)
@@ -172,7 +173,7 @@ Finder = Callable[[Any, Sequence[Params]], Mapping[Params, Sequence[Launch]]]
 
 
 class Stager(Protocol[T_co]):
-    """A GPU, as a workload sees it. Each makes a cell ready to launch, or raises `Unlaunchable`."""
+    """A GPU, as a workload sees it. Each method stages a cell, or raises `Unlaunchable`."""
 
     def stage_kernel(
         self, cell: Cell, kernel: "Kernel", binaries: Sequence[Binary], policies: Sequence[str]
@@ -198,7 +199,7 @@ class Workload(ABC):
 
     @property
     def decided_axes(self) -> frozenset[str]:
-        """Those that it sets for itself, whatever the spec says."""
+        """The axes that the workload sets for itself, whatever the spec says."""
         return frozenset()
 
     @property
@@ -210,7 +211,7 @@ class Workload(ABC):
     def describe(self) -> AnyRecord: ...
 
     def with_launches(self, find: Finder, variants: Sequence[Params]) -> Self:
-        """The workload, once it knows what only a GPU can tell it."""
+        """The workload with the launches that `find` discovers on a GPU."""
         return self
 
     def sizes_for(self, gpu: GpuInfo) -> Mapping[str, Value]:
@@ -218,7 +219,7 @@ class Workload(ABC):
         return {}
 
     def for_tuning(self, tunable: Sequence[str]) -> Self:
-        """As `tune` takes it, with those parameters as choices too. Raises `UsageError`."""
+        """The workload for `tune`, with those parameters tunable too. Raises `UsageError`."""
         raise UsageError(f"{self.name} cannot be tuned. Use sweep.")
 
     def present_values(self) -> Mapping[str, Value] | None:
@@ -226,7 +227,7 @@ class Workload(ABC):
         return None
 
     def as_launched(self, cell: Cell) -> Cell:
-        """A cell that was listed before `with_launches`, with what that has found."""
+        """A cell that was listed before `with_launches`, updated with the shape that was found."""
         return cell
 
     def adapt(self, cell: Cell) -> list[Cell]:
@@ -234,7 +235,7 @@ class Workload(ABC):
         return [cell]
 
     def sources(self, cell: Cell) -> tuple[Source, ...]:
-        """What a cell is timed with, and then what it is traced with, if it can be."""
+        """The source of a cell's timed build, and then that of its traced build if it has one."""
         return ()
 
     def check_before_launch(self, cell: Cell, binary: Binary | None) -> None:  # noqa: B027
@@ -254,12 +255,12 @@ class Kernel(Workload):
 
     @abstractmethod
     def grid(self, cell: Cell, sm_count: int, occupancy: int) -> Shape:
-        """In clusters."""
+        """The grid's dimensions, in clusters."""
 
     @abstractmethod
     def bind(self, cell: Cell, geometry: Geometry, inputs: Inputs, binary: Binary) -> Binding: ...
 
-    def doubts(self, binary: Binary) -> Iterable[str]:
+    def build_warnings(self, binary: Binary) -> Iterable[str]:
         """Warnings about what could not be checked against the compiled kernel."""
         return ()
 

@@ -12,6 +12,6 @@ import pytest
 def test_what_the_error_says_outranks_a_counted_wait(compiler, error, status, cause):
     pytest.importorskip("cupy")
     from policybench.gpu.capture.call_log import CallLog
-    from policybench.gpu.capture.caller import _why_not
+    from policybench.gpu.capture.caller import _failure_reason
 
-    assert cause in _why_not(error, status, CallLog(waits=1))
+    assert cause in _failure_reason(error, status, CallLog(waits=1))

@@ -13,7 +13,7 @@ GOOD = {"cuda-core": "1.3.1", "cuda-bindings": "13.5.1", "cupy-cuda13x": "14.2.0
         ({}, (13, 0), r'cuda-core is not installed.*pip install "\.\[cu13\]"'),
         (GOOD | {"cuda-core": "0.3.2"}, (13, 0), r"cuda-core 0\.3\.2 cannot set a policy"),
         (GOOD | {"cupy-cuda12x": "14.2.0"}, (13, 0), "pip uninstall cupy-cuda12x cupy-cuda13x"),
-        (GOOD | {"cuda-bindings": "12.9.8"}, (13, 0), "does not go with cuda-bindings"),
+        (GOOD | {"cuda-bindings": "12.9.8"}, (13, 0), "for another CUDA version"),
         (GOOD, (12, 8), "need CUDA 13.*cu12"),
     ],
 )

@@ -37,15 +37,15 @@ def bound(compiler):
         workload, inputs = request.workloads[entry], Inputs(np, np.random.default_rng(0))
         binary = compiled[workload.sources(cell)[0]]
         binding = workload.bind(cell, Geometry(1, 2, 256, 132, 1), inputs, binary)
-        return binding, list(workload.doubts(binary))
+        return binding, list(workload.build_warnings(binary))
 
     return bind
 
 
 def test_a_struct_is_laid_out_by_the_compiler_in_whatever_order_it_is_given(bound):
-    binding, doubts = bound("by_value", {"job": dict(reversed(JOB.items()))})
+    binding, warnings = bound("by_value", {"job": dict(reversed(JOB.items()))})
     fields = {field.offset: field.value for field in binding.args[0].fields}
-    assert binding.args[0].size == 48 and sorted(fields) == [0, 8, 16, 24, 32] and not doubts
+    assert binding.args[0].size == 48 and sorted(fields) == [0, 8, 16, 24, 32] and not warnings
     assert fields[0].name == "job.x" and fields[32] == struct.pack("<2d", 1, 4)
 
 

@@ -30,7 +30,7 @@ def test_every_kernel_compiles_and_one_that_would_mislead_is_skipped_or_labelled
             job.stage(Mock(), cell)
         except Unlaunchable:
             skipped.add(cell.kernel)
-        labelled |= {cell.kernel for _ in BUILT_IN[cell.kernel].doubts(timed)}
+        labelled |= {cell.kernel for _ in BUILT_IN[cell.kernel].build_warnings(timed)}
     assert len(job.cells) == len(BUILT_IN)
     if capability == (12, 0):
         assert skipped == {"multicast", "unicast"} and {"gemv", "rmsnorm"} <= labelled

@@ -24,7 +24,7 @@ log = logging.getLogger("policybench")
 @dataclass
 class CallLog:
     work: int = 0
-    """Launches, copies and fills."""
+    """The number of launches, copies and memsets."""
     graphs: int = 0
     waits: int = 0
 
@@ -44,17 +44,17 @@ _Callback = ctypes.CFUNCTYPE(
 def logged_calls() -> Iterator[CallLog]:
     calls = CallLog()
 
-    def note(user_data: Any, domain: int, identifier: int, call: Any) -> None:
+    def on_call(user_data: Any, domain: int, identifier: int, call: Any) -> None:
         if call.contents.site == _ON_ENTRY:
             name = call.contents.function
             calls.work += bool(_WORK.match(name))
             calls.graphs += name.startswith(b"cuGraphLaunch")
             calls.waits += bool(_WAIT.match(name))
 
-    callback, subscriber, cupti = _Callback(note), ctypes.c_void_p(), _cupti()
+    callback, subscriber, cupti = _Callback(on_call), ctypes.c_void_p(), _cupti()
     if cupti is None or cupti.cuptiSubscribe(ctypes.byref(subscriber), callback, None):
         log.warning(
-            "CUPTI is missing or a profiler has it, so work on other streams would go unseen. "
+            "CUPTI is missing or in use by a profiler, so work on other streams is not detected. "
             "Name the function's outputs, so that an incomplete graph is noticed."
         )
         yield calls

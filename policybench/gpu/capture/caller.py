@@ -26,7 +26,7 @@ from policybench.workloads.function import Callee
 from policybench.workloads.workload import Unlaunchable
 
 WATCH = "Time it where it runs, with: policybench watch -- COMMAND"
-_OTHER_STREAM = (
+_STREAM_ADVICE = (
     "Launch on the current stream of PyTorch or CuPy, or take the stream as the function's one "
     "argument, or pass yours as stream=."
 )
@@ -50,7 +50,8 @@ class Captured:
 
 class Caller:
     def __init__(self, bench: Bench, callee: Callee, sms: int | None) -> None:
-        self._bench, self._index, self._owner = bench, bench.gpu.index, callee.stream
+        self._bench, self._index = bench, bench.gpu.index
+        self._users_stream = callee.stream  # kept alive while its handle is in use
         if sms and (callee.stream is not None or not callable(callee.fn)):
             raise Unlaunchable("a graph or a stream of your own cannot be moved into a partition")
         if sms:
@@ -71,13 +72,13 @@ class Caller:
 
     def call(self) -> Any:
         self._bench.card.sync()
-        with self._directed():
+        with self._on_stream():
             result = self._fn()
         self._bench.card.sync()
         return result
 
     def call_again(self) -> Any:
-        """By now it has compiled and tuned itself, so what it launches is what it always will."""
+        """The second call. By now the function has finished compiling and autotuning."""
         with logged_calls() as log:
             result = self.call()
         if log.graphs:
@@ -93,7 +94,7 @@ class Caller:
         captured, error = Captured(kept=[self]), None
         libraries.free_cached_memory(self._index)
         self._bench.card.sync()
-        with self._directed(), _own_memory(captured), ExitStack() as stack:
+        with self._on_stream(), _private_cupy_pool(captured), ExitStack() as stack:
             end = self._begin(captured, stack)
             try:
                 with logged_calls() as log:
@@ -104,20 +105,20 @@ class Caller:
                 status = end()
         if error or status:
             if not status and not _uncaptured_work(captured, log):
-                # What it made before it raised holds no values yet, and it may have kept some.
+                # The function may have kept arrays that the captured work has yet to fill.
                 nodes.launch_once(captured.handle, self.stream)
-            raise CellFailure("capture", _why_not(error, status, log))
+            raise CellFailure("capture", _failure_reason(error, status, log))
         nodes.require_copyable(captured.handle, partial(nodes.launch_once, stream=self.stream))
-        _require_whole(captured, log)
+        _require_complete_capture(captured, log)
         return captured
 
     @contextmanager
-    def _directed(self) -> Iterator[None]:
+    def _on_stream(self) -> Iterator[None]:
         with self._bench.callers_context(), libraries.directed_to(self.stream, self._index):
             yield
 
     def _begin(self, captured: Captured, stack: ExitStack) -> Callable[[], str]:
-        """Returns what ends the capture, and gives the driver's complaint if it has one."""
+        """Begin the capture. Returns a function that ends it and gives any error as text."""
         if torch := libraries.started_torch():
             stack.enter_context(warnings.catch_warnings())
             warnings.filterwarnings("ignore", "Synchronization debug mode|The CUDA Graph is empty")
@@ -125,7 +126,7 @@ class Caller:
             stack.callback(torch.cuda.set_sync_debug_mode, torch.cuda.get_sync_debug_mode())
             torch.cuda.set_sync_debug_mode("error")
             if hasattr(torch.cuda.CUDAGraph, "raw_cuda_graph"):
-                # Its own capture looks after random numbers, and the memory of autograd's threads.
+                # PyTorch's capture handles random numbers, and the memory of autograd's threads.
                 captured.torch_graph = torch.cuda.CUDAGraph(keep_graph=True)
                 captured.torch_graph.capture_begin(capture_error_mode="relaxed")
                 return partial(self._end_in_torch, captured)
@@ -150,7 +151,7 @@ class Caller:
                 return ""
             except RuntimeError as error:
                 complaint = _first_line(error)
-        # Until a capture has ended well, PyTorch's allocator and generator believe that it goes on.
+        # PyTorch's allocator and generator stay in capture mode until a capture ends cleanly.
         checked(driver.cuStreamBeginCapture(self.stream.handle, _RELAXED))
         with suppress(RuntimeError):
             captured.torch_graph.capture_end()
@@ -158,7 +159,7 @@ class Caller:
 
 
 @contextmanager
-def _own_memory(captured: Captured) -> Iterator[None]:
+def _private_cupy_pool(captured: Captured) -> Iterator[None]:
     """A graph goes on using the temporaries that it captured, so they get a pool of their own."""
     captured.kept.append(pool := cupy.cuda.MemoryPool())
 
@@ -184,30 +185,30 @@ def _takes_stream(fn: Callable[..., Any]) -> bool:
     return False
 
 
-def _why_not(error: Exception | None, status: str, log: CallLog) -> str:
-    said = f"{type(error).__name__}: {_first_line(error)}" if error else status
+def _failure_reason(error: Exception | None, status: str, log: CallLog) -> str:
+    message = f"{type(error).__name__}: {_first_line(error)}" if error else status
     frames = traceback.extract_tb(error.__traceback__) if error else []
     own = [frame for frame in frames if not _LIBRARY_FILE.search(frame.filename)]
     where = f" at {own[-1].filename}:{own[-1].lineno}" if own else ""
-    # First what the error says outright: a counted wait may have been another thread's.
-    if "capturable" in said:
+    # The error's text is checked first, as a counted wait may have been another thread's.
+    if "capturable" in message:
         cause = "its optimizer counts steps on the host. Create it with capturable=True."
-    elif re.search("UNJOINED", said, re.IGNORECASE):
+    elif re.search("UNJOINED", message, re.IGNORECASE):
         cause = "it leaves work on a second stream. Have the first wait for that one at the end."
-    elif log.waits or re.search("synchron|D2H|H2D", said, re.IGNORECASE):
+    elif log.waits or re.search("synchron|D2H|H2D", message, re.IGNORECASE):
         cause = (
             f"it waits for the GPU{where}, as .item(), synchronize() and copies to or from "
             "ordinary host memory do. Move that out of the function."
         )
-    elif re.search("CAPTURE_?IMPLICIT|legacy stream", said, re.IGNORECASE):
-        cause = f"it uses the default stream{where}. {_OTHER_STREAM}"
+    elif re.search("CAPTURE_?IMPLICIT|legacy stream", message, re.IGNORECASE):
+        cause = f"it uses the default stream{where}. {_STREAM_ADVICE}"
         if any("autograd" in frame.filename for frame in frames):
             cause = (
                 f"an earlier forward pass ties the backward pass{where} to the default stream. "
                 "Delete that pass's loss and outputs first."
             )
     else:
-        cause = f"under capture it fails{where} with {said.rstrip('.')}. {WATCH}"
+        cause = f"under capture it fails{where} with {message.rstrip('.')}. {WATCH}"
     return f"the function runs, but cannot be captured: {cause}"
 
 
@@ -215,15 +216,15 @@ def _uncaptured_work(captured: Captured, log: CallLog) -> int:
     return max(0, log.work - nodes.count_work(captured.handle))
 
 
-def _require_whole(captured: Captured, log: CallLog) -> None:
+def _require_complete_capture(captured: Captured, log: CallLog) -> None:
     if not nodes.kernels_of(captured.handle):
-        reason = f"the function launched no kernel on the captured stream. {_OTHER_STREAM}"
+        reason = f"the function launched no kernel on the captured stream. {_STREAM_ADVICE}"
         raise CellFailure("capture", reason)
     if missed := _uncaptured_work(captured, log):
         raise CellFailure(
             "capture",
             f"{missed} of the function's {log.work} launches and copies went to a stream that is "
-            f"not being captured. {_OTHER_STREAM}",
+            f"not being captured. {_STREAM_ADVICE}",
         )
 
 

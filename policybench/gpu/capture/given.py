@@ -16,9 +16,9 @@ log = logging.getLogger("policybench")
 
 
 def handles_of(graph: Any) -> tuple[Any, Any]:
-    """Its CUgraph, and itself if it is PyTorch's."""
-    is_torchs = hasattr(graph, "capture_begin")
-    if is_torchs:
+    """The graph's CUgraph, and the graph itself if it is PyTorch's, or else None."""
+    is_torch_graph = hasattr(graph, "capture_begin")
+    if is_torch_graph:
         try:
             handle = graph.raw_cuda_graph()
         except (RuntimeError, AttributeError):
@@ -38,7 +38,7 @@ def handles_of(graph: Any) -> tuple[Any, Any]:
             "an executable graph cannot be edited. Pass what it was made from: the GraphBuilder, "
             "the GraphDefinition or the CUgraph.",
         )
-    return driver.CUgraph(int(handle)), graph if is_torchs else None
+    return driver.CUgraph(int(handle)), graph if is_torch_graph else None
 
 
 def apply_table(rules: Sequence[Rule], graph: Any) -> dict[str, str]:

@@ -59,7 +59,10 @@ class Graph:
         return copy
 
     def set_policies(self, policies: Mapping[str, str]) -> dict[str, str]:
-        """Cluster kernels that are not named get the policy that they came with. Returns all."""
+        """Set the named cluster kernels' policies, and give the others their original ones.
+
+        Returns the policy of every cluster kernel.
+        """
         for label, in_force in self._in_force.items():
             if (policy := policies.get(label, self.launches[label].policy)) != in_force:
                 for node in self.nodes[label]:
@@ -73,7 +76,7 @@ class Graph:
         return Executable(self.handle)
 
     def _verify(self, label: str, policy: str) -> None:
-        """The driver is not taken at its word: the policy, cluster and grid are read back."""
+        """Read the policy, cluster and grid back, to check that the driver applied the change."""
         if (label, policy) not in self._verified:
             found = nodes.describe(self.nodes[label][0], self._most_blocks_per_sm)
             wanted = replace(self.launches[label], node=found.node, count=1, policy=policy)
@@ -90,13 +93,13 @@ class Stopwatch:
         self._events = [self._bracket(node) for each in labels for node in self.graph.nodes[each]]
 
     def elapsed_us(self) -> float:
-        """Summed over those kernels, in the launch that has just completed."""
+        """The total time of those kernels, in the launch that has just completed."""
         return round(1000 * sum(checked(driver.cuEventElapsedTime(*e)) for e in self._events), 3)
 
     def _bracket(self, node: Node) -> tuple[Any, Any]:
-        """The events go into the chain. On a side branch they could be recorded late."""
+        """Put an event before and after the node. On a side branch they could be recorded late."""
         kernel, graph = node.handle, node.graph
-        before, after = _cut(node, "Dependencies"), _cut(node, "DependentNodes")
+        before, after = _remove_edges(node, "Dependencies"), _remove_edges(node, "DependentNodes")
         start, end = (checked(driver.cuEventCreate(0)) for _ in range(2))
         for event in (start, end):
             weakref.finalize(self, driver.cuEventDestroy, event).atexit = False
@@ -109,13 +112,14 @@ class Stopwatch:
         return start, end
 
 
-def _cut(node: Node, side: str) -> list[Any]:
+def _remove_edges(node: Node, side: str) -> list[Any]:
     """Remove the edges on one side of a node, and return the nodes that they led to."""
     query = _with_edge_data(f"cuGraphNodeGet{side}")
     if not (count := checked(query(node.handle))[-1]):
         return []
     others, edges, _ = checked(query(node.handle, count))
-    ends = [others, [node.handle] * count][:: 1 if side == "Dependencies" else -1]
+    itself = [node.handle] * count
+    ends = (others, itself) if side == "Dependencies" else (itself, others)
     checked(_with_edge_data("cuGraphRemoveDependencies")(node.graph, *ends, edges, count))
     return list(dict.fromkeys(others))
 
@@ -134,7 +138,7 @@ class Replay:
     """What the function returned when it was captured. Each launch writes its arrays again."""
     _executable: Executable = field(repr=False)
     _torch_graph: Any = field(repr=False)
-    """If there is one, it is launched instead, so that each launch draws new random numbers."""
+    """If set, this is launched instead, so that each launch draws new random numbers."""
     _device_index: int = field(repr=False)
     _owned: object = field(repr=False)
 
@@ -144,7 +148,7 @@ class Replay:
         return self._executable.handle
 
     def launch(self, stream: Any = None) -> None:
-        """On the given stream, or else on PyTorch's or CuPy's current one."""
+        """Launch the graph on `stream`, or else on PyTorch's or CuPy's current stream."""
         handle = libraries.stream_handle(stream, self._device_index)
         if driver.cuStreamIsCapturing(handle)[1]:
             raise UsageError(

@@ -35,7 +35,7 @@ def directed_to(stream: Stream, device_index: int) -> Iterator[None]:
 
 
 def stream_handle(stream: Any, device_index: int) -> int:
-    """For None, the current stream of PyTorch or else of CuPy."""
+    """A stream's handle. None stands for the current stream of PyTorch, or else of CuPy."""
     if stream is None:
         torch = started_torch()
         ours = cupy.cuda.get_current_stream(device_index).ptr
@@ -52,16 +52,16 @@ class LiveArrays:
         self.regions: dict[Region, Region] = {}
         self.gradients: set[Region] = set()
         self.host_scalars: list[Any] = []
-        """Such as an optimizer's count of steps."""
+        """Scalar tensors on the host, such as an optimizer's count of steps."""
         self._index, torch = device_index, sys.modules.get("torch")
         self._objects, self._by_id = objects, dict[int, Region | None]()
         self._types = np.fromiter(map(id, map(type, objects)), np.int64, len(objects))
-        for tensor in self._of_types(_family(torch.Tensor)) if torch else ():
+        for tensor in self._of_types(_with_subclasses(torch.Tensor)) if torch else ():
             # Sparse, fake and wrapper tensors refuse to show their memory, each in its own way.
             with suppress(Exception):
                 self._by_id[id(tensor)] = self._add_tensor(tensor)
         tensors = list(self.regions)
-        for array in self._of_types(_family(cupy.ndarray)):
+        for array in self._of_types(_with_subclasses(cupy.ndarray)):
             memory = array.data.mem
             is_borrowed = "DLPack" in type(memory).__name__ and any(
                 each.address <= memory.ptr < each.address + each.size for each in tensors
@@ -72,7 +72,7 @@ class LiveArrays:
 
     def holders(self) -> Iterator[tuple[dict[str, Any], set[Region]]]:
         """The attributes of each object that has arrays among them, with those arrays."""
-        for each in self._of_types(filter(_may_hold_state, self._of_types(_family(type)))):
+        for each in self._of_types(filter(_may_hold_state, self._of_types(_with_subclasses(type)))):
             try:
                 attributes = object.__getattribute__(each, "__dict__")
                 values = (*attributes.values(), *attributes.get("_buffers", {}).values())
@@ -82,7 +82,7 @@ class LiveArrays:
                 yield attributes, set(filter(None, map(self._by_id.get, ids)))
 
     def _of_types(self, kinds: Iterable[type]) -> list[Any]:
-        """Without `isinstance`, which is slow for a million objects and wakes lazy proxies."""
+        """The objects of exactly those types. `isinstance` is slow, and triggers lazy proxies."""
         wanted = np.sort(np.fromiter(map(id, kinds), np.int64))
         nearest = np.append(wanted, 0)[np.searchsorted(wanted, self._types)]
         found = np.flatnonzero(nearest == self._types)
@@ -108,7 +108,7 @@ class LiveArrays:
 
 
 def has_moved(region: Region) -> bool:
-    """A tensor's storage can be resized or freed even while it is held."""
+    """Whether a tensor's storage was resized or freed, which can happen even while it is held."""
     if not hasattr(region.owner, "data_ptr"):
         return False
     try:
@@ -118,9 +118,9 @@ def has_moved(region: Region) -> bool:
 
 
 def torch_blocks(device_index: int) -> Iterator[tuple[Region, bool]]:
-    """All that PyTorch's allocator holds, and for each part whether it can be lasting state.
+    """Each block of PyTorch's allocator, and whether it can hold lasting state.
 
-    What is free is not, and nor are a graph's temporaries.
+    Free blocks cannot, and nor can a graph's temporaries.
     """
     torch = started_torch()
     if not torch or torch.cuda.get_allocator_backend() != "native":
@@ -135,7 +135,7 @@ def torch_blocks(device_index: int) -> Iterator[tuple[Region, bool]]:
 
 
 def free_cached_memory(device_index: int) -> int:
-    """Returns how much more than now PyTorch has needed at its peak."""
+    """Empty PyTorch's cache. Returns how many bytes its peak use lies above its present use."""
     if not (torch := started_torch()):
         return 0
     torch.cuda.empty_cache()
@@ -143,7 +143,7 @@ def free_cached_memory(device_index: int) -> int:
 
 
 def random_state(device_index: int) -> Callable[[], bool]:
-    """A function that puts PyTorch's generators back, and says whether the GPU's had moved."""
+    """A function that restores PyTorch's generators, and says whether the GPU's had advanced."""
     if not (torch := started_torch()):
         return lambda: False
     on_host, on_gpu = torch.get_rng_state(), torch.cuda.get_rng_state(device_index)
@@ -158,15 +158,15 @@ def random_state(device_index: int) -> Callable[[], bool]:
 
 
 def _may_hold_state(kind: type) -> bool:
-    """Most objects are the machinery of Python and its libraries, and not worth a look."""
+    """False for the classes of Python and of large libraries, which hold no user state."""
     module = str(vars(kind).get("__module__", "builtins"))
-    is_machinery = module.partition(".")[0] in sys.stdlib_module_names or _LIBRARY_MODULE.match(
+    is_library_class = module.partition(".")[0] in sys.stdlib_module_names or _LIBRARY_MODULE.match(
         module
     )
-    return kind is SimpleNamespace or not (is_machinery or issubclass(kind, type))
+    return kind is SimpleNamespace or not (is_library_class or issubclass(kind, type))
 
 
-def _family(base: type) -> list[type]:
+def _with_subclasses(base: type) -> list[type]:
     kinds = [base]
     for each in kinds:  # grows as subclasses are found
         kinds += type.__subclasses__(each)

@@ -19,7 +19,7 @@ from policybench.workloads.cuda_source import Source
 
 SOURCE = Source(Path(__file__).with_suffix(".cu"), "copy_chunks")
 _CHUNK_BYTES, _THREADS, _ALIGNMENT = 2**17, 256, 16
-_ASKED = [
+_POINTER_ATTRIBUTES = [
     getattr(driver.CUpointer_attribute, f"CU_POINTER_ATTRIBUTE_{name}")
     for name in (
         "MEMORY_TYPE",
@@ -38,12 +38,12 @@ class Region:
     address: int
     size: int
     owner: Any = field(default=None, compare=False)
-    """Held, so that the memory cannot be given to another array. None if no array was found."""
+    """Kept alive, so that no other array gets the memory. None if no array was found."""
     is_float: bool = field(default=False, compare=False)
 
 
 class Buffer:
-    """Straight from the driver: a pool's memory could lie inside a region."""
+    """Memory allocated by the driver directly, as a pool's memory could lie inside a region."""
 
     def __init__(self, size: int) -> None:
         self.address = int(checked(driver.cuMemAlloc(max(size, 1))))
@@ -52,7 +52,7 @@ class Buffer:
 
 @dataclass(frozen=True)
 class Copy:
-    """What a region held. Where there was no room, only its digest."""
+    """A copy of a region's content, or only its digest if there was no memory for a copy."""
 
     region: Region
     digest: int
@@ -72,15 +72,17 @@ class Memory:
         if regions:
             on_gpu = _uploaded(sums)
             copies = [Copy(region, 0) for region in regions]
-            self._now(self._launcher("digest_chunks", copies, on_gpu.address, self._stream))
+            self._run_and_wait(
+                self._launcher("digest_chunks", copies, on_gpu.address, self._stream)
+            )
             checked(driver.cuMemcpyDtoH(sums.ctypes.data, on_gpu.address, sums.nbytes))
         return sums.tolist()
 
-    def copies(self, regions: Sequence[Region], room_bytes: int) -> list[Copy]:
-        """The regions get room in the order given."""
+    def copies(self, regions: Sequence[Region], budget_bytes: int) -> list[Copy]:
+        """Copy the regions in the order given, skipping those that would exceed `budget_bytes`."""
         offsets, total = {}, 0
         for region in regions:
-            if total + region.size <= room_bytes:
+            if total + region.size <= budget_bytes:
                 offsets[region], total = total, total + region.size + -region.size % _ALIGNMENT
         buffer = Buffer(total)
         copies = [
@@ -90,12 +92,12 @@ class Memory:
             for region, digest in zip(regions, self.digests(regions), strict=True)
         ]
         if kept := [copy for copy in copies if copy.buffer]:
-            self._now(self._launcher("copy_chunks", kept, 0, self._stream))
+            self._run_and_wait(self._launcher("copy_chunks", kept, 0, self._stream))
         return copies
 
     def put_back(self, copies: Sequence[Copy]) -> None:
         if copies:
-            self._now(self.putting_back(copies, self._stream))
+            self._run_and_wait(self.putting_back(copies, self._stream))
 
     def putting_back(self, copies: Sequence[Copy], stream: Any) -> Enqueue:
         return self._launcher("copy_chunks", copies, 1, stream)
@@ -111,7 +113,7 @@ class Memory:
         function = checked(driver.cuKernelGetFunction(self._code.get_kernel(name).handle))
         return partial(_launch, function, len(owner), stream, table, argument)
 
-    def _now(self, enqueue: Callable[[], None]) -> None:
+    def _run_and_wait(self, enqueue: Callable[[], None]) -> None:
         enqueue()
         self._stream.sync()
 
@@ -119,11 +121,11 @@ class Memory:
 class Allocation(NamedTuple):
     region: Region
     serial: int
-    """The driver never gives it out twice."""
+    """The driver's buffer id, which it never reuses."""
 
 
 def allocations(region: Region, device_index: int) -> list[Allocation]:
-    """Those that it lies in, or none if a part of it is not mapped.
+    """The allocations that the region lies in, or none if part of it is not mapped.
 
     Pinned memory counts only where no array is known, as the arrays are all on the GPU.
     """
@@ -137,8 +139,10 @@ def allocations(region: Region, device_index: int) -> list[Allocation]:
 
 
 def _allocation_at(address: int, device_index: int, or_pinned: bool) -> Allocation | None:
-    """Of a reserved range, only the part that is mapped."""
-    status, found = driver.cuPointerGetAttributes(len(_ASKED), _ASKED, address)
+    """The allocation that holds the address. For a reserved range, only the mapped part."""
+    status, found = driver.cuPointerGetAttributes(
+        len(_POINTER_ATTRIBUTES), _POINTER_ATTRIBUTES, address
+    )
     if status:
         return None
     kind, device, serial, start, size, mapped_start, mapped_size = map(int, found)

@@ -37,7 +37,7 @@ class Node(NamedTuple):
 
 
 def nodes_of(graph: Any) -> Iterator[Node]:
-    """Those of child graphs included."""
+    """The nodes of a graph, including those of its child graphs."""
     _, count = checked(driver.cuGraphGetNodes(graph))
     for handle in checked(driver.cuGraphGetNodes(graph, count))[0] if count else ():
         kind = checked(driver.cuGraphNodeGetType(handle)).name.removeprefix("CU_GRAPH_NODE_TYPE_")
@@ -55,7 +55,7 @@ def count_work(graph: Any) -> int:
 
 
 def require_copyable(graph: Any, before_refusing: Callable[[Any], None] = lambda _: None) -> None:
-    """The driver allows a graph with some kinds of node only one executable."""
+    """Refuse a graph with a kind of node for which the driver allows only one executable."""
     for node in nodes_of(graph):
         if why := _NOT_COPYABLE.get(node.kind):
             before_refusing(graph)
@@ -72,7 +72,7 @@ def launch_once(graph: Any, stream: Any) -> None:
 
 
 def key_of(node: Node) -> LaunchKey:
-    """Without clusters, its cluster is (0, 0, 0)."""
+    """The node's launch key. A launch without clusters has the cluster (0, 0, 0)."""
     params, function = _params(node)
     return LaunchKey(
         checked(driver.cuFuncGetName(function)).decode(),
@@ -118,7 +118,7 @@ def facts(node: Node, launch: Launch) -> Facts:
 def why_left_alone(
     node: Node, launch: Launch, policies: Iterable[str], stream: Any, independent_blocks: bool
 ) -> str:
-    """Why the node must not be given those policies, as a phrase. Nothing, if it may be."""
+    """Why the node must not be given those policies, as a phrase. Empty if it may be."""
     if launch.left_alone:
         return launch.left_alone
     clusters, before = key_of(node).clusters, resident_clusters(node, launch.policy, stream)
@@ -166,7 +166,7 @@ def _in_its_context(context: Any, stream: Any) -> Iterator[Any]:
 
 
 def pointers(graph: Any, skipped: set[int]) -> NDArray[np.int64]:
-    """Sorted: each word of the nodes' arguments that might be an address."""
+    """Each word of the nodes' arguments that might be an address, sorted."""
     found, contents, layouts = [], [], dict[int, list[tuple[int, int]]]()
     for node in nodes_of(graph):
         if node.kind == "MEMSET":
@@ -219,7 +219,7 @@ def _attribute(function: Any, name: str) -> int:
 
 
 def _cluster(node: Node, function: Any) -> Shape | None:
-    """From the launch, or else from the kernel's __cluster_dims__."""
+    """The cluster shape, from the launch or else from the kernel's __cluster_dims__."""
     value = _get(node, _CLUSTER)
     x, y, z = value.clusterDim.x, value.clusterDim.y, value.clusterDim.z
     if not x:

@@ -8,11 +8,11 @@ _FROZEN_FROM_THE_START = 1000  # Python 3.12 counts its few hundred immortal obj
 
 
 def all_objects() -> list[Any]:
-    """The garbage collector lists none that `gc.freeze()` has set aside, as servers often do."""
+    """Every tracked object, including those that `gc.freeze()` hides, as servers often do."""
     listed = gc.get_objects()
     if gc.get_freeze_count() <= _FROZEN_FROM_THE_START:
         return listed
-    # Unfreezing cannot be undone for just those, so they are reached through what refers to them.
+    # The same objects could not be frozen again, so they are found by following references.
     layer = [*listed, sys.modules]
     found = {id(each): each for each in layer}
     while layer:

@@ -54,8 +54,8 @@ class Recording:
             plain = [] if self._is_given else self._warm_up(caller)
             self._captured = _given(callee.fn) if self._is_given else caller.capture()
             self._state.restore()
-            self._learn_graph()
-            self._learn_effects(plain)
+            self._inspect_graph()
+            self._find_effects(plain)
         except BaseException:
             with suppress(Exception):  # the first error is the one to report
                 self.close()
@@ -64,7 +64,7 @@ class Recording:
     def check(self, executable: Executable) -> str | None:
         """Launch it from the user's state. Returns what is wrong with its outputs, if anything."""
         self._step(executable, self._written)
-        with self._own_memory():
+        with self._private_pool():
             return next(filter(None, (mismatch(o, o.expected) for o in self.outputs)), None)
 
     def replay(self, policies: Mapping[str, str]) -> Replay:
@@ -98,10 +98,13 @@ class Recording:
         after_first = state.copies_of_changes()
         state.restore()
         state.save_new_arrays()
-        plain = self._as_now([*self._named, *returned_outputs(caller.call_again(), self._checking)])
-        # What only the first call wrote was set up for good, and the function counts on it now.
-        again = set(state.changed())
-        state.start_from(set_up := [copy for copy in after_first if copy.region not in again])
+        plain = self._snapshot(
+            [*self._named, *returned_outputs(caller.call_again(), self._checking)]
+        )
+        # What only the first call wrote is one-time set-up, which later calls depend on.
+        changed_again = set(state.changed())
+        one_time_setup = [copy for copy in after_first if copy.region not in changed_again]
+        state.start_from(one_time_setup)
         state.restore()
         if flags := ", ".join(sorted(state.flags_put_back)):
             self.warnings.append(
@@ -110,9 +113,9 @@ class Recording:
             )
         plain = [replace(each, buffer=None) for each in plain]  # lets the call's arrays go
         state.save_new_arrays()
-        return [] if set_up or state.draws_random_numbers else plain
+        return [] if one_time_setup or state.draws_random_numbers else plain
 
-    def _learn_graph(self) -> None:
+    def _inspect_graph(self) -> None:
         captured, state = self._captured, self._state
         self.graph = graph = Graph.copy_of(captured.handle, self._bench.most_blocks_per_sm)
         # A collective's buffers are shared with other ranks, and must never be put back.
@@ -128,7 +131,7 @@ class Recording:
             )
         self._foreign = state.save_targets(pointers, captured.temporaries)
 
-    def _learn_effects(self, plain: Sequence[Output]) -> None:
+    def _find_effects(self, plain: Sequence[Output]) -> None:
         state, executable = self._state, self.graph.instantiate({})
         self._step(executable, [])
         written = state.changed()
@@ -139,19 +142,19 @@ class Recording:
                 "The function changes pinned memory, or another library's. That was found only "
                 "in its graph, so it keeps the changes of the two calls before the capture."
             )
-        outputs = self._as_now(
+        outputs = self._snapshot(
             [*self._named, *returned_outputs(self._captured.result, self._checking)]
         )
         self.step_us = self._step(executable, self._written)
-        with self._own_memory():
-            self.outputs = self._repeatable(outputs)
-            self._compare(plain)
+        with self._private_pool():
+            self.outputs = self._repeatable_outputs(outputs)
+            self._warn_if_unlike_plain_call(plain)
         if not self._checking.reset:
-            written = self._evolving(executable, written)
+            written = self._regions_to_restore(executable, written)
         self.rewind = state.restoring(written, self.stream)
         self._keep_results(executable)
 
-    def _repeatable(self, outputs: list[Output]) -> list[Output]:
+    def _repeatable_outputs(self, outputs: list[Output]) -> list[Output]:
         problems = [mismatch(output, output.expected) for output in outputs]
         if problem := next(filter(None, problems[: len(self._named)]), None):
             raise CellFailure(
@@ -161,11 +164,11 @@ class Recording:
             )
         return [output for output, problem in zip(outputs, problems, strict=True) if not problem]
 
-    def _compare(self, plain: Sequence[Output]) -> None:
+    def _warn_if_unlike_plain_call(self, plain: Sequence[Output]) -> None:
         expected = {output.name: output for output in plain}
         for output in self.outputs:
             other = expected.get(output.name)
-            is_alike = other and _form(other.expected) == _form(output.expected)
+            is_alike = other and _layout(other.expected) == _layout(output.expected)
             if other and is_alike and (problem := mismatch(output, other.expected)):
                 self.warnings.append(
                     "The verdicts are on the path that the function takes under capture, which is "
@@ -173,11 +176,11 @@ class Recording:
                 )
                 return
 
-    def _evolving(self, executable: Executable, written: list[Region]) -> list[Region]:
-        """What must be put back before each launch, for each to do the same work.
+    def _regions_to_restore(self, executable: Executable, written: list[Region]) -> list[Region]:
+        """The regions to restore before each launch, so that every launch does the same work.
 
-        Putting back disturbs the cache, so floats are spared if a second step leaves them as they
-        are. Integers never get a second step: an index could leave its array.
+        Restoring disturbs the cache, so floats are left out if a second step does not change them.
+        Integers are always restored, because a second step could take an index out of its array.
         """
         integers = [region for region in written if not region.is_float]
         before = self._state.digests()
@@ -189,11 +192,14 @@ class Recording:
         return evolving if moved else integers
 
     def _keep_results(self, executable: Executable) -> None:
-        """A named output is only written if starting from its own values, rotated, is no matter."""
+        """Save the result of each named output that the function writes but does not read.
+
+        Such an output comes out the same when it starts from its own values, rotated by one.
+        """
         for output in self.outputs[: len(self._named)]:
             if output.encoding or output.buffer.dtype.kind in "fc":
                 self._step(executable, self._written)
-                with self._own_memory():
+                with self._private_pool():
                     result = output.buffer.copy()
                     self._state.restore()
                     cupy.copyto(output.buffer, cupy.roll(result, 1))
@@ -204,7 +210,7 @@ class Recording:
                 self._state.restore()
 
     def _step(self, executable: Executable, before: Sequence[Enqueue]) -> float:
-        """Returns roughly how many microseconds it took."""
+        """Launch once and wait. Returns roughly how many microseconds that took."""
         for step in before:
             step()
         began_s = time.perf_counter()
@@ -212,19 +218,19 @@ class Recording:
         checked(driver.cuStreamSynchronize(self.stream.handle))
         return (time.perf_counter() - began_s) * 1e6
 
-    def _as_now(self, outputs: Sequence[Output]) -> list[Output]:
-        with self._own_memory():
+    def _snapshot(self, outputs: Sequence[Output]) -> list[Output]:
+        with self._private_pool():
             return [expecting(output, numbers(output).copy()) for output in outputs]
 
     @contextmanager
-    def _own_memory(self) -> Iterator[None]:
-        """From CuPy's own pool, our arrays could share an allocation with the user's state."""
+    def _private_pool(self) -> Iterator[None]:
+        """Allocate from our pool. In CuPy's, our arrays could share an allocation with a user's."""
         with cupy.cuda.using_allocator(self._pool.malloc):
             yield
         self._bench.stream.sync()
 
 
-def _form(array: Array) -> tuple[Any, ...]:
+def _layout(array: Array) -> tuple[Any, ...]:
     return array.shape, array.dtype
 
 

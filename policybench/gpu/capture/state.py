@@ -23,7 +23,7 @@ Addresses = NDArray[np.int64]
 
 class State:
     def __init__(self, bench: Bench, named: Sequence[int]) -> None:
-        """The arrays at the `named` addresses are the first to get room."""
+        """The arrays at the `named` addresses are copied first, in case memory runs short."""
         self._memory, self._index = Memory(bench), bench.gpu.index
         self._named = np.array(named, np.int64)
         self._saved: dict[Region, Copy] = {}
@@ -37,7 +37,7 @@ class State:
         self.save_new_arrays()
 
     def save_new_arrays(self) -> None:
-        """Those that a call has created can only be put back to what that call left in them."""
+        """Save the arrays that are not saved yet, such as those that a call has just created."""
         self._put_back_generators = libraries.random_state(self._index)
         live = libraries.LiveArrays(self._index, all_objects())
         self._inputs = set(live.regions) - live.gradients
@@ -54,25 +54,27 @@ class State:
     def save_targets(self, pointers: Addresses, temporaries: Iterable[Region]) -> list[Region]:
         """Save what else a graph points into. Returns the allocations that no library owns."""
         blocks = dict(libraries.torch_blocks(self._index))
-        pointers = pointers[~_inside(pointers, [*self._saved, *temporaries])]
-        hidden = _holding(pointers, [block for block, lasts in blocks.items() if lasts])
+        pointers = pointers[~_are_inside(pointers, [*self._saved, *temporaries])]
+        hidden = _regions_holding(
+            pointers, [block for block, is_lasting in blocks.items() if is_lasting]
+        )
         foreign: list[Region] = []
-        for address in pointers[~_inside(pointers, list(blocks))].tolist():
+        for address in pointers[~_are_inside(pointers, list(blocks))].tolist():
             if not (foreign and address < foreign[-1].address + foreign[-1].size):
                 foreign += [each.region for each in allocations(Region(address, 1), self._index)]
         self._save([*hidden, *foreign])
         return foreign
 
     def owners(self, pointers: Addresses) -> list[Any]:
-        return [region.owner for region in _holding(pointers, list(self._saved))]
+        return [region.owner for region in _regions_holding(pointers, list(self._saved))]
 
     def dropped(self, pointers: Addresses) -> list[Region]:
-        """The arrays that a graph points into, and that the function let go of as it made it."""
+        """The arrays that a graph points into, but that the function released during capture."""
         live = libraries.LiveArrays(self._index, all_objects()).regions
-        return _holding(pointers, [region for region in self._inputs if region not in live])
+        return _regions_holding(pointers, [region for region in self._inputs if region not in live])
 
     def digests(self) -> dict[Region, int]:
-        self._drop_departed()
+        self._drop_freed_regions()
         return dict(zip(self._saved, self._memory.digests(list(self._saved)), strict=True))
 
     def changed(self) -> list[Region]:
@@ -93,33 +95,33 @@ class State:
                 attributes.update(counters)
         for scalar, value in self._host_scalars.values():
             if scalar != value and value == value:
-                scalar.numpy()[...] = value.numpy()  # unseen by autograd, like the rest
+                scalar.numpy()[...] = value.numpy()  # autograd must not see the change
         if lost := [copy.region for copy in copies if not copy.buffer]:
             for region in lost:
                 del self._saved[region]
             raise CellFailure(
                 "capture",
                 f"the function changes {sum(r.size for r in lost) / 2**30:.1f} GiB of arrays that "
-                "there was no room to copy, so it was stopped, and they keep one call's changes. "
+                "there was no memory to back up. It was stopped, and they keep one call's changes. "
                 "Name what it changes in outputs=, which is copied first, or free GPU memory.",
             )
 
     def require_copies(self, regions: Sequence[Region]) -> None:
         if not all(self._saved[region].buffer for region in regions):
-            self.restore()  # which says what is lost
+            self.restore()  # raises, with a message that says what is lost
 
     def restoring(self, regions: Sequence[Region], stream: Any) -> list[Enqueue]:
-        """The steps that put just those back, without waiting."""
+        """The steps that restore just those regions, without waiting for the GPU."""
         copies = [self._saved[region] for region in regions]
         return [self._memory.putting_back(copies, stream)] if copies else []
 
     def copies_of_changes(self) -> list[Copy]:
-        room_bytes = self._room_bytes()
+        budget_bytes = self._copy_budget_bytes()
         changed = sorted(self.changed(), key=lambda region: region.size)
-        return [copy for copy in self._memory.copies(changed, room_bytes) if copy.buffer]
+        return [copy for copy in self._memory.copies(changed, budget_bytes) if copy.buffer]
 
     def start_from(self, copies: Sequence[Copy]) -> None:
-        """From now on, restoring gives these their copied content."""
+        """From now on, `restore` gives these regions the content of these copies."""
         self._saved.update({copy.region: copy for copy in copies if copy.region in self._saved})
 
     def forget(self) -> None:
@@ -130,16 +132,16 @@ class State:
     def _save(self, regions: list[Region]) -> None:
         if not regions:
             return
-        room_bytes = self._room_bytes()
-        self._drop_departed()
+        budget_bytes = self._copy_budget_bytes()
+        self._drop_freed_regions()
         self._allocations.update((region, self._serials(region)) for region in regions)
         regions = [region for region in regions if self._allocations[region]]
-        named = set(_holding(self._named, regions))
+        named = set(_regions_holding(self._named, regions))
         regions.sort(key=lambda region: (region not in named, region.size))
-        self._saved.update((c.region, c) for c in self._memory.copies(regions, room_bytes))
+        self._saved.update((c.region, c) for c in self._memory.copies(regions, budget_bytes))
 
-    def _drop_departed(self) -> None:
-        """An array can outlive memory that it only borrowed, and another can get its address."""
+    def _drop_freed_regions(self) -> None:
+        """Forget regions whose memory was freed or moved, as another array may get the address."""
         for region in list(self._saved):
             if libraries.has_moved(region) or self._serials(region) != self._allocations[region]:
                 del self._saved[region]
@@ -147,20 +149,23 @@ class State:
     def _serials(self, region: Region) -> set[int]:
         return {each.serial for each in allocations(region, self._index)}
 
-    def _room_bytes(self) -> int:
-        """Half of what the function is not known to need. Asking can unmap memory."""
+    def _copy_budget_bytes(self) -> int:
+        """Half of the free memory that the function is not known to need.
+
+        This empties PyTorch's cache, which can unmap memory.
+        """
         needed = libraries.free_cached_memory(self._index)
         free, _ = checked(driver.cuMemGetInfo())
         return max(free - needed, free // 4) // 2
 
 
-def _holding(addresses: Addresses, regions: Sequence[Region]) -> list[Region]:
+def _regions_holding(addresses: Addresses, regions: Sequence[Region]) -> list[Region]:
     """The regions that one of the addresses lies in."""
     first, after = _spans(np.sort(addresses), regions)
     return [region for region, holds in zip(regions, after > first, strict=True) if holds]
 
 
-def _inside(addresses: Addresses, regions: Sequence[Region]) -> NDArray[np.bool_]:
+def _are_inside(addresses: Addresses, regions: Sequence[Region]) -> NDArray[np.bool_]:
     """For each of the sorted addresses, whether it lies in one of the regions."""
     first, after = (
         np.bincount(e, minlength=len(addresses) + 1) for e in _spans(addresses, regions)

@@ -1,4 +1,7 @@
-"""A source to a cubin, with no GPU. Never to PTX: a driver older than the compiler refuses that."""
+"""Compile a source to a cubin, without a GPU.
+
+The result is never PTX, because a driver that is older than the compiler refuses that.
+"""
 
 import time
 from collections.abc import Callable
@@ -46,7 +49,7 @@ def compile_source(source: Source, capability: Capability) -> Binary:
 
 
 def _built(source: Source, capability: Capability) -> Build:
-    """NVRTC is quicker and needs no toolkit, but it knows no host code or standard header."""
+    """Try NVRTC, which is quicker, and then nvcc, which handles host code and standard headers."""
     complaint = ""
     for compiler in (nvrtc, nvcc):
         if source.compiler not in (None, compiler.NAME):
@@ -56,7 +59,7 @@ def _built(source: Source, capability: Capability) -> Build:
         except nvcc.Missing as missing:
             complaint += f"\n{nvcc.WHEN_NEEDED} {missing}" if complaint else str(missing)
         except CellFailure as failure:
-            complaint = str(failure)  # nvcc's, if it has one: NVRTC's may only be about host code
+            complaint = str(failure)  # nvcc's error wins, as NVRTC's may only be about host code
     raise CellFailure("compile", f"{source.path.name} does not compile: {complaint}")
 
 

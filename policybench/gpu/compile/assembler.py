@@ -1,6 +1,6 @@
-"""PTX to a cubin.
+"""Assemble PTX into a cubin.
 
-ptxas makes the machine code that nvcc would. nvJitLink needs no toolkit, but takes the PTX for one
+ptxas makes the machine code that nvcc would. nvJitLink needs no toolkit, but treats the PTX as one
 unit of many: it then ignores setmaxnreg, and may use twice the registers.
 """
 
@@ -17,7 +17,7 @@ from policybench.workloads.cuda_source import Source
 
 LINKER = "nvJitLink"
 _PTXAS = "ptxas"
-_UNLIKE_NVCC = (
+_LINKER_WARNING = (
     f"No ptxas that takes this PTX was found, so {LINKER} assembled it. Its registers, occupancy "
     f"and time may differ from your own build's. Give a cubin, or install ptxas. {nvcc.INSTALL}"
 )
@@ -30,7 +30,10 @@ def identity() -> list[str]:
 def assemble(
     source: Source, ptx: str, capability: Capability, most_registers: int | None = None
 ) -> Build:
-    """By the first ptxas that takes it, as one may be older than the PTX. It names no symbol."""
+    """Assemble with the first ptxas that accepts the PTX, or else with nvJitLink.
+
+    The build's `symbol` is left empty.
+    """
     target = architecture(capability)
     flags = [f"-arch={target}"]
     if most_registers:  # without the override, a kernel that states its block size has no limit
@@ -45,7 +48,7 @@ def assemble(
     except Exception as error:  # cuda.core does not export the class of the linker's errors
         why = plain(str(error))
         raise CellFailure("compile", f"{source.path.name} does not assemble: {why}") from None
-    return Build(cubin, "", LINKER, _UNLIKE_NVCC, ptx=ptx)
+    return Build(cubin, "", LINKER, _LINKER_WARNING, ptx=ptx)
 
 
 def _by_ptxas(program: str, ptx: str, flags: list[str]) -> bytes | None:

@@ -21,7 +21,7 @@ class Build:
     compiler: str
     warnings: str = ""
     read: tuple[Path, ...] | None = None
-    """Every header that the compiler opened. None if it cannot say."""
+    """Every header that the compiler opened. None if the compiler does not report them."""
     ptx: str = ""
     """What the cubin was assembled from, if that is known."""
 
@@ -32,7 +32,7 @@ def architecture(capability: Capability) -> str:
 
 
 def options(source: Source) -> list[str]:
-    """Those that NVRTC and nvcc spell alike."""
+    """The compiler options that NVRTC and nvcc spell alike."""
     has_standard = any(re.match(r"--?std\b", flag) for flag in source.flags)
     return [
         *([] if has_standard else ["-std=c++17"]),

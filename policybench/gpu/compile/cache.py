@@ -19,7 +19,7 @@ from policybench.workloads.cuda_source import Source
 
 _MAX_BYTES = 256 * 2**20
 _DIGEST_BYTES = hashlib.sha256().digest_size
-_ASKED_ABOUT = re.compile(rb'__has_include\s*\(\s*["<]([^">\n]+)')
+_HAS_INCLUDE = re.compile(rb'__has_include\s*\(\s*["<]([^">\n]+)')
 
 
 def key_of(source: Source, capability: Capability, compiler: list[str]) -> bytes:
@@ -51,7 +51,7 @@ def get(key: bytes) -> Build | None:
 
 
 def put(key: bytes, build: Build, source: Source, began_ns: int) -> None:
-    """A build is not kept if a file may have been edited while the compiler ran."""
+    """Store a build, unless a file may have been edited while the compiler ran."""
     if build.read is None or not (path := cache_folder()):
         return
     with suppress(OSError):
@@ -59,7 +59,9 @@ def put(key: bytes, build: Build, source: Source, began_ns: int) -> None:
         edited = (*build.read, *([source.path] if source.code is None else []))
         if any(each.stat().st_mtime_ns > began_ns for each in edited):
             return
-        files |= {str(each): None for each in _rivals(source, build.read) if not each.is_file()}
+        files |= {
+            str(each): None for each in _possible_headers(source, build.read) if not each.is_file()
+        }
         header = json.dumps([build.symbol, build.compiler, build.warnings, files, build.ptx])
         body = header.encode() + b"\0" + build.cubin
         with FileStreamProgramCache(path, max_size_bytes=_MAX_BYTES) as cache:
@@ -67,17 +69,17 @@ def put(key: bytes, build: Build, source: Source, began_ns: int) -> None:
 
 
 def own_headers(source: Source, read: tuple[Path, ...]) -> list[Path]:
-    """Without those of a toolkit that pip put in a virtual environment beside the source."""
+    """The user's headers, without those of a toolkit that pip installed beside the source."""
     inside = (path for path in read if any(map(path.is_relative_to, source.search_dirs)))
     return [path for path in inside if "/site-packages/nvidia/" not in str(path)]
 
 
-def _rivals(source: Source, read: tuple[Path, ...]) -> set[Path]:
-    """Places where a new file could change the build: it would hide a header, or be asked about."""
+def _possible_headers(source: Source, read: tuple[Path, ...]) -> set[Path]:
+    """Paths where a new file would change the build, by hiding a header or by __has_include."""
     own = own_headers(source, read)
     names = {p.relative_to(d) for p in own for d in source.search_dirs if p.is_relative_to(d)}
     for text in (source.text().encode(), *map(Path.read_bytes, own)):
-        names.update(Path(os.fsdecode(name)) for name in _ASKED_ABOUT.findall(text))
+        names.update(Path(os.fsdecode(name)) for name in _HAS_INCLUDE.findall(text))
     folders = {*source.search_dirs, *(path.parent for path in own)}
     return {each / name for each in folders for name in names}
 

@@ -13,7 +13,7 @@ _ENTRY_POINT, _SYMBOL_BYTES, _FLAGS_AT = 0x10, 24, 5  # a flag of CUDA's own in 
 
 
 class Cubin:
-    """Raises ValueError for anything else, or for one that is cut short."""
+    """Raises ValueError if the image is not a cubin, or is cut short."""
 
     def __init__(self, image: bytes) -> None:
         try:
@@ -37,7 +37,7 @@ class Cubin:
         }
 
     def registers(self, kernel: str) -> int | None:
-        """For each thread."""
+        """The kernel's registers per thread."""
         for attribute, payload in _attributes(self._content(".nv.info")):
             if attribute == _REGISTER_COUNT:
                 symbol, count = struct.unpack("<II", payload)

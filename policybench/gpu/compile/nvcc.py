@@ -24,7 +24,7 @@ from policybench.gpu.compile.build import (
 from policybench.workloads.cuda_source import Source
 
 NAME = "nvcc"
-WHEN_NEEDED = "That is from NVRTC. Host code, standard headers and some flags need nvcc."
+WHEN_NEEDED = "That error is from NVRTC. Host code, standard headers and some flags need nvcc."
 INSTALL = 'In the policybench folder, run: pip install ".[nvcc]"'
 _ENVIRONMENT = (
     *("NVCC_PREPEND_FLAGS", "NVCC_APPEND_FLAGS", "NVCC_CCBIN"),
@@ -48,7 +48,7 @@ def find(capability: Capability) -> tuple[str, str]:
     too_old = ""
     for program in installed(NAME):
         release = release_of(program)
-        if "sm_{}{}".format(*capability) in _answer(program, "--list-gpu-code").split():
+        if "sm_{}{}".format(*capability) in _output_of(program, "--list-gpu-code").split():
             return program, release
         too_old = f" that knows {architecture(capability)} ({program} is release {release})"
     raise Missing(f"No nvcc was found{too_old}. {INSTALL}")
@@ -61,7 +61,7 @@ def installed(name: str) -> list[str]:
 
 
 def release_of(program: str) -> str:
-    release = re.search(r", V([\d.]+)", _answer(program, "--version"))
+    release = re.search(r", V([\d.]+)", _output_of(program, "--version"))
     return release[1] if release else "unknown"
 
 
@@ -106,7 +106,7 @@ def build(source: Source, capability: Capability) -> Build:
             raise failure(source, f"{ENTRY_MARK}: error: it is not a __global__ function")
         read = _prerequisites((folder / "read").read_text(errors="surrogateescape"))
         read = [source.path.parent / path for path in read if not path.is_relative_to(folder)]
-        headers = tuple(filter(Path.is_file, read))  # it lists the names of #line too
+        headers = tuple(filter(Path.is_file, read))  # nvcc also lists the names in #line
         cubin = (folder / "cubin").read_bytes()
     return Build(cubin, symbol[1], f"nvcc {release}", plain(log), headers, ptx)
 
@@ -121,18 +121,18 @@ def _translation_unit(source: Source) -> str:
 
 
 def _definitions(source: Source) -> str:
-    """In a header, as nvcc splits a -D at its commas and hands it to a shell."""
+    """The macros as a header, because nvcc splits a -D at its commas and hands it to a shell."""
     return "".join(f"#define {macro} {value}\n" for macro, value in source.defines)
 
 
 def _prerequisites(rule: str) -> list[Path]:
-    """The files of a rule for make."""
+    """The prerequisites of a makefile rule."""
     names = re.findall(r"(?:\\.|\S)+", rule.partition(": ")[2].replace("\\\n", " "))
     return [Path(re.sub(r"\\(.)", r"\1", name)) for name in names]
 
 
 @functools.cache
-def _answer(program: str, flag: str) -> str:
+def _output_of(program: str, flag: str) -> str:
     try:
         return subprocess.run([program, flag], capture_output=True, text=True, check=False).stdout
     except OSError:

@@ -65,12 +65,12 @@ def _headers_in(trace: Path) -> tuple[Path, ...] | None:
     except (OSError, ValueError, KeyError):
         return None
     names = [e["args"]["detail"] for e in events if e.get("name") == "Processing Header File"]
-    # Its own built-in header is always there, so a trace without any has another form.
+    # NVRTC's built-in header is always listed, so a trace with no header is in an unknown format.
     return tuple(Path(name) for name in dict.fromkeys(names) if "/" in name) if names else None
 
 
 @functools.cache
 def _toolkit_headers() -> list[Path]:
-    """From pip's wheels if they are installed, or else from a system toolkit."""
+    """The header folders of pip's wheels if they are installed, or else of a system toolkit."""
     found = (pathfinder.find_nvidia_header_directory(name) for name in ("cudart", "cccl"))
     return [Path(folder) for folder in found if folder]

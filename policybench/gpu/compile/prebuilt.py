@@ -74,11 +74,11 @@ def _target_of(ptx: str) -> Capability:
 
 
 def _symbol_of(source: Source, symbols: list[str]) -> str:
-    """The entry may leave out namespaces and template arguments, if only one kernel then fits."""
+    """The entry's symbol. An unambiguous entry may omit namespaces and template arguments."""
     if source.entry in symbols:
         return source.entry
-    wanted = _spelled(source.entry)
-    names = {symbol: _spelled(qualified_name(symbol)) for symbol in symbols}
+    wanted = _normalized(source.entry)
+    names = {symbol: _normalized(qualified_name(symbol)) for symbol in symbols}
     exact = [symbol for symbol, name in names.items() if name == wanted]
     pattern = rf"(\w+::)*{re.escape(wanted)}(<.*)?"
     found = exact or [symbol for symbol, name in names.items() if re.fullmatch(pattern, name)]
@@ -90,8 +90,8 @@ def _symbol_of(source: Source, symbols: list[str]) -> str:
     raise _refused(source, f"{problem} {source.entry}. It has: {', '.join(listed[:20]) or 'none'}")
 
 
-def _spelled(name: str) -> str:
-    """Without spaces, or the suffixes of numbers."""
+def _normalized(name: str) -> str:
+    """The name without spaces, and without the suffixes of integer literals."""
     return re.sub(r"\b(\d+)[ul]+\b", r"\1", name).replace(" ", "")
 
 

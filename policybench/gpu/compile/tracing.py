@@ -1,7 +1,7 @@
 """A user's kernel with probes added to its PTX, so that it is traced like a built-in one.
 
-It gains a last parameter, through which each block reports its SM, start and end. The probes add
-no barrier, as threads may leave early, and hold no register while the kernel works.
+The kernel gains a last parameter, through which each block reports its SM, start and end. The
+probes add no barrier, as threads may leave early, and hold no register while the kernel works.
 """
 
 import re
@@ -45,7 +45,7 @@ mov.u32 %pb_b, %tid.z;  or.b32 %pb_a, %pb_a, %pb_b;  setp.eq.u32 %pb_acts, %pb_a
 mov.u32 %pb_a, %smid;  cvt.u64.u32 %pb_wide, %pb_a;
 @%pb_acts st.global.u64 [%pb_at], %pb_wide;""",
 )
-# The lowest lane speaks for those that leave together, and the latest time stands.
+# The lowest active lane of a warp writes the end time, and the latest time is kept.
 _ON_LEAVING = _PROBE.format(
     choose="""activemask.b32 %pb_a;  mov.u32 %pb_b, %lanemask_lt;  and.b32 %pb_a, %pb_a, %pb_b;
 setp.eq.u32 %pb_acts, %pb_a, 0;""",
@@ -54,17 +54,17 @@ setp.eq.u32 %pb_acts, %pb_a, 0;""",
 
 
 def traced(timed: Build, source: Source, capability: Capability) -> Build:
-    """It gets no more registers than the timed build, so that as many of its blocks fit."""
+    """The traced build. It gets no more registers than the timed one, so as many blocks fit."""
     if not timed.ptx:
         raise CellFailure("compile", f"{source.path.name} holds no PTX to add probes to")
     used = Cubin(timed.cubin).registers(timed.symbol)
     most = max(24, used + -used % _REGISTER_GRANULE) if used else None
-    # Warps that trade registers wait for ever if the block starts with too few. A limit would also
+    # With setmaxnreg, warps wait for ever if the block starts with too few. A limit would also
     # put a setmaxnreg into force that the timed build ignores.
-    trades = _trades_registers(timed.ptx, timed.symbol)
+    uses_setmaxnreg = _uses_setmaxnreg(timed.ptx, timed.symbol)
     ptx = with_probes(timed.ptx, timed.symbol)
-    build = assembler.assemble(source, ptx, capability, None if trades else most)
-    if trades and (
+    build = assembler.assemble(source, ptx, capability, None if uses_setmaxnreg else most)
+    if uses_setmaxnreg and (
         build.compiler == assembler.LINKER or Cubin(build.cubin).registers(timed.symbol) != used
     ):
         raise CellFailure("compile", f"with probes, {source.entry} would not keep its registers")
@@ -76,7 +76,8 @@ def with_probes(ptx: str, symbol: str) -> str:
 
     def with_records(head: re.Match[str]) -> str:
         own = (head[1] or "").strip()
-        return f".entry {symbol}({own}{',' * bool(own)} .param .u64 {_RECORDS})"
+        comma = "," if own else ""
+        return f".entry {symbol}({own}{comma} .param .u64 {_RECORDS})"
 
     text = re.sub(rf"\.entry\s+{re.escape(symbol)}(?![\w$])\s*(?:\(([^)]*)\))?", with_records, text)
     # A declaration ends in a semicolon, and the definition goes on to a brace.
@@ -89,7 +90,7 @@ def with_probes(ptx: str, symbol: str) -> str:
     return f"{text[: head.end()]}{_ON_ENTRY}{body}\n{_LEAVE}:{_ON_LEAVING}ret;\n{text[end:]}"
 
 
-def _trades_registers(ptx: str, symbol: str) -> bool:
+def _uses_setmaxnreg(ptx: str, symbol: str) -> bool:
     """Whether there is a setmaxnreg in the kernel, or in a function that it might call."""
     other_kernel = re.compile(rf"\.entry\s+(?!{re.escape(symbol)}(?![\w$]))[\w$]")
     parts = re.split(r"(?=\.(?:entry|func)\b)", _without_comments(ptx))
@@ -101,7 +102,7 @@ def _without_comments(ptx: str) -> str:
 
 
 def _for_clusters(ptx: str) -> str:
-    """PTX for an older GPU does not know the registers that the probes read."""
+    """Raise old PTX to version 7.8 and sm_90, which have the registers that the probes read."""
     ptx = re.sub(r"(\.version\s+)(?:[1-6]\.\d|7\.[0-7])\b", r"\g<1>7.8", ptx, count=1)
     return re.sub(r"(\.target\s+sm_)[1-8]\d\b", r"\g<1>90", ptx, count=1)
 

@@ -33,7 +33,7 @@ class Fit:
     def of(
         cls, bench: Bench, cell: Cell, kernel: Kernel, function: Function, policies: Sequence[str]
     ) -> Self:
-        """Also readies the function for that launch. Raises `Unlaunchable`."""
+        """Work out the fit, and set the function's attributes for it. Raises `Unlaunchable`."""
         lane, layout = bench.lane(cell["sms"]), kernel.layout(cell)
         dynamic_bytes, occupancy = function.fit(cell, layout.shared_bytes, bench.most_blocks_per_sm)
         grid = kernel.grid(cell, lane.sm_count, occupancy)
@@ -53,7 +53,7 @@ class Fit:
         return cls(layout, dynamic_bytes, occupancy, blocks, configure, configs, resident)
 
     def full_waves(self, bench: Bench, cell: Cell) -> set[int]:
-        """The clusters that fill a wave under each policy; beside a neighbour, typically."""
+        """The clusters that fill a wave under each policy. With a neighbour, the median count."""
         if not (held := neighbour_parts(cell["neighbour"])[1]):
             return set(self.resident.values())
         topology, rng = bench.lane(cell["sms"]).topology, random.Random(0)

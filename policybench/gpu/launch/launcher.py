@@ -33,7 +33,7 @@ def launch_config(
     policy: str,
     stream: Any,
 ) -> Any:
-    """With no cluster it has no attribute, and so no policy."""
+    """A CUlaunchConfig. With no cluster it has no attributes, and so no policy."""
     shape, choice = driver.CUlaunchAttribute(), driver.CUlaunchAttribute()
     shape.id = _Attribute.CU_LAUNCH_ATTRIBUTE_CLUSTER_DIMENSION
     sides = shape.value.clusterDim
@@ -64,7 +64,7 @@ class Launcher:
         checked(driver.cuLaunchKernelEx(self._config, self._function, self._table, 0))
 
     def with_last(self, address: int) -> None:
-        """Launch with that as the last argument, which must be a pointer."""
+        """Launch with `address` as the last argument, which must be a pointer."""
         ctypes.c_uint64.from_address(self._addresses[-2]).value = address
         self()
 

@@ -34,7 +34,7 @@ class CudaTrial:
     before_each: Sequence[Enqueue]
     timer: Timer | CrowdedTimer
     stream: Any
-    """As CuPy's, so that checks and resets queue with the launches."""
+    """The stream as a CuPy object, so that checks and resets queue with the launches."""
     topology: Topology | None
     owned: object
     """Keeps alive the memory that the launches point into."""
@@ -62,7 +62,7 @@ class CudaTrial:
 
     def hold_to(self, answer: Answer) -> None:
         self.checker.outputs, self.checker.is_held = answer.imposed_on(self.checker.outputs), True
-        self.warnings.extend(answer.doubts)
+        self.warnings.extend(answer.warnings)
 
     def time(self, rounds: Sequence[Sequence[str]]) -> list[list[float] | None]:
         launches = [[self.launches[policy] for policy in order] for order in rounds]
@@ -112,7 +112,7 @@ def stage_kernel(
     inputs: Inputs,
     policies: Sequence[str],
 ) -> CudaTrial:
-    """`builds` is the kernel as it is timed, and then its traced twin if it has one."""
+    """`builds` has the timed build of the kernel, and then its traced build if there is one."""
     lane = bench.lane(cell["sms"])
     function, sm_count = builds[0], lane.sm_count
     fit = Fit.of(bench, cell, workload, function, policies)
@@ -130,9 +130,11 @@ def stage_kernel(
     # The driver would read past a short argument without complaint.
     if (given := tuple(map(len, args))) != (taken := function.binary.parameter_bytes):
         raise CellFailure("arguments", f"the kernel takes arguments of {taken} bytes, not {given}")
-    twins = [twin for twin in builds[1:] if _is_faithful(twin, bench, cell, workload, fit)]
+    traced_builds = [
+        each for each in builds[1:] if _fits_like_timed_build(each, bench, cell, workload, fit)
+    ]
     for symbol, value in binding.variables.items():
-        for build in (function, *twins):
+        for build in (function, *traced_builds):
             build.set_variable(symbol, encode(value))
 
     def launcher(policy: str) -> Enqueue:
@@ -143,14 +145,14 @@ def stage_kernel(
         return partial(builder.end_building().complete().launch, lane.stream)
 
     traced = {
-        policy: Launcher(twin.handle, fit.configs[policy], [*args, bytes(8)]).with_last
-        for twin in twins
+        policy: Launcher(traced_build.handle, fit.configs[policy], [*args, bytes(8)]).with_last
+        for traced_build in traced_builds
         for policy in policies
     }
-    checker = Checker(binding.outputs, list(workload.doubts(function.binary)))
+    checker = Checker(binding.outputs, list(workload.build_warnings(function.binary)))
     timer = lane.timer_for(cell, cell.cluster_size, checker.warnings)
     if lane.stream is not bench.stream:
-        bench.stream.sync()  # where the input was made
+        bench.stream.sync()  # the input was made on this stream
     return CudaTrial(
         facts=Facts(
             blocks=geometry.blocks,
@@ -176,10 +178,12 @@ def stage_kernel(
     )
 
 
-def _is_faithful(twin: Function, bench: Bench, cell: Cell, workload: Kernel, timed: Fit) -> bool:
-    """Traces of a build that fits the GPU in another way would mislead."""
+def _fits_like_timed_build(
+    traced_build: Function, bench: Bench, cell: Cell, workload: Kernel, timed: Fit
+) -> bool:
+    """Whether the traced build fits the GPU as the timed one does. If not, its traces mislead."""
     try:
-        own = Fit.of(bench, cell, workload, twin, list(timed.configs))
+        own = Fit.of(bench, cell, workload, traced_build, list(timed.configs))
     except Unlaunchable:
         return False
     return (own.dynamic_bytes, own.resident) == (timed.dynamic_bytes, timed.resident)

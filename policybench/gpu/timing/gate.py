@@ -55,11 +55,11 @@ class Gate:
         return self._ticket
 
     def open(self, ticket: int | None = None) -> None:
-        """With no ticket, let everything through."""
+        """Release the work that is held by `ticket`, or with no ticket all of it."""
         self._mailbox[0] = ticket or self._ticket
 
     def held(self, ticket: int) -> bool:
-        """Whether it has not given up since that ticket. Ask once what it held back has run."""
+        """Whether the gate held until it was opened for `ticket`. Ask once that work has run."""
         return int(self._mailbox[1]) < ticket
 
     def flush(self) -> None:

@@ -25,7 +25,7 @@ _LEAST_LIMIT_S, _SLOWDOWN = 0.5, 30
 
 
 class Neighbour:
-    """`stream` is its own, on the same `sm_count` SMs as the launches beside it."""
+    """`stream` is the neighbour's own, on the same `sm_count` SMs as the timed launches."""
 
     def __init__(self, card: Device, stream: Stream, sm_count: int) -> None:
         self._function = Function(compile_source(SOURCE, card.compute_capability), card)
@@ -49,7 +49,10 @@ class Neighbour:
 
     @contextmanager
     def holding(self, sms: Sequence[int], streams_memory: bool, limit_s: float) -> Iterator[None]:
-        """The GPU must be idle. Nothing inside may wait for all of it, or load a module."""
+        """Hold `sms` inside the block. The GPU must be idle at the start.
+
+        Nothing inside the block may synchronize the device or load a module.
+        """
         self._ticket += 1
         chosen = sum(1 << sm for sm in sms).to_bytes(_MOST_SMS // 8, "little")
         data = (self.data.data.ptr, _STREAMED_BYTES // 16) if streams_memory else (0, 0)
@@ -74,16 +77,16 @@ class Neighbour:
             self._stream.sync()
 
     def held(self) -> list[int]:
-        """The SMs that its last launch held from start to release. None if it gave up early."""
+        """The SMs that the last launch held from start to release. Empty if it timed out."""
         if self._mailbox[_EXPIRED] >= self._ticket:
             return []
         return np.flatnonzero(self._mailbox[_HOLDS:] == self._ticket).tolist()
 
 
 class CrowdedTimer:
-    """Times each round beside a neighbour that holds other SMs than in the last.
+    """Times each round beside a neighbour, which holds different SMs in each round.
 
-    So the scatter of the rounds, and with it the interval, covers the luck of which SMs it gets.
+    The scatter of the rounds, and so the interval, then includes the effect of which SMs it holds.
     """
 
     def __init__(
@@ -95,7 +98,7 @@ class CrowdedTimer:
             _ = neighbour.data  # allocating could wait for the GPU
         self.prepare = timer.prepare
         self.held_sms: list[list[int]] = []
-        """For each round that it has timed."""
+        """The neighbour's SMs in each round that was timed."""
 
     def time(
         self,
@@ -104,7 +107,7 @@ class CrowdedTimer:
         are_warm: bool = False,
         like_round: int | None = None,
     ) -> list[list[float] | None]:
-        """None for a round that the neighbour did not last through.
+        """Microseconds for each launch; None for a round that the neighbour did not last through.
 
         `like_round` uses the SMs of an earlier round again, and is not counted as a new one.
         """

@@ -20,7 +20,7 @@ class Timer:
     """With `flush_bytes`, each launch follows a flush of that much L2."""
 
     held_sms: Sequence[list[int]] = ()
-    """This and `like_round` are for a timer that has a neighbour."""
+    """Only a timer with a neighbour uses this, or the `like_round` argument."""
 
     def __init__(self, card: Device, stream: Stream, flush_bytes: int = 0) -> None:
         self._card, self._stream, self._flushes = card, stream, bool(flush_bytes)
@@ -37,8 +37,10 @@ class Timer:
         """Microseconds for each launch; None for a round that the gate could not hold."""
         if not are_warm:
             self.warm_up(rounds[0][0], before_each)
-        alone = before_each or self._flushes
-        bursts = [[each] for launches in rounds for each in launches] if alone else rounds
+        one_launch_per_burst = before_each or self._flushes
+        bursts = (
+            [[each] for launches in rounds for each in launches] if one_launch_per_burst else rounds
+        )
         self._make_events(max(map(len, bursts)))
         try:
             times = iter(self._release(bursts, before_each))
@@ -48,7 +50,7 @@ class Timer:
         return [None if None in in_round else in_round for in_round in by_round]
 
     def warm_up(self, launch: Enqueue, before_each: Sequence[Enqueue]) -> None:
-        """First use loads a module, which waits for the GPU: behind the gate that would stall."""
+        """Launch once outside the gate: the first use loads a module, which waits for the GPU."""
         for enqueue in (*before_each, launch):
             enqueue()
         self._stream.sync()
@@ -64,16 +66,16 @@ class Timer:
     ) -> list[float | None]:
         """Queue each burst behind the gate, and let it run."""
         times: list[float | None] = []
-        following = self._close(before_each)
+        next_ticket = self._close(before_each)
         for number, burst in enumerate(bursts, 1):
             events = self._events[: len(burst)]
             for enqueue, (start, end) in zip(burst, events, strict=True):
                 self._stream.record(start)
                 enqueue()
                 self._stream.record(end)
-            ticket = following
+            ticket = next_ticket
             if number < len(bursts):  # queued now, so that its flush starts as this burst ends
-                following = self._close(before_each)
+                next_ticket = self._close(before_each)
             self._gate.open(ticket)
             # The host stays idle now. Queueing more meanwhile adds up to 0.7 us to these launches.
             end.sync()
@@ -82,7 +84,7 @@ class Timer:
         return times
 
     def _close(self, before_each: Sequence[Enqueue]) -> int:
-        """The gate's flush comes last, as a reset fills the cache."""
+        """Run the resets and close the gate. The flush comes last, as a reset fills the cache."""
         for step in before_each:
             step()
         return self._gate.close()
@@ -105,7 +107,7 @@ def run_traced(
     blocks: int,
     before_each: Sequence[Enqueue] = (),
 ) -> Traces:
-    """They go through the timing loop, to meet the GPU as timed launches do. No time is kept."""
+    """Run traced launches through the timing loop, so they find the GPU as timed launches do."""
     records = cupy.zeros((len(rounds), len(rounds[0]), blocks, 3), cupy.uint64)
     addresses = itertools.count(records.data.ptr, records.strides[1])
     launches = [[partial(traced, next(addresses)) for traced in in_round] for in_round in rounds]

@@ -23,7 +23,7 @@ from policybench.workloads.workload import (
 
 Params = Mapping[str, Any]
 T = TypeVar("T")
-_TIMES_L2, _MOST_REGISTERS = 1.5, 32
+_MIN_MULTIPLE_OF_L2, _MOST_REGISTERS = 1.5, 32
 
 
 def _no_shared_memory(params: Params, cluster_size: int, block_size: int) -> int:
@@ -41,7 +41,7 @@ class BuiltIn(Kernel):
     shared_bytes: Callable[[Params, int, int], int] = _no_shared_memory
     """The dynamic shared memory that a block needs, from the cluster size and the block size."""
     beyond_l2: tuple[str, int] | None = None
-    """For one that must stream from memory: the parameter to grow, and the bytes at its default."""
+    """For a kernel whose data must exceed L2: the parameter to grow, and its default bytes."""
     tunable = ()
     needs_reference = False
 
@@ -49,16 +49,20 @@ class BuiltIn(Kernel):
         if not self.beyond_l2:
             return {}
         (name, default_bytes), factor = self.beyond_l2, 1
-        while factor * default_bytes < _TIMES_L2 * gpu.l2_bytes:
+        while factor * default_bytes < _MIN_MULTIPLE_OF_L2 * gpu.l2_bytes:
             factor *= 2
         return {name: factor * self.parameters[name].default}
 
     def for_tuning(self, tunable: Sequence[str]) -> Self:
         if tunable:
-            raise UsageError(f"tunable: the parameters of {self.name} set its work. Leave it out.")
+            raise UsageError(
+                f"tunable: the parameters of {self.name} set how much work it does. "
+                "Leave tunable out."
+            )
         if self.unit is None:
             raise UsageError(
-                f"{self.name} is a probe, whose launches share no job to rank them by. Use sweep."
+                f"{self.name} is a probe with no measure of work, so its launches cannot be "
+                "ranked. Use sweep."
             )
         return self
 
@@ -78,11 +82,11 @@ class BuiltIn(Kernel):
     def bind(self, cell: Cell, geometry: Geometry, inputs: Inputs, binary: Binary) -> Binding:
         return self.binder(dict(cell.params), geometry, inputs)
 
-    def doubts(self, binary: Binary) -> Iterator[str]:
+    def build_warnings(self, binary: Binary) -> Iterator[str]:
         if (binary.registers or 0) > _MOST_REGISTERS:
             yield (
                 f"The compiler ignores the bound of {_MOST_REGISTERS} registers on this GPU, and "
-                f"uses {binary.registers}. That can limit occupancy, as it does not on others."
+                f"uses {binary.registers}. That can limit occupancy here, unlike on other GPUs."
             )
 
     def stage(

@@ -18,7 +18,7 @@ from policybench.workloads.workload import NORMAL, Array, Inputs
 
 _FILLS = ("random", "normal", "zeros", "ones", "arange")
 _KEYS = ("dtype", "value", "shape", "fill", "high", "check", "array", "tensor_map")
-_MOST_BYTES, _DEEPEST = 2**48, 16
+_MOST_BYTES, _MAX_NESTING = 2**48, 16
 
 
 @dataclass(frozen=True)
@@ -44,7 +44,7 @@ class Scalar:
             return np.bool_(number)
         if not element.is_float:
             number = arithmetic.count(key, self.value, names, low=-(2**63))
-        return element.stored(_fitting(key, number, element))[()]
+        return element.stored(_require_in_range(key, number, element))[()]
 
 
 @dataclass(frozen=True)
@@ -68,16 +68,18 @@ class Declared:
         return shape
 
     def recipe(self, names: Names) -> tuple[Any, ...]:
-        """All that the array's content depends on, the seed apart."""
+        """Everything but the seed that the array's content depends on."""
         element, fill, key = self.element(names), self.fill, self.key
         if isinstance(fill, str):
             fill = values.choice(f"{key}.fill", fill, _FILLS)
         elif isinstance(fill, int | float):
-            fill = _fitting(f"{key}.fill", fill, element)
+            fill = _require_in_range(f"{key}.fill", fill, element)
         elif fill is not None:
             raise values.rejected(f"{key}.fill", fill, f"a number, or {', '.join(_FILLS)}")
-        usual = 1 if element.is_float else 2 if element.dtype.kind == "b" else 100
-        high = arithmetic.evaluate(f"{key}.high", usual if self.high is None else self.high, names)
+        default_high = 1 if element.is_float else 2 if element.dtype.kind == "b" else 100
+        high = arithmetic.evaluate(
+            f"{key}.high", default_high if self.high is None else self.high, names
+        )
         low, most = element.limits
         if fill == "random" and not (low if element.is_float else 1) <= high <= most + 1:
             raise values.rejected(f"{key}.high", self.high, f"a bound that {element} can reach")
@@ -130,11 +132,11 @@ class Mapped:
 
 @dataclass(frozen=True)
 class Struct:
-    """Also a C array of pointers or structs."""
+    """A struct, or a C array of pointers or structs."""
 
     key: str
     members: Mapping[str, "Argument"]
-    """By what follows the struct's name in C++: ".rows" or "[2]"."""
+    """The members, by what follows the struct's name in C++: ".rows" or "[2]"."""
 
 
 Argument = Scalar | Declared | Given | Alias | Mapped | Struct
@@ -153,7 +155,7 @@ def parse_argument(key: str, given: Any, depth: int = 0) -> Argument:
         return Scalar(key, given.dtype.name, given.item())
     if arrays.is_array(given):
         return Given(key, arrays.on_host(given))
-    if depth < _DEEPEST and (members := _members(key, given)):
+    if depth < _MAX_NESTING and (members := _members(key, given)):
         parsed = {step: parse_argument(key + step, v, depth + 1) for step, v in members.items()}
         return Struct(key, parsed)
     if not isinstance(given, Mapping):
@@ -169,14 +171,14 @@ def parse_argument(key: str, given: Any, depth: int = 0) -> Argument:
     if settings is None:
         return plain
     if isinstance(plain, Scalar):
-        raise UsageError(f"{key}: a tensor map is of an array. Give a shape in place of the value.")
+        raise UsageError(f"{key}: a tensor map needs an array. Give a shape in place of the value.")
     return Mapped(
         key, plain, tensor_map.parse_settings(f"{key}.tensor_map", values.plain(settings))
     )
 
 
 def _members(key: str, given: Any) -> dict[str, Any] | None:
-    """A table of nothing but arguments is a struct, whatever its fields are called."""
+    """A struct's members, or None if it is not one. A table of only arguments is a struct."""
     if isinstance(given, list | tuple):
         members = {f"[{index}]": each for index, each in enumerate(given)}
     elif isinstance(given, Mapping) and "tensor_map" not in map(values.normal, given):
@@ -188,8 +190,8 @@ def _members(key: str, given: Any) -> dict[str, Any] | None:
         return members if all(isinstance(each, Mapping) for each in members.values()) else None
     if not all(are_arguments) and ".dtype" in map(values.normal, members):
         return None
-    if odd := [step for step in members if step[0] == "." and not step[1:].isidentifier()]:
-        raise values.rejected(key, odd[0][1:], "the name of the struct's field")
+    if bad_names := [step for step in members if step[0] == "." and not step[1:].isidentifier()]:
+        raise values.rejected(key, bad_names[0][1:], "the name of the struct's field")
     return members
 
 
@@ -221,8 +223,8 @@ def _element(key: str, name: Any, names: Names) -> Element:
     return Element.named(f"{key}.dtype", arithmetic.filled(f"{key}.dtype", name, names))
 
 
-def _fitting(key: str, number: int | float, element: Element) -> int | float:
-    """A cast would silently give another number."""
+def _require_in_range(key: str, number: int | float, element: Element) -> int | float:
+    """The number, if the element type can hold it. A cast would silently give another number."""
     low, high = element.limits
     if not element.is_float:
         return values.integer(key, number + 0, int(low), int(high), also=f", for {element}")

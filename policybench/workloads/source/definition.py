@@ -23,7 +23,7 @@ _KEYS = (
     *("name", "source", "code", "entry", *_BUILD_KEYS, "params", "args", "constants", "outputs"),
     *("grid", "block", "shared_bytes", "bytes", "flops", "reference", "tunable", *CHECKING_KEYS),
 )
-_OUR_FLAGS = re.compile(
+_RESERVED_FLAGS = re.compile(
     r"(-(arch|code|gencode|o|c|ptx|fatbin|dc|dlto)|--(gpu-architecture|gpu-code|generate-code))(=|$)"
 )
 
@@ -53,18 +53,20 @@ def define_kernel(given: Mapping[str, Any], folder: Path) -> SourceKernel:
         reference = Reference.parse(f"{name}.reference", table["reference"], folder)
         if isinstance(reference.function, FileFunction):
             stored["reference"] = str(reference.function)
-    outputs, tunable = table.get("outputs") or (), table.get("tunable") or ()
+    outputs, tunable = table.get("outputs"), table.get("tunable")
     taken = (*AXIS_NAMES, *GPU_NAMES, *GRID_NAMES)
     parameters = free_parameters(name, table.get("params", {}), taken)
+    parse_name = partial(values.choice, allowed=parameters)
     kernel = SourceKernel(
         name=name,
         source=source,
         parameters=parameters,
-        tunable=tunable
-        and values.axis(f"{name}.tunable", tunable, partial(values.choice, allowed=parameters)),
+        tunable=values.axis(f"{name}.tunable", tunable, parse_name) if tunable else (),
         arguments=_arguments(f"{name}.args", table.get("args", {})),
         constants=_arguments(f"{name}.constants", table.get("constants", {})),
-        named_outputs=outputs and values.axis(f"{name}.outputs", outputs, lambda _, n: str(n)),
+        named_outputs=values.axis(f"{name}.outputs", outputs, lambda _, n: str(n))
+        if outputs
+        else (),
         sizes={**sizes, "work": table.get("bytes", table.get("flops"))},
         unit="GB/s" if "bytes" in table else "GFLOP/s" if "flops" in table else None,
         reference=reference,
@@ -121,13 +123,13 @@ def _source(name: str, table: Mapping[str, Any], folder: Path) -> Source:
         path = existing(f"{name}.source", table["source"], folder)
     code = str(table["code"]) if "code" in table else None
     source = Source(path, str(table["entry"]), defines, include_dirs, code, flags, compiler)
-    if source.is_prebuilt and (needless := [key for key in _BUILD_KEYS if table.get(key)]):
-        raise UsageError(f"{name}: {path.name} is compiled already. Leave out {needless[0]}.")
+    if source.is_prebuilt and (build_keys := [key for key in _BUILD_KEYS if table.get(key)]):
+        raise UsageError(f"{name}: {path.name} is compiled already. Leave out {build_keys[0]}.")
     return source
 
 
 def _flags(key: str, given: object) -> tuple[tuple[str, ...], list[str]]:
-    """The flags, and apart from them the folders that -I names."""
+    """The flags without -I, and the folders that -I names."""
     try:
         listed = shlex.split(given) if isinstance(given, str) else given
     except ValueError:
@@ -138,7 +140,7 @@ def _flags(key: str, given: object) -> tuple[tuple[str, ...], list[str]]:
         raise values.rejected(key, given, 'a list such as ["--use_fast_math", "-std=c++20"]')
     flags, folders, words = [], [], iter(listed)
     for word in words:
-        if _OUR_FLAGS.match(word):
+        if _RESERVED_FLAGS.match(word):
             raise UsageError(
                 f"{key}: leave out {word}. The kernel is built to a cubin for the GPU that it runs "
                 "on, or in a dry run for --arch."

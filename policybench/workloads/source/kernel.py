@@ -60,7 +60,10 @@ class SourceKernel(Kernel):
 
     @cached_property
     def members(self) -> dict[str, Argument]:
-        """Each argument, constant and field, by a name such as job.x. A map is its array."""
+        """Each argument, constant and field, by a name such as job.x.
+
+        A tensor map is replaced by its array.
+        """
         return {
             name: member.array if isinstance(member, Mapped) else member
             for group in (self.constants, self.arguments)
@@ -87,7 +90,7 @@ class SourceKernel(Kernel):
         if not any(array.check for array in self.arrays.values()):
             raise UsageError(
                 f"{self.name} has no checked array, so a launch that does less work could win. "
-                "Take check = false off its result, or use sweep."
+                "Remove check = false from its result, or use sweep."
             )
         return replace(self, tunable=tuple(dict.fromkeys([*self.tunable, *tunable])))
 
@@ -158,7 +161,7 @@ class SourceKernel(Kernel):
         return grid
 
     def check_before_launch(self, cell: Cell, binary: Binary | None) -> None:
-        """Work out every size as for an H100, and hold the arguments against the kernel's own."""
+        """Work out every size as for an H100, and check the arguments against the kernel."""
         occupancy = cell["blocks_per_sm"] or 1
         clusters = math.prod(self.grid(cell, 132, occupancy))
         names = self._names(
@@ -222,12 +225,12 @@ class SourceKernel(Kernel):
         args, variables = self._packed(cell, names, binary)
         return Binding(args, outputs, self._work(names), self.checking.reset, variables)
 
-    def doubts(self, binary: Binary) -> Iterator[str]:
+    def build_warnings(self, binary: Binary) -> Iterator[str]:
         for position, argument in enumerate(self.arguments.values()):
             if isinstance(argument, Struct) and not is_probed(argument, _slots(binary, position)):
                 yield (
                     f"{argument.key}: the compiler could not say where these fields lie, so only "
-                    "their total size was checked. See that their order is the kernel's."
+                    "their total size was checked. Check that they are in the kernel's order."
                 )
 
     def _packed(

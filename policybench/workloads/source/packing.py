@@ -1,4 +1,4 @@
-"""Where each value of an argument or constant goes, held against the compiled kernel."""
+"""Where each value of an argument or constant goes, checked against the compiled kernel."""
 
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, replace
@@ -19,7 +19,7 @@ _KIND_NAMES = {"pointer": "a pointer", "float": "a float", "integer": "an intege
 
 @dataclass(frozen=True)
 class ArrayFacts:
-    """An argument's array, as far as packing cares."""
+    """What packing needs to know about an argument's array."""
 
     name: str
     nbytes: int
@@ -46,7 +46,7 @@ class Packed:
 
 @dataclass(frozen=True)
 class Packer:
-    """For one cell."""
+    """Packs the arguments of one cell."""
 
     names: Names
     array_of: Callable[[Argument], ArrayFacts]
@@ -65,7 +65,7 @@ class Packer:
             slots = probed
             _require_no_gaps(members, slots)
         elif isinstance(argument, Struct):
-            slots = dict(self._as_in_c(argument, "", 0))
+            slots = dict(self._c_layout(argument, "", 0))
             if slots[""].size != size:
                 raise UsageError(
                     f"{argument.key}: {owner} takes {size} bytes here, and these fields come to "
@@ -86,7 +86,7 @@ class Packer:
     def _field(
         self, argument: Argument, owner: str, slot: Slot, inline: bool, whole_variable: bool
     ) -> Field:
-        """An array goes in by its content only where `inline`, and the slot is no pointer."""
+        """An array is passed by content only if `inline` is set and the slot is no pointer."""
         if isinstance(argument, Scalar):
             raw = argument.resolved(self.names).tobytes()
             field, size = Field(slot.offset, raw), len(raw)
@@ -115,17 +115,17 @@ class Packer:
             )
         return field
 
-    def _as_in_c(self, argument: Argument, path: str, start: int) -> Iterator[tuple[str, Slot]]:
+    def _c_layout(self, argument: Argument, path: str, start: int) -> Iterator[tuple[str, Slot]]:
         """Each member at the next offset that its own alignment allows."""
-        shape = self._natural(argument)
+        shape = self._natural_slot(argument)
         start = _aligned(start, shape.alignment)
         yield path, replace(shape, offset=start)
         for step, member in argument.members.items() if isinstance(argument, Struct) else ():
-            inner = dict(self._as_in_c(member, path + step, start))
+            inner = dict(self._c_layout(member, path + step, start))
             start = inner[path + step].offset + inner[path + step].size
             yield from inner.items()
 
-    def _natural(self, argument: Argument) -> Slot:
+    def _natural_slot(self, argument: Argument) -> Slot:
         if isinstance(argument, Scalar):
             value = np.asarray(argument.resolved(self.names))
             return Slot(0, value.nbytes, value.itemsize)
@@ -134,14 +134,14 @@ class Packer:
         if not isinstance(argument, Struct):
             return _POINTER
         size, alignment = 0, 1
-        for member in map(self._natural, argument.members.values()):
+        for member in map(self._natural_slot, argument.members.values()):
             size = _aligned(size, member.alignment) + member.size
             alignment = max(alignment, member.alignment)
         return Slot(0, _aligned(size, alignment), alignment)
 
 
 def is_probed(argument: Argument, probed: Mapping[str, Slot]) -> bool:
-    """Whether the compiler knew any of the struct's fields. In a cubin, or private, it does not."""
+    """Whether the compiler reported any field. It cannot for a cubin, or for private fields."""
     return isinstance(argument, Struct) and any(step in probed for step in argument.members)
 
 
@@ -152,7 +152,7 @@ def _holds_content(slot: Slot, array: ArrayFacts) -> bool:
 
 
 def _require_no_gaps(members: Mapping[str, Argument], slots: Mapping[str, Slot]) -> None:
-    """A field that the spec forgot would silently be zero."""
+    """Refuse a struct with a field that the spec left out, as that would silently be zero."""
     for path, struct in members.items():
         if not isinstance(struct, Struct):
             continue

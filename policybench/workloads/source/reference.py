@@ -20,7 +20,7 @@ from policybench.workloads.workload import Array
 @dataclass(frozen=True)
 class Reference:
     function: FileFunction | bytes
-    """One from Python is held pickled."""
+    """A function that was given in Python is held pickled."""
 
     @classmethod
     def parse(cls, key: str, given: object, folder: Path) -> Self:
@@ -37,7 +37,7 @@ class Reference:
             ) from None
 
     def taken(self, known: Mapping[str, Any]) -> dict[str, Any]:
-        """Those of the values that the function names, by its names for them."""
+        """The known values that the function has parameters for, by its names for them."""
         names, parameters = spellings(known), inspect.signature(self._loaded()).parameters
         return {name: known[names[name]] for name in parameters if name in names}
 
@@ -48,7 +48,7 @@ class Reference:
     def expected(
         self, xp: Any, known: Mapping[str, Any], outputs: Collection[str]
     ) -> dict[str, Array]:
-        """By array. `known` has the parameters, the scalars, and the arrays as `Held`."""
+        """Each array's expected value. `known` has the parameters, scalars and `Held` arrays."""
         held = {name: value for name, value in known.items() if isinstance(value, Held)}
         wanted = self.taken(known).items()
         result = self._loaded()(
@@ -69,7 +69,7 @@ class Reference:
 
 
 def spellings(names: Collection[str]) -> dict[str, str]:
-    """The field job.x is also job_x, and plain x unless something else is called that."""
+    """Each name by its spellings. The field job.x is also job_x, and x if that is unambiguous."""
     last = {name: re.split(r"\.|::", name)[-1] for name in names}
     uses = Counter(last.values())
     return {

@@ -1,6 +1,6 @@
-"""Hold arguments against the kernel's declaration, for mistakes that keep the sizes right.
+"""Check arguments against the kernel's declaration, for mistakes that keep the sizes right.
 
-This reads C++ with a pattern, so it speaks only where the declaration is plain and unique.
+This reads C++ with a regular expression, so it checks only a simple and unique declaration.
 """
 
 import functools
@@ -19,7 +19,7 @@ _DECORATION = re.compile(r"\b(const|volatile|__restrict__)\b|\*")
 def check_against_source(
     key: str, text: str, entry: str, given: Mapping[str, np.dtype[Any] | None]
 ) -> None:
-    """An argument that has no one type is given as None."""
+    """`given` has each argument's dtype, or None for one that has no single type."""
     declared = _declared(text, re.split(r"[<\s]", entry)[0].rpartition(":")[2])
     names = [name for _, name in declared]
     if len(declared) != len(given):

@@ -22,7 +22,7 @@ class TensorMap:
     element: Element
     shape: tuple[int, ...]
     strides_bytes: tuple[int, ...]
-    """Of each dimension but the innermost."""
+    """The stride of each dimension but the innermost."""
     box: tuple[int, ...]
     steps: tuple[int, ...]
     swizzle: int
@@ -38,14 +38,18 @@ def parse_settings(key: str, given: object) -> dict[str, Any]:
 
 
 def resolve(
-    key: str, settings: Mapping[str, Any], names: Names, element: Element, whole: tuple[int, ...]
+    key: str,
+    settings: Mapping[str, Any],
+    names: Names,
+    element: Element,
+    array_shape: tuple[int, ...],
 ) -> TensorMap:
-    """For an array of shape `whole`. The driver's own refusal would not say what is wrong."""
+    """The checked map for an array. The driver's own error would not say what is wrong."""
 
     def sizes(name: str, default: tuple[int, ...]) -> tuple[int, ...]:
         return arithmetic.counts(f"{key}.{name}", settings.get(name, default), names)
 
-    shape, itemsize = sizes("shape", whole), element.dtype.itemsize
+    shape, itemsize = sizes("shape", array_shape), element.dtype.itemsize
     box, steps = sizes("box", ()), sizes("steps", (1,) * len(shape))
     strides = sizes("strides", tuple(math.prod(shape[i + 1 :]) for i in range(len(shape))))
     spans = {name: _span(f"{key}.{name}", settings.get(name, 0), names, name) for name in _SPANS}
@@ -55,7 +59,7 @@ def resolve(
             "and steps have a size for each."
         )
     row_bytes, plain = box[-1] * itemsize, not spans["interleave"]
-    reach = sum((size - 1) * stride for size, stride in zip(shape, strides, strict=True))
+    last_offset = sum((size - 1) * stride for size, stride in zip(shape, strides, strict=True))
     for is_broken, rule in (
         (max(box) > 256, "each side of the box is at most 256"),
         (max(steps) > 8, "each step is at most 8"),
@@ -63,12 +67,12 @@ def resolve(
         (any(s * itemsize % 16 for s in strides[:-1]), "rows are a multiple of 16 bytes apart"),
         (plain and row_bytes % 16, "the box's last side is a multiple of 16 bytes"),
         (plain and 0 < spans["swizzle"] < row_bytes, "the box's last side fits in the swizzle"),
-        (reach >= math.prod(whole), "the shape and strides stay inside the array"),
+        (last_offset >= math.prod(array_shape), "the shape and strides stay inside the array"),
     ):
         if is_broken:
             raise UsageError(
-                f"{key}: see that {rule}. Sizes go outermost first: the shape is {list(shape)} "
-                f"and the box {list(box)}, in {element}."
+                f"{key}: make sure that {rule}. Sizes go outermost first: the shape is "
+                f"{list(shape)} and the box {list(box)}, in {element}."
             )
     nan_fill = values.flag(f"{key}.nan_fill", settings.get("nan_fill", False))
     strides_bytes = tuple(stride * itemsize for stride in strides[:-1])
@@ -76,7 +80,7 @@ def resolve(
 
 
 def _span(key: str, given: object, names: Names, name: str) -> int:
-    """Such as 128, "128B" or "none"."""
+    """A span in bytes, from a value such as 128, "128B" or "none"."""
     word = values.normal(given)
     digits = "0" if word == "none" else word.removesuffix("b")
     span = int(digits) if digits.isdecimal() else arithmetic.count(key, given, names, low=0)
