@@ -21,11 +21,11 @@ from policybench.store.writer import RunWriter
 from policybench.workers.process import SETUP_LIMIT_S, Worker, WorkerLost, cores
 from policybench.workers.standby import take_worker
 
-_MOST_AHEAD = 5
+_MOST_SPARE_WORKERS = 5
 
 
 class Strategy(ABC):
-    """Says what to measure next on one GPU, going by the journal, and keeps what comes of it."""
+    """Decides from the journal what to measure next on one GPU, and records the results."""
 
     job: Job
     worker_module: ClassVar[str]
@@ -48,11 +48,11 @@ class Strategy(ABC):
 
     @abstractmethod
     def passes(self, writer: RunWriter) -> Iterator[Pass]:
-        """Each is asked for once all the messages of the one before have been recorded."""
+        """The passes to run. Each is asked for once the previous one's messages are recorded."""
 
     @abstractmethod
     def record(self, message: Any, writer: RunWriter, report: Report) -> None:
-        """Take what a route has sent, or the failed `Measurement` of a worker that was lost."""
+        """Record a message from a route, or the failed `Measurement` of a worker that was lost."""
 
 
 def messages_from(
@@ -102,12 +102,12 @@ def _messages(worker: Worker, work: Pass) -> Iterator[Any]:
 def _fresh_workers(
     backend: Backend, stop: Event, module: str, expected: int
 ) -> Generator[Worker, None, None]:
-    """One at a time. The next few do their imports while the last still measures."""
+    """Yield one worker at a time. The next few do their imports while it measures."""
     started = deque([take_worker(backend, stop, module)])
-    most_ahead = max(1, min(_MOST_AHEAD, cores() // 2 - 1))
+    most_spare = max(1, min(_MOST_SPARE_WORKERS, cores() // 2 - 1))
     try:
-        for left in itertools.count(expected - 1, -1):  # below zero, failures have used them up
-            while len(started) <= (min(left, most_ahead) if left >= 0 else 1):
+        for left in itertools.count(expected - 1, -1):  # negative once failures have added passes
+            while len(started) <= (min(left, most_spare) if left >= 0 else 1):
                 started.append(Worker(backend, stop, [module]))
             yield started[0]
             started.popleft().close()

@@ -26,7 +26,7 @@ MAX_BUILDS = 2000
 log = logging.getLogger("policybench")
 
 Compiled = Mapping[Source, Binary | str]
-"""For each source its binary, or else the compiler's complaint."""
+"""For each source, its binary or else the compiler's error message."""
 
 
 @dataclass(frozen=True)
@@ -60,7 +60,7 @@ R = TypeVar("R", bound=Request)
 
 
 def make_job(request: Request, gpu: GpuInfo, find: Finder | None = None) -> Job:
-    """`find` learns what a function launches. By default a worker does."""
+    """`find` lists what a function launches. By default it runs in a worker."""
     request = sized_for(gpu, request)
     find, spec = find or partial(_find_in_workers, request.backend, gpu), request.spec
     workloads = {
@@ -75,7 +75,7 @@ def make_job(request: Request, gpu: GpuInfo, find: Finder | None = None) -> Job:
 
 
 def sized_for(gpu: GpuInfo, request: R) -> R:
-    """A kernel whose parameters were all left alone gets the defaults that suit the GPU."""
+    """The request with defaults that suit the GPU, for each kernel with no parameter set."""
     params = dict(request.spec.params)
     for name, own in params.items():
         if all(isinstance(each, Defaults) for each in own.values()):
@@ -93,7 +93,7 @@ def compile_cells(request: Request, capability: tuple[int, int]) -> tuple[list[C
 def timed_builds(
     request: Request, cells: Sequence[Cell], capability: tuple[int, int], until_s: float = math.inf
 ) -> Compiled:
-    """No build after the first starts once the monotonic clock has passed `until_s`."""
+    """Compile the cells' timed builds. Past `until_s` (monotonic), only the first may start."""
     workloads = request.workloads
     by_cell = [workloads[cell.kernel].sources(cell)[:1] for cell in cells]
     sources = list(dict.fromkeys(source for own in by_cell for source in own))
@@ -116,7 +116,7 @@ def timed_builds(
 
 
 def with_builds_of(cells: Sequence[Cell], job: J, backend: Backend) -> J:
-    """Their timed builds, where it lacks them."""
+    """The job, with any timed builds of those cells that it lacks."""
     sources = {s: None for cell in cells for s in job.workloads[cell.kernel].sources(cell)[:1]}
     missing = [source for source in sources if source not in job.compiled]
     return replace(
@@ -125,7 +125,7 @@ def with_builds_of(cells: Sequence[Cell], job: J, backend: Backend) -> J:
 
 
 def with_traced_builds(job: J, backend: Backend) -> J:
-    """A kernel whose traced build fails is timed all the same."""
+    """The job with its traced builds. A kernel whose traced build fails is still timed."""
     by_cell = (job.workloads[cell.kernel].sources(cell) for cell in job.cells)
     wanted = {
         own[1]: None for own in by_cell if own[1:] and not isinstance(job.compiled[own[0]], str)
@@ -183,7 +183,7 @@ def _matching(gpus: Sequence[GpuInfo], wanted: object) -> tuple[GpuInfo, ...]:
 def _find_in_workers(
     backend: Backend, gpu: GpuInfo, target: Any, wanted: Sequence[Params]
 ) -> dict[Params, list[Launch]]:
-    """A variant that cannot be captured is left out. Its cell fails later, with the cause."""
+    """What each variant launches. One that cannot be captured is left out, and fails later."""
     try:
         return call_in_worker(backend, partial(_launches, gpu, target, wanted))
     except PolicybenchError:

@@ -14,8 +14,9 @@ from policybench.model.cells import Cell
 from policybench.model.measurement import Measurement
 from policybench.model.spec import Spec
 
-_HOPELESS = 0.5  # a ratio this near the threshold, in half-widths of its interval, stays unclear
-_ENOUGH_TO_GIVE_UP = 5  # with fewer processes, a hopeless look may itself be bad luck
+# A ratio this near the threshold, in half-widths of its interval, would stay unclear.
+_NEAR_THRESHOLD = 0.5
+_REPLICATES_TO_GIVE_UP = 5  # with fewer, a ratio may lie near the threshold by chance
 
 
 class Ledger:
@@ -43,7 +44,10 @@ class Ledger:
         return np.sum(list(own.values()), axis=0) if own else None
 
     def unsettled(self, spec: Spec) -> set[int]:
-        """Going by the regular replicates alone, so that a resumed run decides the same."""
+        """The cells that need extra replicates.
+
+        Only the regular replicates count, so that a resumed run makes the same decision.
+        """
         regular = {
             cell: [each for replicate, each in own.items() if replicate < spec.replicates]
             for cell, own in self._seen.items()
@@ -52,7 +56,7 @@ class Ledger:
 
 
 def unsettled_cells(spec: Spec, replicates: Mapping[int, Sequence[Moments]]) -> set[int]:
-    """Those with an arm that is unclear, and not so near the threshold that it would stay so."""
+    """The cells with an unclear arm that is not so near the threshold that it would stay so."""
     arms, base, rows = len(spec.arms), list(spec.arms).index(spec.baseline), []
     for cell, seen in ((cell, seen) for cell, own in replicates.items() for seen in own):
         count, means = seen[0, 0], seen[0, 1:] / seen[0, 0]
@@ -65,8 +69,8 @@ def unsettled_cells(spec: Spec, replicates: Mapping[int, Sequence[Moments]]) -> 
     ratios = paired_ratio_of_processes(processes, no_pools(processes.index.unique()))
     estimate, edges = estimate_in(ratios), np.log([1 - spec.threshold, 1 + spec.threshold])
     distance = np.minimum(*((estimate.value - edge).abs() for edge in edges))
-    is_hopeless = (distance <= _HOPELESS * estimate.margin()) & (
-        ratios["replicates"] >= _ENOUGH_TO_GIVE_UP
+    would_stay_unclear = (distance <= _NEAR_THRESHOLD * estimate.margin()) & (
+        ratios["replicates"] >= _REPLICATES_TO_GIVE_UP
     )
     is_unclear = verdict_of(ratios, spec.threshold) == "unclear"
-    return set(ratios.index[is_unclear & ~is_hopeless] // arms)
+    return set(ratios.index[is_unclear & ~would_stay_unclear] // arms)

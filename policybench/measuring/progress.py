@@ -27,7 +27,7 @@ def progress_bars(visible: bool) -> Iterator[tuple[Progress, Callable[[], None]]
     if not visible:
         yield bars, lambda: None
     elif console.is_jupyter:
-        # Rich's own way needs ipywidgets. A display that is updated in place needs nothing.
+        # Rich's notebook display needs ipywidgets. An IPython display updated in place does not.
         from IPython.display import display
 
         shown = display(bars.make_tasks_table([]), display_id=True)

@@ -14,9 +14,9 @@ from policybench.model.measurement import Measurement
 def visit_each(
     job: Job, replicate: int, earlier: Mapping[int, Moments | None], process: Process
 ) -> Visits:
-    """`earlier` has the cells in order, with what other replicates saw of them.
+    """Visit the cells of `earlier` in order. Its values are their moments from other replicates.
 
-    It ends after its first failed cell, whose kernel may have damaged the context.
+    The route ends after the first failed cell, whose kernel may have damaged the context.
     """
     for index, seen in earlier.items():
         measurement = yield whole_visit(job, job.cells[index], replicate, seen)

@@ -32,9 +32,9 @@ SpecSource = str | PathLike[str] | Mapping[str, Any] | None
 
 BACKEND: Backend = CudaBackend()
 SWEEP_WORKER_MODULE = "policybench.measuring.replicate"
-"""What a worker imports ahead of its turn. The parent names it without waiting for SciPy."""
+"""What a worker imports ahead of its turn. A name, so the parent need not import SciPy yet."""
 TUNING_KEYS = ("present", "tunable", "budget", "worst_case")
-_OF_FUNCTIONS = (
+_FUNCTION_KEYS = (
     *("policy", "baseline", "rounds", "max_rounds", "seed", "threshold"),
     *(axis.name for axis in AXES if axis.name not in DECIDED_AXES),
 )
@@ -49,7 +49,7 @@ class Request:
 
 
 def make_request(source: SpecSource, overrides: Mapping[str, Any]) -> Request:
-    """A spec may hold the keys of `tune`, so that one file serves both."""
+    """The request of a sweep. The keys of `tune` are ignored, so that one spec serves both."""
     values.table("key", overrides, (*KEYS, "target"))
     layers, own = read_layers(source, overrides)
     layers = [{k: v for k, v in layer.items() if k not in TUNING_KEYS} for layer in layers]
@@ -63,7 +63,7 @@ def make_request(source: SpecSource, overrides: Mapping[str, Any]) -> Request:
 def read_layers(
     source: SpecSource, overrides: Mapping[str, Any]
 ) -> tuple[list[dict[str, Any]], dict[str, Workload]]:
-    """The settings of each, and the workloads that they define."""
+    """The settings of the spec and of the overrides, and the workloads that they define."""
     folder = Path()
     if isinstance(source, str | PathLike):
         path = values.path(source)
@@ -72,11 +72,12 @@ def read_layers(
         raise values.rejected("spec", source, "the path of a TOML file, or a dict")
     values.require_short_ranges([source, overrides])
     own: dict[str, Workload] = {}
-    return [_with_names(source or {}, folder, own), _with_names(overrides, Path(), own)], own
+    spec_layer = _with_kernel_names(source or {}, folder, own)
+    return [spec_layer, _with_kernel_names(overrides, Path(), own)], own
 
 
 def request_for(layers: list[dict[str, Any]], own: Mapping[str, Workload]) -> Request:
-    """The layers name their kernels. One of `own` hides a built-in kernel of the same name."""
+    """The request for layers of settings. A kernel in `own` hides a built-in one of its name."""
     if own and not any("preset" in layer for layer in layers):
         layers = [OWN_KERNEL, *layers]
     if own:
@@ -99,14 +100,14 @@ def request_for_function(fn: Any, settings: Mapping[str, Any]) -> Request:
         checking=Checking.parse("measure", {k: rest.pop(k) for k in CHECKING_KEYS if k in rest}),
         independent_blocks=values.flag("independent_blocks", rest.pop("independent_blocks", False)),
     )
-    layer = {**values.table("key", rest, _OF_FUNCTIONS), "kernel": target.name, "replicates": 1}
+    layer = {**values.table("key", rest, _FUNCTION_KEYS), "kernel": target.name, "replicates": 1}
     return request_for([layer], {target.name: target})
 
 
 def stored_request(meta: Metadata, kernel: object = None) -> Request:
     """The request that a run was started with. `kernel` stands in for those defined in Python."""
     own: dict[str, Workload] = {}
-    _with_names({"kernel": kernel}, Path(), own)
+    _with_kernel_names({"kernel": kernel}, Path(), own)
     for name, record in meta.kernels.items():
         if name in own:
             continue
@@ -115,11 +116,13 @@ def stored_request(meta: Metadata, kernel: object = None) -> Request:
                 f"{name} was defined in Python. Resume from there, and give it again: "
                 "policybench.sweep(resume=..., kernel=...)."
             )
-        _with_names({record.spec_key: value}, Path(), own)
+        _with_kernel_names({record.spec_key: value}, Path(), own)
     return request_for([meta.spec], own)
 
 
-def _with_names(given: Mapping[str, Any], folder: Path, own: dict[str, Workload]) -> dict[str, Any]:
+def _with_kernel_names(
+    given: Mapping[str, Any], folder: Path, own: dict[str, Workload]
+) -> dict[str, Any]:
     """The settings with each kernel that they define added to `own`, and replaced by its name."""
     layer = values.table("key", given, (*KEYS, "target", *TUNING_KEYS))
     kernels = layer.get("kernel", [])
@@ -131,7 +134,7 @@ def _with_names(given: Mapping[str, Any], folder: Path, own: dict[str, Workload]
     if len(set(map(values.normal, names))) < len(names):
         raise UsageError(f"kernel: two of {', '.join(names)} share a name. Give each its own name.")
     if commas := [name for name in names if values.listed("name", name, lambda _, v: v) != [name]]:
-        raise values.rejected("kernel.name", commas[0], "a name that does not read as a list")
+        raise values.rejected("kernel.name", commas[0], "a name without commas or ranges")
     own.update(zip(names, defined, strict=True))
     if defined:
         layer["kernel"] = [*(e for e in entries if not isinstance(e, Mapping)), *names]

@@ -32,7 +32,7 @@ class Rounds:
 
 class StoppingRule(Protocol):
     def rounds_wanted(self, so_far: Rounds, expects_a_tie: bool) -> int:
-        """In all. It is asked again after each batch, until it wants no more."""
+        """The total number of rounds wanted. It is asked again after each batch."""
 
 
 @dataclass(frozen=True)
@@ -56,7 +56,7 @@ def time_rounds(
 def _time_batch(
     trial: Trial, policies: Sequence[str], orders: list[list[int]], rounds: Rounds
 ) -> None:
-    """Add a batch to `rounds`. Those that are lost get further tries."""
+    """Time a batch and add it to `rounds`. A round that is lost is tried again."""
     began_s = time.perf_counter()
     for _ in range(_ATTEMPTS):
         timed = trial.time([[policies[arm] for arm in order] for order in orders])
@@ -79,10 +79,10 @@ def endless_orders(arms: int, seed: Sequence[int]) -> Iterator[list[int]]:
     Rounds come in random Latin squares: each arm takes each position equally often, so what a
     position costs cancels instead of adding noise.
     """
-    rng = random.Random(str(tuple(seed)))  # NumPy's takes as long to seed as a round takes to run
+    rng = random.Random(str(tuple(seed)))  # seeding NumPy's generator takes as long as a round
     while True:
-        rows, columns, names = (rng.sample(range(arms), arms) for _ in range(3))
-        yield from ([names[(row + column) % arms] for column in columns] for row in rows)
+        rows, columns, labels = (rng.sample(range(arms), arms) for _ in range(3))
+        yield from ([labels[(row + column) % arms] for column in columns] for row in rows)
 
 
 def round_orders(arms: int, rounds: int, seed: Sequence[int]) -> list[list[int]]:
@@ -90,9 +90,10 @@ def round_orders(arms: int, rounds: int, seed: Sequence[int]) -> list[list[int]]
 
 
 def cell_order(cells: Sequence[Cell], seed: Sequence[int]) -> list[Cell]:
-    """Shuffled, so that drift does not line up with an axis.
+    """The cells in shuffled order, so that drift does not line up with an axis.
 
-    A variant's cells share their input, and those of a partition a capture, so they stay together.
+    A variant's cells share their input, so they stay together. So do a partition's cells, which
+    share a capture.
     """
     rng, ordered = np.random.default_rng(seed), []
     for _, variant in itertools.groupby(cells, lambda cell: cell.variant):

@@ -1,4 +1,4 @@
-"""Start a run on this machine's GPUs, or go on with one. Each GPU writes a run of its own."""
+"""Start or resume a run on this machine's GPUs. Each GPU writes a run of its own."""
 
 import logging
 import pkgutil
@@ -83,7 +83,9 @@ def resume(
         runs = []
         for folder, meta in unfinished.items():
             if not meta.strategy:
-                raise UsageError(f"A run of {meta.command_name} cannot be resumed. Make it again.")
+                raise UsageError(
+                    f"A run of {meta.command_name} cannot be resumed. Start a new run."
+                )
             kind: type[Strategy] = pkgutil.resolve_name(meta.strategy)
             request = request_of(meta)
             strategy = kind.for_stored_run(
@@ -96,7 +98,7 @@ def resume(
                 writer = stack.enter_context(closing(RunWriter.reopen(folder, note)))
             if writer.first_planned != [cell.row() for cell in strategy.job.cells]:
                 raise UsageError(
-                    f"The spec in {folder} no longer gives its cells. Start a new run."
+                    f"The spec in {folder} no longer gives the same cells. Start a new run."
                 )
             runs.append(_OpenRun(strategy, writer))
         if runs:
@@ -104,21 +106,24 @@ def resume(
     return folders
 
 
-def _same_gpu(backend: Backend, folder: Path, then: GpuInfo) -> GpuInfo:
+def _same_gpu(backend: Backend, folder: Path, original: GpuInfo) -> GpuInfo:
     for gpu in backend.gpus():
-        if gpu.uuid == then.uuid:
+        if gpu.uuid == original.uuid:
             return gpu
     raise UsageError(
-        f"{folder} was measured on another GPU ({then.name}, GPU-{then.uuid}), and even "
+        f"{folder} was measured on another GPU ({original.name}, GPU-{original.uuid}), and even "
         "cards of one model place clusters differently. Resume it there, or start a new run."
     )
 
 
-def _require_same_kernels(folder: Path, then: Metadata, now: Metadata) -> None:
-    if changed := [n for n, old in then.kernels.items() if not old.is_same_code(now.kernels[n])]:
+def _require_same_kernels(folder: Path, stored: Metadata, current: Metadata) -> None:
+    if changed := [
+        n for n, old in stored.kernels.items() if not old.is_same_code(current.kernels[n])
+    ]:
         raise UsageError(
             f"The source of {', '.join(changed)} has changed since {folder} was started. "
-            "Restore it (for a built-in kernel, the release that started it), or start a new run."
+            "Restore it, or start a new run. For a built-in kernel, use the release of "
+            "policybench that started the run."
         )
 
 
@@ -129,9 +134,10 @@ def _measure_all(
     progress: bool,
     meanwhile: Callable[[], None],
 ) -> None:
-    """Trouble on one GPU is raised once the others are done. `meanwhile` runs as they start.
+    """Measure every run. An error on one GPU is raised once the other GPUs are done.
 
-    The work is in threads even for one GPU, so Ctrl-C never lands in the middle of a write.
+    `meanwhile` is called as they start. The work is in threads even for one GPU, so Ctrl-C never
+    lands in the middle of a write.
     """
     stop = Event()
     try:
@@ -175,6 +181,6 @@ def _measure(backend: Backend, run: _OpenRun, bars: Progress, stop: Event) -> No
         finish(writer)
     except OSError as error:
         raise PolicybenchError(
-            f"Cannot go on writing {writer.folder}: {error.strerror}. "
-            "What was measured is kept. Put that right, then resume."
+            f"Cannot continue writing {writer.folder}: {error.strerror}. "
+            "What was measured is kept. Fix the problem, then resume."
         ) from None

@@ -43,7 +43,7 @@ class Task:
                 runs.start(Sweep, self.request, None, folder, progress=False)
             self.publish([folder], folder)
         except PolicybenchError as error:
-            return error  # raised, it would reach the submitter as a traceback
+            return error  # if raised, it would reach the submitter as a traceback
         return folder
 
     def checkpoint(self) -> Any:
@@ -57,7 +57,7 @@ def submit(
     out: Path | None,
     publish: Callable[[list[Path], Path], T],
 ) -> T:
-    """`publish` is given finished runs and their folder: in each job, and at the end here."""
+    """Submit the jobs and wait. `publish` runs on each job's run, and at the end on them all."""
     gpu_types, parameters = _parse(options)
     submitit = _submitit()
     if CLUSTER == "slurm" and not shutil.which("sbatch"):
@@ -111,7 +111,7 @@ def _parse(options: Mapping[str, Any]) -> tuple[tuple[str | None, ...], dict[str
 
 
 def _word(key: str, value: object) -> str:
-    """These end up in a shell script."""
+    """Check a value that will end up in a shell script."""
     if not re.fullmatch(r"[\w.,:&|*()\[\]+-]+", str(value)):
         raise values.rejected(key, value, "a Slurm name or expression, without spaces or quotes")
     return str(value)

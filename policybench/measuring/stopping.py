@@ -8,14 +8,14 @@ For each arm, from all the rounds that any replicate has timed so far:
 1. `distance` is how far the ratio lies from the nearer threshold.
 2. With n rounds in each of R replicates the interval reaches t * scatter / sqrt(n * R), where t is
    Student's. So n = (t * scatter / distance)^2 / R would just fit.
-3. Against bad luck, it aims at an interval `allowance` times narrower. That is exact for an arm
-   that needs `_TYPICAL_ROUNDS`. A quieter arm gets more to spare, and a noisier one less.
+3. To allow for chance, the rule aims at an interval `allowance` times narrower. That is exact for
+   an arm that needs `_TYPICAL_ROUNDS`. A quieter arm gets a larger margin, a noisier one a smaller.
 4. An arm that would need far more than `max_rounds` gets only enough to show its modes.
 
-The cell gets what its neediest arm wants, in whole Latin squares, up to `max_rounds`.
+The cell gets the most rounds that any arm needs, in whole Latin squares, up to `max_rounds`.
 
-A cell that ends unclear gets all the extra replicates, with no look in between. In a large sweep,
-bad luck is cheaper to mend so than to insure against, and step 3 aims lower.
+A cell that ends unclear gets all the extra replicates, and is not judged between them. In a large
+sweep that costs less than giving every cell more rounds, so step 3 uses a smaller allowance.
 """
 
 import math
@@ -31,22 +31,22 @@ from policybench.measuring.rounds import Exactly, Rounds, StoppingRule
 from policybench.model.spec import Spec
 
 Moments = NDArray[np.float64]
-"""Over some rounds, the sums of products of (1, each arm's time). Those of two sets add up."""
+"""The sums of products of (1, each arm's time) over some rounds. Moments can be added."""
 
 _WIDEST_MARGIN = 0.04  # however clear a verdict is, the size of the difference is wanted too
-_TYPICAL_ROUNDS = _ROUNDS_IF_HOPELESS = 32
-_FEW_CELLS = 64  # their rounds cost less than their processes
-_BUDGET_OF_A_TIE_S = 0.25
+_TYPICAL_ROUNDS = _ROUNDS_AFTER_GIVING_UP = 32
+_FEW_CELLS = 64  # up to this many, more rounds cost less than more processes
+_TIE_BUDGET_S = 0.25
 
 
-class _Aim(NamedTuple):
+class _Precision(NamedTuple):
     allowance: float
     taper: float
-    hopeless_beyond: float
-    """Times `max_rounds`."""
+    give_up_beyond: float
+    """An arm that needs more than this multiple of `max_rounds` is given up on."""
 
 
-_GENEROUS, _THRIFTY = _Aim(1.6, 0.8, 2.5), _Aim(1.0, 0.65, 0.8)
+_STRICT, _RELAXED = _Precision(1.6, 0.8, 2.5), _Precision(1.0, 0.65, 0.8)
 
 
 def moments(orders: list[list[int]], times_us: list[list[float]]) -> Moments:
@@ -56,7 +56,10 @@ def moments(orders: list[list[int]], times_us: list[list[float]]) -> Moments:
 
 
 def stopping_rule(spec: Spec, replicate: int, earlier: Moments | None) -> StoppingRule:
-    """An extra replicate gets as many rounds as the others had, as all count alike."""
+    """The rule for one replicate. An extra one gets the others' mean number of rounds.
+
+    Every replicate has the same weight in a verdict.
+    """
     if earlier is None or replicate < spec.replicates:
         return UntilClear(spec, earlier)
     arms = len(spec.arms)
@@ -74,7 +77,7 @@ class UntilClear:
         first, budget_s = spec.rounds, spec.timeout / 6
         if expects_a_tie and spec.max_rounds > spec.rounds:
             # One Latin square, and more only while that is cheap.
-            first, budget_s = min(first, len(spec.arms)), _BUDGET_OF_A_TIE_S
+            first, budget_s = min(first, len(spec.arms)), _TIE_BUDGET_S
         if not done:
             return first
         if done >= spec.max_rounds or so_far.wall_s >= budget_s:
@@ -86,13 +89,13 @@ class UntilClear:
 
 
 def _rounds_needed(spec: Spec, seen: Moments) -> int:
-    """For each replicate."""
+    """How many rounds each replicate needs."""
     count, sums = seen[0, 0], seen[0, 1:]
     base = list(spec.arms).index(spec.baseline)
     ratios, deviations = sums / sums[base], scatters(seen, base)
-    aim = _THRIFTY if spec.extra_replicates and spec.cell_count > _FEW_CELLS else _GENEROUS
+    precision = _RELAXED if spec.extra_replicates and spec.cell_count > _FEW_CELLS else _STRICT
     needed = max(
-        _rounds_for_arm(spec, aim, ratio, scatter, error=scatter / math.sqrt(count))
+        _rounds_for_arm(spec, precision, ratio, scatter, error=scatter / math.sqrt(count))
         for ratio, scatter in zip(ratios.tolist(), deviations.tolist(), strict=True)
     )
     return min(len(sums) * math.ceil(needed / len(sums)), spec.max_rounds)
@@ -105,30 +108,32 @@ def scatters(seen: Moments, base: int) -> NDArray[np.float64]:
     return np.sqrt(np.abs(scaled.diagonal() - 2 * scaled[base] + scaled[base, base]))
 
 
-def _rounds_for_arm(spec: Spec, aim: _Aim, ratio: float, scatter: float, error: float) -> float:
-    # Step 1. Noise tends to move a tie towards the threshold, so half an error is given back.
+def _rounds_for_arm(
+    spec: Spec, precision: _Precision, ratio: float, scatter: float, error: float
+) -> float:
+    # Step 1. Noise tends to move a tie towards the threshold, so half an error is added back.
     threshold = spec.threshold
     distance = abs(abs(ratio - 1) - threshold)
     if distance < threshold:
         distance = min(distance + error / 2, threshold)
     distance = min(max(distance, 1e-6), max(_WIDEST_MARGIN, threshold))
 
-    # Steps 2 and 3. A ratio that sits on the threshold is not chased without end.
+    # Steps 2 and 3. The lower bound limits the rounds of a ratio that sits on the threshold.
     def rounds_to_fit(margin: float) -> float:
         return (
-            aim.allowance * errors_each_side(spec.replicates) * scatter / margin
+            precision.allowance * half_width_in_errors(spec.replicates) * scatter / margin
         ) ** 2 / spec.replicates
 
     to_fit = rounds_to_fit(max(distance, threshold / 4))
-    needed = _TYPICAL_ROUNDS * (to_fit / _TYPICAL_ROUNDS) ** aim.taper
+    needed = _TYPICAL_ROUNDS * (to_fit / _TYPICAL_ROUNDS) ** precision.taper
 
     # Step 4.
-    if rounds_to_fit(distance) > aim.hopeless_beyond * spec.max_rounds:
-        return min(needed, _ROUNDS_IF_HOPELESS)
+    if rounds_to_fit(distance) > precision.give_up_beyond * spec.max_rounds:
+        return min(needed, _ROUNDS_AFTER_GIVING_UP)
     return needed
 
 
 @cache
-def errors_each_side(replicates: int) -> float:
-    """The standard errors on each side of an interval. One process is judged by its rounds."""
+def half_width_in_errors(replicates: int) -> float:
+    """An interval's half-width, in standard errors. One process is judged by its rounds."""
     return float(t_quantile(replicates - 1 or _TYPICAL_ROUNDS))

@@ -67,7 +67,7 @@ class Sweep(Strategy):
         self._steps_done += left if measurement.ends_cell else min(left, 1)
 
     def _compile_failures(self) -> Iterator[Measurement]:
-        """They need no worker."""
+        """A failed measurement for each cell whose kernel did not compile. These need no worker."""
         for cell in (cell for cell in self.job.cells if cell.index not in self._ledger.ended):
             try:
                 self.job.binaries(cell)

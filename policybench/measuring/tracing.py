@@ -15,21 +15,21 @@ from policybench.model.measurement import KEPT_TRACES, pack_trace, totals_us
 from policybench.model.values import neighbour_parts
 
 _ROUNDS = 12  # placement varies from launch to launch, so one trace may mislead
-_ROUNDS_OF_A_TIE = 2
-_WORTH_KEEPING = 1.05  # arms this far apart are worth the space of a full trace
+_TIE_ROUNDS = 2
+_KEEP_TRACE_RATIO = 1.05  # arms this far apart are worth the space of a full trace
 _MOST_BLOCKS = 50_000
 
 
 def placement(trial: Trial, job: Job, cell: Cell, timed: Rounds) -> list[dict[str, Any]]:
-    """A record for each policy. Where they differ, it holds its most typical launch in full."""
+    """A record for each policy. If the policies differ, it also holds a typical launch's trace."""
     policies, totals = job.spec.policy, totals_us(timed.orders, timed.times_us)
     spread = totals.max() / totals.min()
     records: list[dict[str, Any]] = [
         {"policy": policy, "resident_clusters": _resident_clusters(trial, cell, policy)}
         for policy in policies
     ]
-    keep_traces = len(job.cells) <= KEPT_TRACES or spread > _WORTH_KEEPING
-    count = _ROUNDS if keep_traces or spread > 1 + job.spec.threshold * 0.75 else _ROUNDS_OF_A_TIE
+    keep_traces = len(job.cells) <= KEPT_TRACES or spread > _KEEP_TRACE_RATIO
+    count = _ROUNDS if keep_traces or spread > 1 + job.spec.threshold * 0.75 else _TIE_ROUNDS
     orders = _orders(len(policies), count)
     rounds = [[policies[arm] for arm in order] for order in orders]
     traces = trial.trace(rounds) if (trial.facts.blocks or 0) <= _MOST_BLOCKS else None
@@ -57,7 +57,10 @@ def _orders(arms: int, rounds: int) -> NDArray[np.int64]:
 
 
 def _resident_clusters(trial: Trial, cell: Cell, policy: str) -> int | None:
-    """The driver's count knows of a partition but not of a neighbour. Beside one, the median."""
+    """How many clusters fit at once. With a neighbour, the median over the SMs that it held.
+
+    The driver's count allows for a partition, but not for a neighbour.
+    """
     alone = trial.resident_clusters.get(policy)
     if alone is None or not trial.topology:
         return alone
@@ -72,15 +75,15 @@ def _resident_clusters(trial: Trial, cell: Cell, policy: str) -> int | None:
 def summarize(traces: Traces, cluster_size: int, sm_count: int) -> dict[str, Any]:
     """Figures for each launch of `traces`, which is launches x blocks x (SM, start, end)."""
     sm, start, end = np.ascontiguousarray(np.moveaxis(traces, -1, 0))
-    took = end - start
+    duration = end - start
     launches, ids = len(traces), sm.max() + 1
     slot = (sm + ids * np.arange(launches)[:, None]).ravel()
     blocks_on = np.bincount(slot, minlength=launches * ids).reshape(launches, ids)
-    busy = np.bincount(slot, took.ravel(), launches * ids)
+    busy = np.bincount(slot, duration.ravel(), launches * ids)
     last_end = np.zeros(launches * ids, np.int64)
     np.maximum.at(last_end, slot, end.ravel())
     span = np.maximum(end.max(axis=1), 1)
-    # Each rank against those before it. Sorting so many short rows would take far longer.
+    # Compare each rank's SM with the earlier ranks'. Sorting so many short rows is far slower.
     ranks = np.ascontiguousarray(sm.reshape(-1, cluster_size).T, np.int16)
     doubled = np.zeros(ranks.shape[1], bool)
     for rank in range(1, cluster_size):
@@ -92,8 +95,8 @@ def summarize(traces: Traces, cluster_size: int, sm_count: int) -> dict[str, Any
         "idle_tail": 1 - last_end.reshape(launches, ids).sum(axis=1) / (sm_count * span),
         "first_wave_blocks": (start <= end.min(axis=1, keepdims=True)).sum(axis=1),
         "last_start_us": start.max(axis=1) / 1000,
-        "mean_block_us": took.mean(axis=1) / 1000,
-        "longest_block_us": took.max(axis=1) / 1000,
+        "mean_block_us": duration.mean(axis=1) / 1000,
+        "longest_block_us": duration.max(axis=1) / 1000,
         "busiest_sm_us": busy.reshape(launches, ids).max(axis=1) / 1000,
         "span_us": span / 1000,
     }

@@ -42,7 +42,7 @@ Visits = Generator[Visit, Measurement, None]
 
 @dataclass(frozen=True)
 class Process:
-    """What a route has to work with in its process."""
+    """What a route can use in its worker process."""
 
     device: Device
     send: Send
@@ -82,7 +82,7 @@ def make_pass(work: Pass, backend: Backend, send: Send) -> None:
 
 
 class Visitor:
-    """It keeps the result of the latest reference, as the device keeps the latest input."""
+    """Carries out visits. It keeps the outputs of the latest reference launch."""
 
     def __init__(
         self, job: Job, replicate: int, device: Device, send: Send = lambda message: None
@@ -92,10 +92,10 @@ class Visitor:
         self._answer: Any = None
 
     def measure(self, visit: Visit) -> Measurement:
-        """A failure is a measurement too: of the reference, if that is what failed."""
+        """Carry out a visit. A failure is returned as a measurement of the cell that failed."""
         began_s, launching = time.perf_counter(), visit.reference or visit.cell
         try:
-            self._learn_answer(visit.reference)
+            self._run_reference(visit.reference)
             launching = visit.cell
             trial = self._stage(visit.cell, [*dict.fromkeys(visit.arms)], visit.is_traced)
             for policy in visit.checked:
@@ -105,7 +105,7 @@ class Visitor:
         except Exception as error:
             return ended(launching, self._replicate, error)
 
-    def _learn_answer(self, reference: Cell | None) -> None:
+    def _run_reference(self, reference: Cell | None) -> None:
         if reference == self._reference:
             return
         self._reference = self._answer = None

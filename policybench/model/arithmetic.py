@@ -55,7 +55,7 @@ def evaluate(key: str, expression: object, names: Names) -> int | float:
 
 
 def count(key: str, expression: object, names: Names, low: int = 1) -> int:
-    """An expression that must come to a whole number."""
+    """Evaluate an expression whose result must be a whole number."""
     result = evaluate(key, expression, names)
     if result % 1 != 0 or result < low:
         hint = " Round with cdiv(a, b) or //." if result >= low else ""

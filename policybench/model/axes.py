@@ -1,7 +1,7 @@
 """The axes of a sweep. Flags, spec keys, columns, labels, plots and `compare` follow from these.
 
 To add one, add it to `AXES`, and have the code that it affects read `cell["name"]`. Give it one
-default: the value that runs stored without it were, in effect, measured at.
+default, which must be the value that older runs were in effect measured at.
 """
 
 import math
@@ -21,16 +21,16 @@ class Axis:
     name: str
     parse: Callable[[str, object], Any]
     default: tuple[Any, ...]
-    """As a spec would give it."""
+    """The default values, as a spec would give them."""
     role: Literal["choice", "condition"]
     """The engineer picks a choice, and the situation a condition. "Best" ranges over choices."""
     label: str
-    """A value in a sentence. {s} is the plural ending."""
+    """The format of a value in a sentence. {s} is the plural ending."""
     help: str
     heading: str = ""
-    """Over a table's column, if not its name."""
+    """The heading of its column in a table, if that is not its name."""
     title: str = ""
-    """On a plot's axis or in a message, if not its name."""
+    """Its title on a plot's axis or in a message, if that is not its name."""
     dtype: str | None = None
     """The pandas type of its column, where the values alone would not settle it."""
     null: str = ""
@@ -39,7 +39,7 @@ class Axis:
 
     @property
     def column(self) -> str:
-        """The one that is shown."""
+        """The column that tables and plots show for this axis."""
         return self.name
 
     @property
@@ -177,7 +177,7 @@ AXES: tuple[Axis, ...] = (
 )
 
 GRID_AXES = ("waves", "grid")
-"""Two ways to give the grid. A cell has a value on just one."""
+"""Two ways to give the grid. A cell has a value for only one of them."""
 
 BY_COLUMN = {axis.column: axis for axis in AXES}
 CHOICES = tuple(axis.column for axis in AXES if axis.role == "choice")
@@ -188,6 +188,6 @@ SHOWN_COLUMNS = ("kernel", "params", *BY_COLUMN)
 COLUMN_TYPES = {axis.name: axis.dtype for axis in AXES if axis.dtype}
 _FIRST_AXES = ("cluster_size", "blocks_per_sm", "block_size", "waves", "grid", "launch", "l2")
 LATER_AXES = tuple(axis for axis in AXES if axis.name not in _FIRST_AXES)
-"""Those that a stored run may lack."""
+"""The axes that an older run may lack."""
 UNKNOWN_CONDITIONS = {"l2": "", "neighbour": ""}
 """Inside a program, policybench neither sets nor knows these."""

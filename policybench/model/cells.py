@@ -50,7 +50,7 @@ class Cell:
         return self.kernel, self.params
 
     def problem(self, tunable: Collection[str]) -> tuple[str, Params]:
-        """Its variant, without the parameters that are choices. All its cells compute the same."""
+        """The cell's variant without its tunable parameters. Cells of a problem give one result."""
         return self.kernel, tuple(each for each in self.params if each[0] not in tunable)
 
     def clusters(self, block_slots: int) -> int:

@@ -20,19 +20,19 @@ def resolve_params(
     """The values of every parameter of every swept kernel, defaults included.
 
     A setting is `kernel.name`, or a bare `name` for each swept kernel that has it. The layer at
-    `swept_from` chose the kernels, so the layers before it may speak of others.
+    `swept_from` chose the kernels, so the layers before it may name other kernels.
     """
     resolved: ParamValues = {
         kernel: {name: Defaults(parameter.defaults) for name, parameter in own.items()}
         for kernel, own in kernels.items()
     }
     for depth, layer in enumerate(layers):
-        meant = swept if depth >= swept_from else list(kernels)
+        in_scope = swept if depth >= swept_from else list(kernels)
         # Bare names go first, so that a setting for one kernel overrides them.
         for path, value in sorted(_flattened(layer), key=lambda setting: "." in setting[0]):
             prefix, _, spelling = path.rpartition(".")
-            owners = [values.choice("params", prefix, kernels)] if prefix else meant
-            if owners[0] not in meant:
+            owners = [values.choice("params", prefix, kernels)] if prefix else in_scope
+            if owners[0] not in in_scope:
                 raise UsageError(f"params.{path}: {owners[0]} is not swept. Add it to kernel.")
             names = sorted({name for kernel in owners for name in kernels[kernel]})
             name = values.choice(f"params.{prefix}" if prefix else "params", spelling, names)

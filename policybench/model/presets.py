@@ -51,7 +51,7 @@ OWN_KERNEL: dict[str, Any] = {
     "blocks_per_sm": ["max", 1, 2, 4],
     "waves": 1,
 }
-"""In place of the default preset's, for a spec that brings its own kernel."""
+"""The axes that replace the default preset's, for a spec that brings its own kernel."""
 
 TUNED: dict[str, Any] = {
     "cluster_size": ["none", 1, 2, 3, 4, 6, 8, 16],
@@ -59,6 +59,6 @@ TUNED: dict[str, Any] = {
     "block_size": [128, 256, 512, 1024],
     "waves": [1, 2, 4],
 }
-"""In place of the default preset's, for `tune`."""
+"""The axes that replace the default preset's, for `tune`."""
 OWN_KERNEL_ROUNDS: dict[str, Any] = {"rounds": 32, "max_rounds": _DEFAULT["max_rounds"]}
-"""Under any preset. Eight rounds can miss a rare slow mode, and an unknown kernel may have one."""
+"""The rounds for a user's kernel under any preset. Eight rounds can miss a rare slow mode."""

@@ -13,7 +13,7 @@ from policybench.model.settings_text import with_node, without_node
 class KernelRecord(Struct, frozen=True, omit_defaults=True, dict=True, tag_field="kind"):
     sha256: str | None
     unit: str | None
-    """The unit of 1e9 of work a second, such as GB/s."""
+    """The unit of throughput, for 1e9 units of work a second, such as GB/s."""
     tunable: tuple[str, ...] = ()
     """The parameters that are choices. The others are conditions."""
     compilers: tuple[str, ...] = ()
@@ -30,7 +30,7 @@ class KernelRecord(Struct, frozen=True, omit_defaults=True, dict=True, tag_field
 
     @property
     def version(self) -> str:
-        """Short, and different whenever the code is."""
+        """A short hash that changes whenever the code does."""
         return (self.sha256 or "")[:10] + "".join(f"+{d[:6]}" for d in self.other_headers[:3])
 
     def is_same_code(self, now: "KernelRecord") -> bool:
@@ -39,11 +39,11 @@ class KernelRecord(Struct, frozen=True, omit_defaults=True, dict=True, tag_field
         return self.sha256 == now.sha256 and same_headers
 
     def environment(self, name: str) -> dict[str, str]:
-        """What could make two runs of it differ, by a name for people."""
+        """The facts that could make two runs of the workload differ, by a readable name."""
         return {f"source of {name}": self.version}
 
     def spec_value(self, name: str) -> Any:
-        """The value of `spec_key` that brings it back. None if that takes Python objects."""
+        """The value of `spec_key` that recreates the workload. None if it needs Python objects."""
         return None
 
     def found_launches(self) -> tuple[Launch, ...]:
@@ -54,7 +54,7 @@ class KernelRecord(Struct, frozen=True, omit_defaults=True, dict=True, tag_field
         return self
 
     def launch_of(self, params: str) -> Launch | None:
-        """The found launch that a cell with these `params` is about."""
+        """The launch whose policy a cell with these `params` sets, if it was found."""
         return None
 
     def variant(self, params: str) -> str:
@@ -62,7 +62,7 @@ class KernelRecord(Struct, frozen=True, omit_defaults=True, dict=True, tag_field
         return params
 
     def policy_in_force(self, params: str, baseline: str) -> str | None:
-        """What a cell's launch has now. None if the cell is not about a single launch."""
+        """The policy that a cell's launch has now. None if the cell covers several launches."""
         return baseline
 
     def takes_policy(self, params: str) -> bool:
@@ -70,7 +70,7 @@ class KernelRecord(Struct, frozen=True, omit_defaults=True, dict=True, tag_field
         return True
 
     def work_to_rank_by(self, work: float) -> float:
-        """For `tune`, which has checked that all the launches of a user's code do the same job."""
+        """What `tune` divides a time by. All launches of a user's code do the same work."""
         return 1.0
 
 

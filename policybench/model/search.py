@@ -1,4 +1,4 @@
-"""What a search and the code that measures for it say to each other."""
+"""The messages between a search and the code that measures for it."""
 
 from collections.abc import Hashable
 from dataclasses import dataclass, field
@@ -13,17 +13,17 @@ class Entrant:
 
     policies: tuple[str, ...]
     problem: Hashable
-    """The cells of one problem must all produce the same."""
+    """The cells of one problem must all give the same result."""
     conditions: Hashable
-    """Cells that share this compete. It includes the problem."""
+    """Cells with equal conditions compete with each other. The conditions include the problem."""
     choices: tuple[tuple[str, Hashable], ...]
     """Cells of a kernel that share these are one launch, under different conditions."""
     kernel: str = ""
     variant: Hashable = ()
-    """Going from one to another costs time."""
+    """Switching variants costs time, so the cells of a variant are probed together."""
     is_present: bool = False
     always_checked: bool = False
-    """Nothing says which result is right, so all must agree."""
+    """Whether its first probe is checked, because no launch is known to be right."""
     is_available: bool = True
 
 
@@ -49,4 +49,4 @@ class Observation:
     times_us: dict[str, list[float]] = field(default_factory=dict)
     checked: list[str] = field(default_factory=list)
     work: float = 1.0
-    """What its times are divided by, where launches are ranked by the unit of work."""
+    """What its times are divided by, where launches are ranked by time per unit of work."""

@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterable
 
 NODE = "node"
-"""The last setting of a cell that is about a launch of a user's function or program."""
+"""The last setting in a cell of a user's function or program. It names the launch."""
 
 
 def settings_text(settings: Iterable[tuple[str, object]]) -> str:
@@ -12,7 +12,7 @@ def settings_text(settings: Iterable[tuple[str, object]]) -> str:
 
 
 def parse_settings(text: str) -> dict[str, str]:
-    """A value may hold spaces."""
+    """The settings by name. A value may hold spaces."""
     parts = (part.partition("=") for part in re.split(r"\s+(?=\w+=)", text.strip()) if part)
     return {name: value for name, _, value in parts}
 

@@ -23,8 +23,7 @@ _MAX_SEED = 2**53 - 1  # the largest integer that every JSON reader keeps exact
 
 @dataclass(frozen=True)
 class Spec:
-    """Each field, and each of the axes, is a flag,
-    a key of a TOML spec and an argument of `policybench.sweep`."""
+    """Each field and axis is a flag, a key of a TOML spec and an argument of `sweep`."""
 
     kernel: tuple[str, ...]
     params: ParamValues
@@ -47,7 +46,7 @@ class Spec:
 
     @property
     def factors(self) -> list[list[tuple[Any, ...]]]:
-        """A cell's point is one pick from each. The two grid axes are a single factor."""
+        """The lists whose product gives the cells' points. The two grid axes form one list."""
         waves, grid = (self.axes[name] for name in GRID_AXES)
         factors: dict[str, list[tuple[Any, ...]]] = {
             name: [(value,) for value in own] for name, own in self.axes.items() if name != "grid"
@@ -125,7 +124,7 @@ def build_spec(
 
 
 def _rounds(layers: Sequence[Mapping[str, Any]]) -> tuple[int, int]:
-    """The least and the most. `rounds` alone is an exact count; `max_rounds` alone is a cap."""
+    """The fewest and most rounds. `rounds` alone is an exact count; `max_rounds` alone a cap."""
     least = most = 0
     for layer in layers:
         if "rounds" in layer:
@@ -137,7 +136,7 @@ def _rounds(layers: Sequence[Mapping[str, Any]]) -> tuple[int, int]:
 
 
 def _within_limits(spec: Spec) -> Spec:
-    """Refuses a spec that is too large at its least, and lowers `max_rounds` to what fits."""
+    """Refuse a spec that is too large even at its fewest rounds, and lower `max_rounds` to fit."""
     samples = (
         spec.cell_count * len(spec.arms) * (spec.replicates + spec.extra_replicates) * spec.rounds
     )

@@ -10,14 +10,14 @@ _LONGEST_NAME = 48
 
 @functools.lru_cache(maxsize=4096)
 def demangled(symbol: str) -> str:
-    """The symbol itself, if it is not C++ or there is no C++ library to ask."""
+    """The demangled name, or the symbol itself if it is not C++ or libstdc++ is missing."""
     if not symbol.startswith("_Z") or (demangle := _demangler()) is None:
         return symbol
     return (demangle(symbol.encode(), None, None, None) or symbol.encode()).decode()
 
 
 def qualified_name(symbol: str) -> str:
-    """With its namespaces and template arguments, but no return type or parameters."""
+    """The name with its namespaces and template arguments, but no return type or parameters."""
     name = re.sub(r"\(anonymous namespace\)::|_INTERNAL_\w+::", "", demangled(symbol))
     depth, start = 0, 0
     for at, character in enumerate(name):
@@ -30,13 +30,13 @@ def qualified_name(symbol: str) -> str:
 
 
 def short_name(symbol: str) -> str:
-    """Without namespaces and template arguments."""
+    """The name without namespaces and template arguments."""
     name = qualified_name(symbol).partition("<")[0].rpartition(":")[2]
     return (name or symbol)[:_LONGEST_NAME]
 
 
 def readable_name(symbol: str) -> str:
-    """For people. Libraries launch everything through one template, so its first type is kept."""
+    """A name to show. The first template argument is kept, as it tells library kernels apart."""
     if generated := re.match(r"kernel_cutlass_(?:kernel_)?(\w+?)_object_at", symbol):
         return generated[1]  # CuTe DSL appends the type of every argument
     outer, _, arguments = qualified_name(symbol).partition("<")

@@ -73,7 +73,7 @@ class FreeParameter:
         return {"true": True, "false": False}.get(value.lower(), value)
 
     def spelled(self, value: Value) -> object:
-        """What is read back as that very value."""
+        """Plain data that `parse` reads back as exactly this value."""
         with suppress(UsageError):
             if not isinstance(value, str) or listed("", value, self.parse) == [value]:
                 return value
@@ -88,7 +88,7 @@ def rejected(key: str, value: object, allowed: str) -> UsageError:
 
 
 def plain(value: Any) -> Any:
-    """With NumPy's numbers and arrays as Python's numbers and lists, at any depth."""
+    """The value with NumPy's numbers and arrays turned into Python's, at any depth."""
     if isinstance(value, Mapping):
         return {key: plain(inner) for key, inner in value.items()}
     if type(value) in (list, tuple):
@@ -177,7 +177,7 @@ def neighbour(key: str, value: object) -> str:
 
 
 def neighbour_parts(spelled: str) -> tuple[str, int]:
-    """Its kind, and how many SMs it holds."""
+    """A neighbour's kind, and how many SMs it holds."""
     kind, _, count = spelled.partition(":")
     return kind, int(count or 0)
 
@@ -200,7 +200,7 @@ def shape_of(name: str) -> Shape:
 
 
 def printable(text: object) -> str:
-    """With control characters as escapes, so that a name cannot command the terminal."""
+    """The text with control characters escaped, so that a name cannot control the terminal."""
     return re.sub(r"[\0-\x08\x0b-\x1f\x7f-\x9f]", lambda c: f"\\x{ord(c[0]):02x}", str(text))
 
 
@@ -260,7 +260,10 @@ def _words(text: str) -> list[str]:
 
 
 def require_short_ranges(settings: object) -> None:
-    """Before any is expanded. Each axis has its own limit, but a spec can hold thousands."""
+    """Limit the total size of a spec's ranges before any is expanded.
+
+    Each axis has its own limit, but a spec can hold thousands of axes.
+    """
     pending, count = [settings], 0
     while pending:
         each = pending.pop()
@@ -274,8 +277,8 @@ def require_short_ranges(settings: object) -> None:
 
 
 def path(given: Any) -> Path:
-    """With ~ as the home folder. An unknown user's ~name stays as it is, as in a shell."""
-    return Path(os.path.expanduser(given))  # noqa: PTH111 - Path's own raises
+    """The path with ~ expanded. An unknown user's ~name stays as it is, as in a shell."""
+    return Path(os.path.expanduser(given))  # noqa: PTH111 - Path.expanduser would raise
 
 
 def _whole(value: object) -> int | None:

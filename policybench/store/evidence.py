@@ -57,7 +57,7 @@ def _most_affected(cells: pd.DataFrame, timed: Sequence[Measurement]) -> set[int
     taken: dict[tuple[str, bool], int] = defaultdict(int)
     turn = {}
     for cell in sorted(spread, key=spread.__getitem__, reverse=True):
-        # The last arm is the control, which stands for the baseline.
+        # The last arm is the control, which repeats the baseline.
         is_loss = bool(totals[cell][-1] < totals[cell].mean())
         kind = (cells["kernel"].iloc[cell], is_loss)
         turn[cell] = taken[kind] = taken[kind] + 1

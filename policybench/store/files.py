@@ -44,7 +44,7 @@ def write_meta(folder: Path, meta: Metadata) -> None:
 
 
 def stored_form(meta: Metadata) -> dict[str, Any]:
-    """What its run.json holds."""
+    """The metadata as the run's run.json holds it."""
     return format_1.without_kinds(meta.as_dict()) if meta.format_version == 1 else meta.as_dict()
 
 
@@ -73,7 +73,7 @@ def read_meta(folder: Path) -> Metadata:
 
 
 def write_table(folder: Path, name: str, frame: pd.DataFrame, run_id: str) -> str:
-    """Returns the file's checksum."""
+    """Write a table as Parquet, and return the file's checksum."""
     table = pa.Table.from_pandas(frame, preserve_index=False)
     stamped = table.replace_schema_metadata({**table.schema.metadata, _OWNER: _stamp(name, run_id)})
     pq.write_table(stamped, sink := pa.BufferOutputStream(), compression="zstd")

@@ -48,7 +48,7 @@ def writing_to(folder: Path | str) -> Iterator[None]:
         yield
     except OSError as error:
         raise UsageError(
-            f"Cannot write to {folder}: {error.strerror}. Put that right, or choose another --out."
+            f"Cannot write to {folder}: {error.strerror}. Fix that, or choose another --out."
         ) from None
 
 
@@ -61,16 +61,16 @@ def incomplete(folder: Path | None, meta: Metadata) -> str:
 
 
 def require_vacant(folder: Path) -> None:
-    """Refuse a folder that holds anything but the debris of a run that never began."""
+    """Refuse a folder that holds anything but the leftovers of a run that never began."""
     if (folder / META).exists():
         raise UsageError(
-            f"{folder} already holds a run. Choose another --out, or go on with it using --resume."
+            f"{folder} already holds a run. Choose another --out, or continue it with --resume."
         )
-    if folder.exists() and not (folder.is_dir() and all(map(_is_debris, folder.iterdir()))):
+    if folder.exists() and not (folder.is_dir() and all(map(_is_leftover, folder.iterdir()))):
         raise UsageError(f"{folder} is not an empty folder. Choose another --out.")
 
 
-def _is_debris(path: Path) -> bool:
+def _is_leftover(path: Path) -> bool:
     if path.name == JOURNAL:
         return path.read_bytes().count(b"\n") <= 1
     return path.name.startswith(META) and path.suffix == PARTIAL_SUFFIX

@@ -1,4 +1,4 @@
-"""The journal of an unfinished run: a line with the planned cells, then a line a measurement.
+"""The journal of an unfinished run: a line with the planned cells, then one per measurement.
 
 A search adds notes, the last of which puts its finalists in place of the planned cells.
 
@@ -21,7 +21,7 @@ from policybench.model.measurement import Measurement
 from policybench.model.values import plain
 from policybench.store.files import damaged
 
-_SYNC_EVERY_S = 1.0  # the system keeps what a killed process wrote; this is against power cuts
+_SYNC_EVERY_S = 1.0  # the system keeps what a killed process wrote; fsync guards against power cuts
 
 
 @dataclass(frozen=True)
@@ -30,7 +30,7 @@ class Entries:
     measurements: list[Measurement]
     whole_bytes: int = 0
     notes: dict[str, list[Any]] = field(default_factory=dict)
-    """By kind, in order."""
+    """The notes of each kind, oldest first."""
 
     @property
     def planned(self) -> list[dict[str, Any]]:
@@ -38,7 +38,7 @@ class Entries:
 
     @property
     def latest(self) -> dict[str, Any]:
-        """The last note of each kind. That is how a run's own tables get their rows."""
+        """The last note of each kind, from which a kind of run builds its own tables."""
         return {kind: notes[-1] for kind, notes in self.notes.items()}
 
     def note(self, notes: Mapping[str, Any]) -> None:

@@ -46,7 +46,7 @@ class RunWriter:
 
     @classmethod
     def reopen(cls, folder: Path, resumed_with: Resumption) -> Self:
-        """Go on with an unfinished run. `resumed_with` is added to its record."""
+        """Continue an unfinished run. `resumed_with` is added to its record."""
         journal = Journal(folder / JOURNAL, create=False)
         with ExitStack() as on_error:
             on_error.callback(journal.close)
@@ -65,7 +65,7 @@ class RunWriter:
         self.measurements.append(measurement)
 
     def note(self, **notes: Any) -> None:
-        """They are stored all or none. A note called `cells` replaces the planned cells."""
+        """Store the notes, either all or none. A note called `cells` replaces the planned cells."""
         self._journal.append({"notes": notes})
         self._entries.note(notes)
 
@@ -75,7 +75,7 @@ class RunWriter:
         files.write_meta(self.folder, self.meta)
 
     def discard(self) -> None:
-        """For a run that holds no measurement, and never will."""
+        """Delete a run that holds no measurement, and never will."""
         self.is_discarded = True
         for name in (META, JOURNAL):
             (self.folder / name).unlink()

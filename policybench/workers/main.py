@@ -27,10 +27,10 @@ def serve(parent: Connection) -> None:
 
 
 def die_with(parent_pid: int) -> None:
-    """Have the kernel end this process when its parent goes, even by SIGKILL."""
+    """Have the operating system kill this process when its parent dies, even by SIGKILL."""
     if sys.platform == "linux":
         ctypes.CDLL(None).prctl(_PR_SET_PDEATHSIG, signal.SIGKILL)
-    if os.getppid() != parent_pid:  # it went before the request was made
+    if os.getppid() != parent_pid:  # the parent died before the call to prctl
         os._exit(1)
 
 

@@ -13,7 +13,7 @@ from threading import Event
 from typing import Any, Protocol
 
 SETUP_LIMIT_S = 300
-"""For a worker's start, and for a task's own set-up."""
+"""The time limit for a worker's start, and for a task's own set-up."""
 _POLL_S = 0.05
 _LOG_TAIL_BYTES = 16_384
 
@@ -43,16 +43,16 @@ class Worker:
     """
 
     def __init__(self, tool: Tool, stop: Event, modules: Sequence[str] = ()) -> None:
-        """It imports `modules`, those of its likely task, while it waits."""
+        """The worker imports `modules`, which its task is likely to need, while it waits."""
         self.stop, self._is_killed = stop, False
         self._log = tempfile.TemporaryFile()  # noqa: SIM115 - lives until close()
-        self._pipe, theirs = Pipe()
-        module, arguments = "policybench.workers.main", (theirs.fileno(), os.getpid())
-        with theirs, _deaf_to_requests():
+        self._pipe, child_end = Pipe()
+        module, arguments = "policybench.workers.main", (child_end.fileno(), os.getpid())
+        with child_end, _stop_signals_blocked():
             self._process = subprocess.Popen(
                 [sys.executable, "-P", "-u", "-m", module, *map(str, arguments)],
                 env={**os.environ, "PYTHONPATH": os.pathsep.join(map(os.path.abspath, sys.path))},
-                pass_fds=[theirs.fileno()],
+                pass_fds=[child_end.fileno()],
                 stdin=subprocess.DEVNULL,
                 stdout=self._log,
                 stderr=self._log,
@@ -61,7 +61,7 @@ class Worker:
         self._send((tool, modules))
 
     def assign(self, task: Callable[[Any, Callable[[Any], None]], None]) -> None:
-        self.receive(SETUP_LIMIT_S)  # until it reads, a large task would block the sender
+        self.receive(SETUP_LIMIT_S)  # until the worker reads, a large task would block the sender
         self._send(task)
 
     def _send(self, message: object) -> None:
@@ -77,31 +77,31 @@ class Worker:
                 try:
                     return self._pipe.recv()
                 except (EOFError, OSError):
-                    raise self._death() from None
+                    raise self._exit_error() from None
             if self._process.poll() is not None and not self._pipe.poll():
-                raise self._death()  # a child of its own holds the pipe open
+                raise self._exit_error()  # a child of its own holds the pipe open
             if time.monotonic() > deadline:
                 self._process.send_signal(signal.SIGUSR1)
                 self._kill(grace_s=2)
                 raise WorkerLost("timeout", f"ran past the limit of {limit_s:g} s", self._output())
 
     def close(self) -> None:
-        """Return once the process, and so its hold on the GPU, is gone."""
+        """Kill the worker, and return once it has exited and so released the GPU."""
         self._kill()
         self._pipe.close()
         self._log.close()
 
     def _kill(self, grace_s: float = 0) -> None:
-        """Its own children go too, even if it has died by itself."""
+        """Kill the worker's process group, even if the worker itself has already died."""
         with suppress(subprocess.TimeoutExpired):
             self._process.wait(grace_s)
-        if not self._is_killed:  # later, the number may be another's
+        if not self._is_killed:  # later, the pid may belong to another process
             self._is_killed = True
             with suppress(ProcessLookupError):
                 os.killpg(self._process.pid, signal.SIGKILL)
         self._process.wait()
 
-    def _death(self) -> Exception:
+    def _exit_error(self) -> Exception:
         self._kill(grace_s=2)
         # A SIGKILL may be for the whole job, and reach this process next. The task is not to blame.
         if self.stop.wait(0.5 if self._process.returncode == -signal.SIGKILL else 0):
@@ -122,14 +122,14 @@ def cores() -> int:
 
 
 @contextmanager
-def _deaf_to_requests() -> Iterator[None]:
-    """A process started here inherits a mask on the signals that ask the work to stop.
+def _stop_signals_blocked() -> Iterator[None]:
+    """Block the stop signals, so that a process started inside inherits the mask.
 
-    Slurm and systemd send them to every process of a job. Only the parent may answer, or the
+    Slurm and systemd send them to every process of a job. Only the parent may react, or the
     worker's death would be blamed on its task.
     """
-    requests = {signal.SIGINT, signal.SIGTERM, signal.SIGHUP, signal.SIGUSR2}
-    before = signal.pthread_sigmask(signal.SIG_BLOCK, requests)
+    stop_signals = {signal.SIGINT, signal.SIGTERM, signal.SIGHUP, signal.SIGUSR2}
+    before = signal.pthread_sigmask(signal.SIG_BLOCK, stop_signals)
     try:
         yield
     finally:

@@ -19,7 +19,7 @@ def on_standby(tool: Tool, *modules: str) -> Iterator[None]:
     """Inside the block, the first `take_worker` for an equal tool gets a worker that starts now."""
     waiting = []
     if sys.platform == "linux":
-        with suppress(OSError):  # `take_worker` will meet it again, where it is reported
+        with suppress(OSError):  # `take_worker` will hit the same error, and report it
             waiting.append(Worker(tool, Event(), modules))
     token = _WAITING.set((*_WAITING.get(), (tool, waiting)))
     try:
@@ -44,11 +44,11 @@ T = TypeVar("T")
 U = TypeVar("U", bound=Tool)
 
 
-def call_in_worker(tool: U, question: Callable[[U], T], stop: Event | None = None) -> T:
-    """Ask a worker one question, so that the caller's process need not do the work itself."""
+def call_in_worker(tool: U, function: Callable[[U], T], stop: Event | None = None) -> T:
+    """Call `function` with the tool in a worker, and return its result."""
     with closing(take_worker(tool, stop or Event())) as worker:
         try:
-            worker.assign(partial(_answer, question))
+            worker.assign(partial(_call_and_reply, function))
             answer = worker.receive(SETUP_LIMIT_S)
         except WorkerLost as lost:
             raise PolicybenchError(f"A worker gave no answer: {lost}") from None
@@ -57,8 +57,8 @@ def call_in_worker(tool: U, question: Callable[[U], T], stop: Event | None = Non
     return answer
 
 
-def _answer(question: Callable[[U], Any], tool: U, send: Callable[[Any], None]) -> None:
+def _call_and_reply(function: Callable[[U], Any], tool: U, send: Callable[[Any], None]) -> None:
     try:
-        send(question(tool))
+        send(function(tool))
     except PolicybenchError as error:
         send(error)

@@ -25,7 +25,7 @@ from policybench.workloads.workload import Finder, Unlaunchable, Workload
 
 ExtraGrid = tuple[int, int]
 """A cell of the spec, and a count of clusters to try in place of its grid."""
-_COMPILING = 0.4  # of a budget
+_COMPILE_SHARE_OF_BUDGET = 0.4
 
 
 @dataclass(frozen=True)
@@ -33,17 +33,17 @@ class TuningJob(Job):
     tuning: Tuning
     present: frozenset[int]
     deadline_s: float
-    """On the monotonic clock, which the workers share."""
+    """When the budget ends, on the monotonic clock, which the workers share."""
 
     def with_extra_grids(self, grids: Sequence[Sequence[int]]) -> "TuningJob":
         added = (self.cells[index].at(waves=None, grid=grid) for index, grid in grids)
         return replace(self, cells=_numbered([*self.cells, *added]))
 
     def is_built(self, cell: Cell) -> bool:
-        """A short budget may not have reached its source."""
+        """Whether the cell's source was compiled. A short budget may have run out first."""
         return all(s in self.compiled for s in self.workloads[cell.kernel].sources(cell)[:1])
 
-    def if_needed(self, reference: Cell) -> Cell | None:
+    def reference_if_needed(self, reference: Cell) -> Cell | None:
         return reference if self.workloads[reference.kernel].needs_reference else None
 
     @cached_property
@@ -93,7 +93,7 @@ def choices_of(cell: Cell, workload: Workload) -> tuple[tuple[str, Hashable], ..
 def tuning_jobs(request: TuningRequest, gpus: Sequence[GpuInfo]) -> list[TuningJob]:
     """GPUs of one kind share their builds, and the kinds share the time that a budget allows."""
     kinds = {(gpu.compute_capability, gpu.l2_bytes): gpu for gpu in gpus}
-    compiling_s = _COMPILING * (request.tuning.budget_s or math.inf) / len(kinds)
+    compiling_s = _COMPILE_SHARE_OF_BUDGET * (request.tuning.budget_s or math.inf) / len(kinds)
     jobs = {kind: _job(request, gpu, compiling_s) for kind, gpu in kinds.items()}
     return [replace(jobs[gpu.compute_capability, gpu.l2_bytes], gpu=gpu) for gpu in gpus]
 
@@ -105,13 +105,13 @@ def _job(request: TuningRequest, gpu: GpuInfo, compiling_s: float) -> TuningJob:
     cells = _numbered([*present, *_cells(request)])
     budget_s, capability = request.tuning.budget_s or math.inf, gpu.compute_capability
     compiled = timed_builds(request, present, capability)
-    in_any_order = random.Random(request.spec.seed).sample(cells, len(cells))
+    shuffled = random.Random(request.spec.seed).sample(cells, len(cells))
     return TuningJob(
         request.spec,
         cells,
         gpu,
         request.workloads,
-        {**timed_builds(request, in_any_order, capability, until_s), **compiled},
+        {**timed_builds(request, shuffled, capability, until_s), **compiled},
         request.tuning,
         present=frozenset(range(len(present))),
         deadline_s=request.began_s + budget_s,
@@ -119,7 +119,7 @@ def _job(request: TuningRequest, gpu: GpuInfo, compiling_s: float) -> TuningJob:
 
 
 def find_full_grids(job: TuningJob, device: Device) -> list[ExtraGrid]:
-    """For a worst case, a grid that fills the GPU under some conditions is tried under all."""
+    """The grids that fill whole waves. For a worst case, each is tried under all conditions."""
     grids: dict[Hashable, set[int]] = defaultdict(set)
     whole = [cell for cell in job.cells if (cell["waves"] or 0.5) % 1 == 0 and job.is_built(cell)]
 
@@ -144,7 +144,7 @@ def _numbered(cells: Sequence[Cell]) -> list[Cell]:
 
 
 def _present_cells(request: TuningRequest) -> list[Cell]:
-    """One for each set of conditions. What it leaves out must follow from the spec."""
+    """The present launch under each set of conditions. The spec must settle what it omits."""
     if not (given := request.tuning.present):
         return []
     spec, workloads = request.spec, request.workloads
@@ -170,5 +170,5 @@ def _present_cells(request: TuningRequest) -> list[Cell]:
         open_choices |= dict(own - first.setdefault(conditions_of(cell, workload), own)).keys()
     if open_choices:
         names = ", ".join(sorted(open_choices)).replace("waves", "grid (in clusters) or waves")
-        raise UsageError(f"present: that could be several launches. Also give its {names}.")
+        raise UsageError(f"present: that matches several launches. Also give its {names}.")
     return cells

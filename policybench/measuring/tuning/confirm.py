@@ -11,7 +11,7 @@ import numpy as np
 from policybench.analysis.statistics.core import Estimate
 from policybench.measuring.replicate import whole_visit
 from policybench.measuring.rounds import Exactly
-from policybench.measuring.stopping import errors_each_side
+from policybench.measuring.stopping import half_width_in_errors
 from policybench.measuring.tuning.candidates import TuningJob, conditions_of
 from policybench.measuring.visits import Process, Visit, Visits
 from policybench.model.cells import Cell
@@ -19,7 +19,7 @@ from policybench.model.measurement import Measurement
 
 TURNS = 4
 REFERENCE = -1
-"""In place of a cell's index, for the launch whose result the finalists must match."""
+"""Stands for a cell's index in the launch whose result the finalists must match."""
 _SLOW_TURNS_S = 0.5  # as with functions, each of which is captured again at its turn
 _MORE_ROUNDS_UNTIL_S = 0.15
 
@@ -36,7 +36,7 @@ def confirm(
         cell = job.cells[index]
         visit = replace(
             whole_visit(job, cell, replicate),
-            reference=job.if_needed(replace(reference, index=REFERENCE)),
+            reference=job.reference_if_needed(replace(reference, index=REFERENCE)),
         )
         conditions = conditions_of(cell, job.workloads[cell.kernel])
         by_conditions.setdefault(conditions, []).append(_Finalist(visit))
@@ -52,7 +52,7 @@ def confirm(
 
 
 class _Finalist:
-    """Each turn stages it anew, as all the finalists at once might not fit in memory."""
+    """A finalist is staged anew for each turn, as all of them might not fit in memory at once."""
 
     def __init__(self, visit: Visit) -> None:
         self._visit, self.turns = visit, list[Measurement]()
@@ -62,7 +62,7 @@ class _Finalist:
         return replace(visit, checked=(), is_traced=False) if self.turns else visit
 
     def measurement(self) -> Measurement:
-        """Its turns as one."""
+        """All its turns, merged into one measurement."""
         first, last = self.turns[0], self.turns[-1]
         totals = {
             name: round(sum(turn.conditions[name] for turn in self.turns), 6)
@@ -86,7 +86,7 @@ class _Finalist:
 def _turns(
     job: TuningJob, finalists: Sequence[_Finalist], rng: random.Random
 ) -> Iterator[tuple[_Finalist, int]]:
-    """Whose turn it is, and for how many rounds. All get more while one's time is uncertain."""
+    """Each turn's finalist and rounds. All get more rounds while any one's time is uncertain."""
     spec, arms = job.spec, len(job.spec.arms)
     done, wanted = 0, spec.rounds
     step = arms * math.ceil(wanted / TURNS / arms)
@@ -99,6 +99,6 @@ def _turns(
         if done == wanted and now_s < job.deadline_s:
             timing_s = sum(turn.conditions["timing_s"] for each in finalists for turn in each.turns)
             error = max(each.relative_error() for each in finalists) / math.sqrt(spec.replicates)
-            is_uncertain = error * errors_each_side(spec.replicates) > spec.threshold / 2
+            is_uncertain = error * half_width_in_errors(spec.replicates) > spec.threshold / 2
             if is_uncertain and timing_s < _MORE_ROUNDS_UNTIL_S:
                 wanted, step = min(2 * done, spec.max_rounds), done

@@ -66,7 +66,7 @@ def _for_tuning(workloads: Mapping[str, Workload], tunable: object) -> dict[str,
 def _present(
     given: object, workloads: Mapping[str, Workload], request: Request
 ) -> dict[str, Any] | None:
-    """As plain data. A function's is what its factory makes by default."""
+    """The present launch as plain data. For a function, the default is its factory's defaults."""
     parameters = {
         name: each.parameters[name] for each in workloads.values() for name in each.tunable
     }

@@ -17,8 +17,9 @@ from policybench.model.measurement import Measurement
 from policybench.model.search import Observation, Probe
 
 UNREPEATABLE = "unrepeatable"
-_WRONG = ("wrong_result", DISAGREES)
-_EXPLORING, _LEAST_SEARCH = 0.75, 0.25  # of the search's time, and of the budget
+_WRONG_RESULT_CAUSES = ("wrong_result", DISAGREES)
+_EXPLORING_SHARE_OF_SEARCH = 0.75
+_MIN_SEARCH_SHARE_OF_BUDGET = 0.25
 
 
 @dataclass(frozen=True)
@@ -38,22 +39,22 @@ def search(
     earlier: Sequence[Observation],
     process: Process,
 ) -> Visits:
-    """It sends `GridsFound` if it is given none, an observation after each probe, and `Finished`.
+    """Send `GridsFound` if `grids` is None, an observation after each probe, and `Finished`.
 
-    It ends early if a failure may have damaged its context.
+    The route ends early if a failure may have damaged the context.
     """
     if grids is None:
         process.send(GridsFound(grids := find_full_grids(job, process.device)))
     job = job.with_extra_grids(grids)
-    clock, race = _Clock(job, process.began_s), job.race(earlier)
-    while probes := race.next_probes(*(pace := clock.pace())):
+    budget, race = _Budget(job, process.began_s), job.race(earlier)
+    while probes := race.next_probes(*(pace := budget.pace())):
         for probe in probes:
-            seen, can_go_on = yield from _observe(job, race, probe)
+            seen, can_continue = yield from _observe(job, race, probe)
             race.add(seen)
             process.send(seen)
-            if not can_go_on:
+            if not can_continue:
                 return
-            if clock.count_probe() != pace:
+            if budget.count_probe() != pace:
                 break
     process.send(
         Finished(_launches(job, [job.cells[index] for index in race.finalists()], process.device))
@@ -79,7 +80,7 @@ def _observe(
         checked=probe.checked if problem in race.references else probe.policies,
         orders=endless_orders(len(probe.policies), (job.spec.seed, cell.index, probe.rounds)),
         stopping=Exactly(probe.rounds),
-        reference=job.if_needed(reference),
+        reference=job.reference_if_needed(reference),
     )
     measurement = yield visit
     if not measurement.ends_cell:
@@ -87,7 +88,7 @@ def _observe(
         times_us = _times_by_policy(measurement, probe.policies)
         return Observation(cell.index, "ok", "", "", times_us, [*visit.checked], work), True
     seen = failure_seen(measurement)
-    if seen.cause not in _WRONG or cell is reference:
+    if seen.cause not in _WRONG_RESULT_CAUSES or cell is reference:
         return seen, seen.status == "skipped" or seen.cause == "compile"
     # A launch with a wrong result may also have written over the input. If so, it is to blame.
     baseline, again = [job.spec.baseline], replace(reference, index=cell.index)
@@ -115,8 +116,8 @@ def _launches(
     return {name: workload.describe().found_launches() for name, workload in workloads.items()}
 
 
-class _Clock:
-    """It keeps back what the confirming processes will need, going by this one."""
+class _Budget:
+    """Reserves time for the confirming processes, estimated from the speed of this one."""
 
     def __init__(self, job: TuningJob, began_s: float) -> None:
         self._job, self._began_s, self._ready_s, self._probes = job, began_s, 0.0, 0
@@ -128,7 +129,7 @@ class _Clock:
         return self.pace()
 
     def pace(self) -> tuple[bool, bool]:
-        """Whether there is time to try new cells, and to look closer at the best."""
+        """Whether there is time to try new cells, and whether there is time to refine the best."""
         job, now_s = self._job, time.monotonic()
         if not job.tuning.budget_s or not self._ready_s:
             return True, True
@@ -136,6 +137,8 @@ class _Clock:
         visits = self._sets * (FINALISTS + 1) * TURNS
         process_s = self._ready_s - self._began_s + visits * spent_s / self._probes
         allowed_s = job.deadline_s - job.spec.replicates * process_s - self._ready_s
-        least_s = min(_LEAST_SEARCH * job.tuning.budget_s, job.deadline_s - self._ready_s)
+        least_s = min(
+            _MIN_SEARCH_SHARE_OF_BUDGET * job.tuning.budget_s, job.deadline_s - self._ready_s
+        )
         allowed_s = max(allowed_s, least_s)
-        return spent_s < _EXPLORING * allowed_s, spent_s < allowed_s
+        return spent_s < _EXPLORING_SHARE_OF_SEARCH * allowed_s, spent_s < allowed_s

@@ -36,7 +36,7 @@ from policybench.model.settings_text import settings_text
 from policybench.store.writer import RunWriter
 
 _SEARCH_SHARE = 0.7  # of the progress bar
-_MOST_FAILURES_FIRST = 20
+_MOST_FAILURES_BEFORE_SUCCESS = 20
 _GRIDS = "fills"
 """The journal's name for the grids that the search added to the spec's."""
 
@@ -66,14 +66,16 @@ class Tune(Strategy):
         return describe(TunedRun, self._backend, self.job, tuning=self.job.tuning)
 
     def passes(self, writer: RunWriter) -> Iterator[Pass]:
-        self._catch_up(writer)
+        self._load_journal(writer)
         while "finalists" not in writer.notes:
             job, (grids,) = self.job, writer.notes.get(_GRIDS, [None])
             route = partial(search, job, grids, _observations(writer))
             yield Pass(job, job.spec.replicates, route)
-        chosen, held_to = writer.notes["finalists"][0]
-        final = with_traced_builds(_final(self._candidates, writer.meta, chosen), self._backend)
-        references = [self._candidates.cells[index] for index in held_to]
+        chosen, reference_cells = writer.notes["finalists"][0]
+        final = with_traced_builds(
+            _finalists_job(self._candidates, writer.meta, chosen), self._backend
+        )
+        references = [self._candidates.cells[index] for index in reference_cells]
         for replicate in range(final.spec.replicates):
             # After a failure, the others start that replicate again in a new process.
             while left := _not_yet_confirmed(final, replicate, writer):
@@ -86,7 +88,7 @@ class Tune(Strategy):
         try:
             if isinstance(message, GridsFound):
                 writer.note(**{_GRIDS: message.grids})
-                self._catch_up(writer)
+                self._load_journal(writer)
             elif isinstance(message, Finished):
                 _end_search(self._candidates, self._race, message, writer)
             else:
@@ -95,7 +97,7 @@ class Tune(Strategy):
             writer.discard()  # it could never be finished with these settings
             raise
 
-    def _catch_up(self, writer: RunWriter) -> None:
+    def _load_journal(self, writer: RunWriter) -> None:
         grids, earlier = writer.notes.get(_GRIDS, [()])[0], _observations(writer)
         # A budget may stop the compiler sooner than it did before the run was interrupted.
         cells = self.job.with_extra_grids(grids).cells
@@ -109,7 +111,7 @@ class Tune(Strategy):
         if isinstance(seen, Measurement):
             seen = failure_seen(seen)
         if seen.status != "ok":
-            _require_answerable(self._candidates, self._race, seen)
+            _raise_if_fatal(self._candidates, self._race, seen)
         self._race.add(seen)
         writer.note(observed=vars(seen))
         self._tried.add(seen.cell)
@@ -136,11 +138,11 @@ def _not_yet_confirmed(final: TuningJob, replicate: int, writer: RunWriter) -> l
     return [cell.index for cell in final.cells if ledger.lacks(cell, replicate)]
 
 
-def _require_answerable(job: TuningJob, race: Race, seen: Observation) -> None:
-    """Raise if, after that trouble, no winner could be trusted."""
+def _raise_if_fatal(job: TuningJob, race: Race, seen: Observation) -> None:
+    """Raise if no winner could be trusted after this skipped or failed probe."""
     cell, entrant = job.cells[seen.cell], race.entrants[seen.cell]
-    name, reference = _named(job, cell), race.references.get(entrant.problem)
-    is_reference = reference == seen.cell and job.if_needed(cell)
+    name, reference = _launch_name(job, cell), race.references.get(entrant.problem)
+    is_reference = reference == seen.cell and job.reference_if_needed(cell)
     if is_reference or (entrant.is_present and (seen.cell, entrant.policies[0]) in race.times_us):
         raise PolicybenchError(f"{name} ran at first, and has now failed: {seen.reason}")
     if entrant.is_present:
@@ -148,28 +150,28 @@ def _require_answerable(job: TuningJob, race: Race, seen: Observation) -> None:
     if reference is None:
         failures = [each for each in (*race.ended.values(), seen) if each.status == "failed"]
         own = [e for e in failures if race.entrants[e.cell].problem == entrant.problem]
-        if sum(each.cause != "compile" for each in own) >= _MOST_FAILURES_FIRST:
+        if sum(each.cause != "compile" for each in own) >= _MOST_FAILURES_BEFORE_SUCCESS:
             raise UsageError(
                 f"The first {len(own)} launches all failed, such as {name}: {seen.reason}\n"
                 "Name one that works with --present, or narrow the axes."
             )
         return
-    other = _named(job, job.cells[reference])
+    other = _launch_name(job, job.cells[reference])
     if seen.cause == UNREPEATABLE:
         raise UsageError(
-            f"{other} gives another result each time that it is made, so launches cannot be "
+            f"{other} gives a different result each time it is built, so launches cannot be "
             "compared. Have the factory make the same input at every call."
         )
     if seen.cause == DISAGREES and not job.tuning.present:
         raise UsageError(
-            f"Two launches disagree, and nothing says which is right. Held to {other}, {name} "
-            f"fails: {seen.reason}.\nName a right one with --present, or narrow the axes. An array "
-            "that may differ between launches needs check = false."
+            f"Two launches disagree, and either could be right. Checked against {other}, {name} "
+            f"fails: {seen.reason}.\nName a correct launch with --present, or narrow the axes. "
+            "An array that may differ between launches needs check = false."
         )
 
 
-def _named(job: TuningJob, cell: Cell) -> str:
-    """In the words that --present takes."""
+def _launch_name(job: TuningJob, cell: Cell) -> str:
+    """The launch, in the words that --present takes."""
     workload = job.workloads[cell.kernel]
     choices = (c for c in choices_of(cell, workload) if c[0] not in workload.decided_axes)
     return f"{cell.kernel} ({settings_text(each for each in choices if each[1] != '')})"
@@ -178,7 +180,9 @@ def _named(job: TuningJob, cell: Cell) -> str:
 def _end_search(job: TuningJob, race: Race, finished: Finished, writer: RunWriter) -> None:
     if not (chosen := race.finalists()):
         reason, _ = Counter(seen.reason for seen in race.ended.values()).most_common(1)[0]
-        raise UsageError(f"None of the {len(job.cells):,} launches ran. The usual reason: {reason}")
+        raise UsageError(
+            f"None of the {len(job.cells):,} launches ran. The most common reason: {reason}"
+        )
     writer.note_launches(finished.launches)
     numbers, rows = {index: n for n, index in enumerate(chosen)}, [c.row() for c in job.cells]
     present_policy, table = job.tuning.present and job.tuning.present["policy"], []
@@ -191,17 +195,19 @@ def _end_search(job: TuningJob, race: Race, finished: Finished, writer: RunWrite
             | {"present": entrant.is_present and policy == _present_arm(entrant, present_policy)}
             | {"samples": len(times_us), "time_us": estimate(times_us)[0] if times_us else None}
         )
-    held_to = [race.references.get(race.entrants[index].problem, index) for index in chosen]
-    cells = _final(job, writer.meta, chosen).cells
-    writer.note(cells=[cell.row() for cell in cells], search=table, finalists=[chosen, held_to])
+    reference_cells = [race.references.get(race.entrants[index].problem, index) for index in chosen]
+    cells = _finalists_job(job, writer.meta, chosen).cells
+    writer.note(
+        cells=[cell.row() for cell in cells], search=table, finalists=[chosen, reference_cells]
+    )
 
 
 def _present_arm(entrant: Entrant, policy: object) -> object:
-    """A launch with no cluster has a single candidate."""
+    """The policy of the present launch. A launch with no cluster has only one."""
     return policy if policy in entrant.policies else entrant.policies[0]
 
 
-def _final(job: TuningJob, meta: Metadata, chosen: Sequence[int]) -> TuningJob:
+def _finalists_job(job: TuningJob, meta: Metadata, chosen: Sequence[int]) -> TuningJob:
     """The job of the finalists alone. A function's cells now show the shape that it launches."""
 
     def find(target: Any, variants: Sequence[Params]) -> dict[Params, list[Launch]]:
