@@ -56,7 +56,7 @@ def gpu_benchmark(
         except PolicybenchError as error:
             raise pytest.fail.Exception(str(error), pytrace=False) from None
         clock = GpuClock(times_us)
-        # Not through a marker: the test's own `benchmark` marker would bring back the host's timer.
+        # The timer is set directly, as a test's own `benchmark` marker would override ours.
         if not hasattr(benchmark, "_timer"):
             pytest.fail("This pytest-benchmark cannot take a GPU timer. Install version 5.")
         benchmark._timer = clock.gpu_seconds

@@ -44,7 +44,7 @@ def watch_findings() -> list[Finding]:
     def native_library() -> str:
         with tempfile.TemporaryDirectory() as scratch:
             library(Path(scratch))
-        return f"{compiler()[0]} builds the library of watch and apply"
+        return f"{compiler()[0]} builds the library that watch and apply use"
 
     findings = []
     for subject, check in (("C compiler", native_library), ("CUPTI", request.BACKEND.cupti)):

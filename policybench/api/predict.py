@@ -72,7 +72,7 @@ def _topology(sm_groups: object, run: Run | StrPath | None) -> Topology:
         if run is not None:
             raise UsageError("Give sm_groups or run, not both.")
         sizes = values.listed("sm_groups", sm_groups, partial(values.integer, low=1, high=1024))
-        return _like_hopper(sizes, "SM groups alone do not say")
+        return _with_hopper_defaults(sizes, "SM groups alone do not say")
     if run is not None:
         return _stored_topology(run)
     try:
@@ -103,15 +103,15 @@ def _stored_topology(run: Run | StrPath) -> Topology:
     for meta in metas:
         if meta.most_blocks_per_sm:
             return Topology(meta.sm_ids, meta.most_blocks_per_sm, bool(meta.default_spreads))
-    return _like_hopper(list(metas[0].sm_groups), "That run did not record")
+    return _with_hopper_defaults(list(metas[0].sm_groups), "That run did not record")
 
 
-def _like_hopper(sizes: list[int], why: str) -> Topology:
+def _with_hopper_defaults(sizes: list[int], why: str) -> Topology:
     ids = itertools.count()
     topology = Topology([[next(ids) for _ in range(size)] for size in sizes])
     log.warning(
-        "%s how many blocks an SM holds, or how DEFAULT places them. Taking Hopper's values: "
-        "%d blocks of a cluster launch, and like SPREAD.",
+        "%s how many blocks an SM holds, or how DEFAULT places them. Assuming Hopper's values: "
+        "an SM holds %d blocks of a cluster launch, and DEFAULT behaves like SPREAD.",
         why,
         topology.most_blocks_per_sm,
     )

@@ -1,4 +1,4 @@
-"""The readable files of a run, which follow from its tables: the summary and the plots."""
+"""Write the files of a run that are derived from its tables: the summary and the plots."""
 
 import importlib
 import multiprocessing
@@ -62,12 +62,12 @@ def _write(path: Path, content: bytes) -> None:
         ) from None
 
 
-_FEWEST_CORES, _MOST_CORES = 4, 12  # fewer would not make up for a worker's start
+_FEWEST_CORES, _MOST_CORES = 4, 12  # with fewer cores, starting a worker costs more than it saves
 
 
 @dataclass(frozen=True)
 class _Plotter:
-    """A worker's tool. It forks, which is quick, and is safe there as it is not in the caller."""
+    """Draws the plots in a worker. Forking is quick, and is safe there but not in the caller."""
 
     style: dict[Any, Any]
 
@@ -92,28 +92,28 @@ def load_matplotlib() -> None:
 
 
 def preload_plotting() -> None:
-    """Ahead of need, if this process is to draw the pages itself."""
-    if not _cores():
+    """Import matplotlib early, if this process will draw the pages itself."""
+    if not _plotting_cores():
         load_matplotlib()
 
 
 def plotter_on_standby() -> AbstractContextManager[None]:
     """Inside the block, `heatmap_images` does not have to wait for a worker's imports."""
-    return on_standby(_Plotter.in_callers_style()) if _cores() else nullcontext()
+    return on_standby(_Plotter.in_callers_style()) if _plotting_cores() else nullcontext()
 
 
 def heatmap_images(summary: pd.DataFrame) -> dict[str, bytes]:
     """The PNG of each page, by its name."""
     pages = heatmap_pages(summary)
-    if cores := min(len(pages), _cores()):
+    if cores := min(len(pages), _plotting_cores()):
         with suppress(PolicybenchError):  # if the worker is lost, this process can still draw
             draw = partial(_Plotter.draw, pages=pages, cores=cores)
             return call_in_worker(_Plotter.in_callers_style(), draw)
     return {name: _image(rows) for name, rows in pages.items()}
 
 
-def _cores() -> int:
-    """How many to share the pages between. With none, this process draws them."""
+def _plotting_cores() -> int:
+    """How many cores to share the pages between, or 0 if this process should draw them."""
     return min(process.cores(), _MOST_CORES) if process.cores() >= _FEWEST_CORES else 0
 
 

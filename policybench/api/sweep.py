@@ -56,7 +56,7 @@ def sweep(
     request = make_request(spec, settings)
     folder = None if out is None else values.path(out)
     if in_slurm:
-        _refuse("slurm", device=device)
+        _reject_combination("slurm", device=device)
         from policybench.api.publish import published
         from policybench.measuring.slurm import submit
 
@@ -72,9 +72,9 @@ def sweep(
 
 
 def resumed(path: Path, progress: bool, settings: dict[str, Any]) -> "Run":
-    """Of the settings, only a kernel that was defined in Python may be given again."""
+    """Finish the run at `path`. The only setting allowed is a kernel that was defined in Python."""
     kernel = settings.pop("kernel") if _defines_kernel(settings.get("kernel")) else None
-    _refuse("resume", **settings)
+    _reject_combination("resume", **settings)
     from policybench.api.publish import published
     from policybench.measuring.runs import resume
 
@@ -87,6 +87,6 @@ def _defines_kernel(kernel: object) -> bool:
     )
 
 
-def _refuse(mode: str, **others: Any) -> None:
+def _reject_combination(mode: str, **others: Any) -> None:
     if given := [key for key, value in others.items() if value is not None]:
-        raise UsageError(f"{mode} does not go with {', '.join(given)}. Leave one of them out.")
+        raise UsageError(f"{mode} cannot be used with {', '.join(given)}. Leave one of them out.")

@@ -34,7 +34,7 @@ def tune(
     answer for each value of the other parameters and axes.
 
     `present` is your launch as it is now, such as {"cluster_size": 4, "block_size": 256,
-    "grid": 66}. The gain is against it, and every other launch must produce what it produces.
+    "grid": 66}. The gain is measured against it, and other launches must give the same output.
     `budget` is in seconds. `worst_case` also finds the one launch that does best under its worst
     conditions.
 

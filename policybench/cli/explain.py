@@ -20,7 +20,7 @@ def explain(
 ) -> None:
     """Say why each faster or slower verdict came out so, and chart where the blocks went.
 
-    The chart is of --cell, or else of the first run's largest win.
+    The chart shows the cell given by --cell, or else the first run's largest win.
     """
     import policybench
     from policybench.api.run import parts_of
@@ -45,7 +45,8 @@ def explain(
         write_figure(output or Path(f"cell-{cell}.png"), policybench.plots.placement(run, **where))
     elif cell is not None:
         typer.echo(
-            "No trace of it was kept. For a kernel with source or PTX, sweep the cell alone.",
+            "No trace of this cell was kept. If its kernel has source or PTX, sweep the cell "
+            "alone to get one.",
             err=True,
         )
     elif len(run.traces):

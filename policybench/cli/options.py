@@ -55,7 +55,7 @@ def pairs(name: str, flags: list[str] | None, example: str) -> dict[str, list[st
     for flag in flags or ():
         key, equals, values = flag.partition("=")
         if not equals:
-            raise UsageError(f"{name}: {flag!r} has no '='. Write, say, {example}.")
+            raise UsageError(f"{name}: {flag!r} has no '='. For example, write {example}.")
         found.setdefault(key, []).append(values)
     return found
 
@@ -73,12 +73,14 @@ Params = Annotated[
 Policies = Annotated[
     Values, option("--policy", "LIST", "default, spread, load_balancing or unset.")
 ]
-Seed = Annotated[Value, option("--seed", "N", "For order and input. [default: random]")]
+Seed = Annotated[Value, option("--seed", "N", "Seeds the order and the input. [default: random]")]
 Threshold = Annotated[
     Value, option("--threshold", "X", "The least difference that counts. [default: 0.02]")
 ]
 Devices = Annotated[Values, option("--device", "LIST", "GPU indexes or UUIDs, or all.")]
-Out = Annotated[Path | None, option("--out", "DIR", "[default: new, under results/]")]
+Out = Annotated[
+    Path | None, option("--out", "DIR", "The run's folder. [default: a new one in results/]")
+]
 Resume = Annotated[Path | None, option("--resume", "RUN", "Finish an interrupted run.")]
 
 

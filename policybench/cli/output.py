@@ -1,4 +1,4 @@
-"""A stdout that survives what happens to it, so that the exit status still tells the result."""
+"""A stdout that survives a closed pipe, so that the exit status still gives the result."""
 
 import io
 import sys
@@ -9,7 +9,7 @@ from typing import Any
 from policybench.errors import UsageError
 
 
-class _Forgiving(io.FileIO):
+class _BrokenPipeSafeFile(io.FileIO):
     has_failed = False
 
     def write(self, data: Any) -> int:
@@ -17,19 +17,19 @@ class _Forgiving(io.FileIO):
             return len(data) if self.has_failed else super().write(data)
         except OSError as error:
             self.has_failed = True
-            if isinstance(error, BrokenPipeError):  # the reader has seen enough, as `head` does
+            if isinstance(error, BrokenPipeError):  # the reader closed the pipe, as `head` does
                 return len(data)
             raise UsageError(f"Cannot write the output: {error.strerror}.") from None
 
 
 @contextmanager
 def forgiving_stdout() -> Iterator[None]:
-    """Text that its encoding lacks is written as escapes."""
+    """Replace stdout with one that ignores a closed pipe, and escapes text it cannot encode."""
     original = sys.__stdout__
     if original is None or sys.stdout is not original:
         yield
         return
-    raw = io.BufferedWriter(_Forgiving(original.fileno(), "w", closefd=False))
+    raw = io.BufferedWriter(_BrokenPipeSafeFile(original.fileno(), "w", closefd=False))
     ours = io.TextIOWrapper(raw, original.encoding, "backslashreplace", line_buffering=True)
     sys.stdout = ours
     try:

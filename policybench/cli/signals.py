@@ -7,21 +7,24 @@ import traceback
 from threading import Timer
 from types import FrameType
 
-_RETRY_S, _PATIENCE_S = 0.02, 5.0
+_RETRY_S, _MAX_DELAY_S = 0.02, 5.0
 
 
 def unwind_on_signals() -> None:
-    """A signal waits for an import to end, as one may drop the exception or raise another."""
-    first_s: float | None = None
+    """Raise an exception on SIGINT and SIGTERM, but not in the middle of an import.
+
+    An import may swallow the exception, or raise another in its place.
+    """
+    first_signal_s: float | None = None
 
     def unwind(number: int, frame: FrameType | None) -> None:
-        nonlocal first_s
-        first_s = first_s or time.monotonic()
-        if not _is_importing(frame) or time.monotonic() > first_s + _PATIENCE_S:
+        nonlocal first_signal_s
+        first_signal_s = first_signal_s or time.monotonic()
+        if not _is_importing(frame) or time.monotonic() > first_signal_s + _MAX_DELAY_S:
             raise KeyboardInterrupt if number == signal.SIGINT else SystemExit(128 + number)
-        again = Timer(_RETRY_S, os.kill, (os.getpid(), number))
-        again.daemon = True
-        again.start()
+        retry = Timer(_RETRY_S, os.kill, (os.getpid(), number))
+        retry.daemon = True
+        retry.start()
 
     signal.signal(signal.SIGTERM, unwind)
     if signal.getsignal(signal.SIGINT) is not signal.SIG_IGN:  # as in a background job

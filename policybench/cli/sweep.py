@@ -26,31 +26,48 @@ def sweep(
     ] = None,
     param: options.Params = None,
     policy: options.Policies = None,
-    baseline: Annotated[Value, option("--baseline", "POLICY", "[default: DEFAULT]")] = None,
-    replicates: Annotated[Value, option("--replicates", "N", "Processes. [default: 5]")] = None,
+    baseline: Annotated[
+        Value, option("--baseline", "POLICY", "The policy to compare with. [default: DEFAULT]")
+    ] = None,
+    replicates: Annotated[
+        Value, option("--replicates", "N", "How many processes measure each cell. [default: 5]")
+    ] = None,
     extra_replicates: Annotated[
         Value,
         option(
-            "--extra-replicates", "N", "For unclear cells. [default: 3, or 0 with --replicates]"
+            "--extra-replicates",
+            "N",
+            "More processes for unclear cells. [default: 3, or 0 with --replicates]",
         ),
     ] = None,
     rounds: Annotated[
-        Value, option("--rounds", "N", "Rounds in each. [default: 8, and more while unclear]")
+        Value,
+        option("--rounds", "N", "Rounds in each replicate. [default: 8, and more while unclear]"),
     ] = None,
     max_rounds: Annotated[
-        Value, option("--max-rounds", "N", "For an unclear cell. [default: 256, or --rounds]")
+        Value,
+        option(
+            "--max-rounds", "N", "The most rounds for an unclear cell. [default: 256, or --rounds]"
+        ),
     ] = None,
     seed: options.Seed = None,
     threshold: options.Threshold = None,
     timeout: Annotated[
-        Value, option("--timeout", "SECONDS", "For one cell in one replicate. [default: 60]")
+        Value,
+        option(
+            "--timeout", "SECONDS", "The time limit for one cell in one replicate. [default: 60]"
+        ),
     ] = None,
     device: options.Devices = None,
     out: options.Out = None,
     resume: options.Resume = None,
     slurm: Annotated[bool, switch("--slurm", "Measure in Slurm jobs, and wait for them.")] = False,
-    partition: Annotated[Value, option("--partition", "NAME", "With --slurm.")] = None,
-    constraint: Annotated[Value, option("--constraint", "TEXT", "With --slurm.")] = None,
+    partition: Annotated[
+        Value, option("--partition", "NAME", "With --slurm: the partition to use.")
+    ] = None,
+    constraint: Annotated[
+        Value, option("--constraint", "TEXT", "With --slurm: the node features to ask for.")
+    ] = None,
     gpu_type: Annotated[
         Values, option("--gpu-type", "LIST", "With --slurm: a job for each, such as h100,h200.")
     ] = None,
@@ -68,7 +85,8 @@ def sweep(
         bool, switch("--profile", "Launch one cell once per policy, for Nsight Compute.")
     ] = False,
     cell: Annotated[
-        Value, option("--cell", "N", "With --profile: its number in --dry-run. [default: 0]")
+        Value,
+        option("--cell", "N", "With --profile: the cell, as --dry-run numbers it. [default: 0]"),
     ] = None,
     **axes: Values,
 ) -> None:
@@ -92,7 +110,8 @@ def sweep(
         raise UsageError("--arch needs --dry-run. A sweep compiles for the GPU that it runs on.")
     if dry_run + profile + bool(resume) > 1 or (profile and (slurm or out)):
         raise UsageError(
-            "--dry-run, --profile and --resume each go alone; --profile stores nothing."
+            "Use only one of --dry-run, --profile and --resume. --profile stores nothing, so it "
+            "cannot be used with --out or --slurm."
         )
     if dry_run:
         raise typer.Exit(_dry_run(spec, settings, arch or "sm_90a"))
@@ -117,7 +136,10 @@ def spec_settings(context: typer.Context, param: Values) -> dict[str, Any]:
 
 
 def print_run(run: Any) -> None:
-    """And exit. It imports late, so that the first worker starts before pandas is imported."""
+    """Print the run's screen and exit, with status 1 if a cell failed.
+
+    The imports are late, so that the first worker starts before pandas is imported.
+    """
     from policybench.api.run import parts_of
     from policybench.report.text.blocks import print_blocks
     from policybench.report.text.screen import run_screen
@@ -151,13 +173,14 @@ def _dry_run(spec: Path | None, settings: dict[str, Any], arch: str) -> int:
         f"{effort(msgspec.convert(plan.as_settings(), Method))}."
     )
     if any(not cell.cluster_size for cell in cells):
-        print("A target gets a cell for each of its cluster kernels, which takes a GPU to find.")
+        print("A target gets a cell for each of its cluster kernels. Finding those needs a GPU.")
     errors = dict.fromkeys(outcome for outcome in compiled.values() if isinstance(outcome, str))
     if compiled:
         built = [outcome for outcome in compiled.values() if not isinstance(outcome, str)]
         target = "sm_{}{}a".format(*capability)
-        by = " and ".join(sorted({binary.compiler for binary in built}))
-        print(f"Compiled {len(built)} of {len(compiled)} builds for {target}{by and f' ({by})'}.")
+        compilers = " and ".join(sorted({binary.compiler for binary in built}))
+        built_by = f" ({compilers})" if compilers else ""
+        print(f"Compiled {len(built)} of {len(compiled)} builds for {target}{built_by}.")
         for warnings in dict.fromkeys(binary.warnings for binary in built if binary.warnings):
             typer.echo(warnings, err=True)
     for error in errors:
@@ -169,10 +192,14 @@ def _profile(spec: Path | None, settings: dict[str, Any], device: object, index:
     from policybench.measuring.in_process import profile
     from policybench.measuring.request import make_request
     from policybench.model.axes import SHOWN_COLUMNS
-    from policybench.report.labels import phrase, worth_saying
+    from policybench.report.labels import phrase, without_default_axes
 
     cell, policies = profile(make_request(spec, settings), device, index)
-    print(f"Cell {cell.index}: {phrase(cell.row(), worth_saying(cell.row(), SHOWN_COLUMNS))}")
+    print(
+        f"Cell {cell.index}: {phrase(cell.row(), without_default_axes(cell.row(), SHOWN_COLUMNS))}"
+    )
     print(f"Launched once under each of {', '.join(policies)}, in that order.")
-    hint = "To profile only those, put this before the command: ncu --profile-from-start off"
+    hint = (
+        "To profile only those launches, put this before the command: ncu --profile-from-start off"
+    )
     typer.echo(hint, err=True)

@@ -22,13 +22,17 @@ def tune(
         option("--present", "NAME=VALUE,...", "Your launch now, such as cluster_size=4,grid=66."),
     ] = None,
     tunable: Annotated[
-        Values, option("--tunable", "LIST", "The parameters that are choices.")
+        Values, option("--tunable", "LIST", "The kernel's parameters that tune may choose.")
     ] = None,
-    budget: Annotated[Value, option("--budget", "SECONDS", "Cut the search short to fit.")] = None,
+    budget: Annotated[
+        Value, option("--budget", "SECONDS", "Shorten the search to finish in this time.")
+    ] = None,
     worst_case: Annotated[
         bool, switch("--worst-case", "Also find one launch for all the conditions.")
     ] = False,
-    preset: Annotated[Value, option("--preset", "NAME", "Take a sweep's axes.")] = None,
+    preset: Annotated[
+        Value, option("--preset", "NAME", "Search the axes of this sweep preset.")
+    ] = None,
     kernel: options.Kernels = None,
     target: Annotated[
         Value, option("--target", "FILE.py:FN", "Tune the function that FN returns.")
@@ -36,19 +40,30 @@ def tune(
     param: options.Params = None,
     policy: options.Policies = None,
     baseline: Annotated[
-        Value, option("--baseline", "POLICY", "[default: DEFAULT; for a target, UNSET]")
+        Value,
+        option(
+            "--baseline",
+            "POLICY",
+            "The policy to compare with. [default: DEFAULT; for a target, UNSET]",
+        ),
     ] = None,
     replicates: Annotated[
-        Value, option("--replicates", "N", "Processes that confirm. [default: 5]")
+        Value, option("--replicates", "N", "How many processes confirm the finalists. [default: 5]")
     ] = None,
-    rounds: Annotated[Value, option("--rounds", "N", "Rounds in each. [default: 32]")] = None,
+    rounds: Annotated[
+        Value, option("--rounds", "N", "Rounds in each replicate. [default: 32]")
+    ] = None,
     max_rounds: Annotated[
-        Value, option("--max-rounds", "N", "For noisy finalists. [default: 256, or --rounds]")
+        Value,
+        option(
+            "--max-rounds", "N", "The most rounds for noisy finalists. [default: 256, or --rounds]"
+        ),
     ] = None,
     seed: options.Seed = None,
     threshold: options.Threshold = None,
     timeout: Annotated[
-        Value, option("--timeout", "SECONDS", "For one turn of one launch. [default: 60]")
+        Value,
+        option("--timeout", "SECONDS", "The time limit for one turn of one launch. [default: 60]"),
     ] = None,
     device: options.Devices = None,
     out: options.Out = None,

@@ -51,7 +51,7 @@ def value_label(column: str, value: Any) -> str:
 
 
 def phrase(row: Any, columns: Iterable[str]) -> str:
-    """Such as "1 wave, 256 threads, warm L2"."""
+    """A row's values in words, such as "1 wave, 256 threads, warm L2"."""
     labels = ((BY_COLUMN.get(column), value_label(column, row[column])) for column in columns)
     text = ", ".join(
         axis.label.format(label, s="" if label == "1" else "s") if axis else label
@@ -63,8 +63,8 @@ def phrase(row: Any, columns: Iterable[str]) -> str:
     return re.sub(r"(?<=\d )cluster", "block", text).replace(f"cluster {NO_CLUSTER}", "no cluster")
 
 
-def worth_saying(row: Any, columns: Iterable[str]) -> list[str]:
-    """Without the newer axes at their defaults, so that a cell's name outlasts the release."""
+def without_default_axes(row: Any, columns: Iterable[str]) -> list[str]:
+    """The columns without the newer axes at their defaults, so a name is stable over releases."""
     usual = {axis.column: value_label(axis.column, axis.when_absent) for axis in LATER_AXES}
     return [column for column in columns if value_label(column, row[column]) != usual.get(column)]
 
@@ -74,7 +74,7 @@ def short_gpu(name: str) -> str:
 
 
 def effort(method: Method) -> str:
-    """Such as "5 x 8 to 256 rounds"."""
+    """How much was measured, such as "5 x 8 to 256 rounds"."""
     most = f" to {method.max_rounds}" if method.max_rounds > method.rounds else ""
     extra = (
         f" (+{method.extra_replicates} processes where unclear)" if method.extra_replicates else ""

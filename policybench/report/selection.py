@@ -20,7 +20,7 @@ from policybench.model.settings_text import parse_settings, settings_text
 from policybench.report.labels import short_gpu, value_label
 from policybench.store.tables import with_later_axes
 
-_ABSENT: dict[str, Any] = {
+_DEFAULT_IF_ABSENT: dict[str, Any] = {
     **dict.fromkeys(["gpu", "kernel", "params", "unit", "reason"], ""),
     **{axis.name: np.nan if axis.dtype or axis.role == "choice" else "" for axis in AXES},
     **dict.fromkeys(["blocks", "occupancy"], np.nan),
@@ -34,18 +34,20 @@ _ABSENT: dict[str, Any] = {
 def with_all_axes(frame: pd.DataFrame, also: tuple[str, ...] = ()) -> pd.DataFrame:
     wanted = ("gpu", *CELL_COLUMNS, *also)
     frame = with_later_axes(frame)
-    frame = frame.assign(**{k: v for k, v in _ABSENT.items() if k in wanted and k not in frame})
+    frame = frame.assign(
+        **{k: v for k, v in _DEFAULT_IF_ABSENT.items() if k in wanted and k not in frame}
+    )
     if "cluster_shape" not in frame:
         frame["cluster_shape"] = frame["cluster_size"].astype(str).replace("0", "")
     return frame.astype({"gpu": str, "kernel": str})
 
 
 def as_summary(frame: pd.DataFrame) -> pd.DataFrame:
-    """Samples are judged against DEFAULT. Verdicts are taken as they are."""
+    """A summary table. Samples are judged against DEFAULT, and verdicts are taken as they are."""
     if frame.empty:
         raise UsageError("There is nothing to plot: the table has no rows.")
     if {"policy", "ratio", "verdict"} <= set(frame):
-        return with_all_axes(frame, tuple(_ABSENT))
+        return with_all_axes(frame, tuple(_DEFAULT_IF_ABSENT))
     samples = with_all_axes(validated(frame)).astype({"policy": str})
     arms = [policy for policy in samples["policy"].unique() if policy != CONTROL]
     cell, cells = number_cells(samples, ["gpu", *CELL_COLUMNS])

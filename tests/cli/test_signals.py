@@ -49,7 +49,7 @@ def test_an_import_can_neither_drop_a_signal_nor_make_it_an_error(signalled, num
 
 
 def test_an_import_that_hangs_is_not_waited_for(signalled, monkeypatch):
-    monkeypatch.setattr("policybench.cli.signals._PATIENCE_S", 0.1)
+    monkeypatch.setattr("policybench.cli.signals._MAX_DELAY_S", 0.1)
     assert signalled(signal.SIGTERM, "raise", seconds=20).returncode == 143
     assert not Path("imported").exists()
 

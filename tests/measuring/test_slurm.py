@@ -75,7 +75,7 @@ def test_a_job_without_a_usable_gpu_says_so(script, sweep, submitted):
     [
         ("--partition gpu", "need --slurm"),
         ("--slurm --partition 'a\nrm b'", "without spaces"),
-        ("--slurm --device 0", "does not go with"),
+        ("--slurm --device 0", "cannot be used with"),
     ],
 )
 def test_bad_options(script, cli, flags, message):

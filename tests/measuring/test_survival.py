@@ -181,7 +181,7 @@ def test_resuming_with_other_source_is_refused(interrupted, monkeypatch):
 
 
 def test_resuming_takes_no_other_settings(interrupted):
-    with pytest.raises(policybench.UsageError, match="does not go with rounds"):
+    with pytest.raises(policybench.UsageError, match="cannot be used with rounds"):
         policybench.sweep(resume=interrupted, rounds=4)
 
 

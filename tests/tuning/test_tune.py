@@ -140,7 +140,7 @@ def test_a_crash_costs_its_own_candidates_only(script):
     [
         ("", "Name what to tune"),
         ("--kernel barrier", "Use sweep"),
-        ("--kernel gemv --tunable rows", "set its work"),
+        ("--kernel gemv --tunable rows", "set how much work it does"),
         ("--kernel gemv --tunable tile", "'tile' is unknown"),
         ("--kernel gemv --present cluster_size=4", "Also give its block_size, grid"),
         ("--kernel gemv --present cluster=4", "Did you mean cluster_size"),
@@ -151,7 +151,7 @@ def test_a_crash_costs_its_own_candidates_only(script):
             "--kernel gemv --present 'cluster_size=4 grid=9 block_size=512 blocks_per_sm=8'",
             "threads",
         ),
-        ("--resume run --budget 5", "does not go with budget"),
+        ("--resume run --budget 5", "cannot be used with budget"),
     ],
 )
 def test_bad_input_names_the_fix(script, cli, tmp_path, flags, message):
@@ -195,11 +195,13 @@ def test_a_reference_that_fails_in_the_final_is_named_and_costs_no_finalist(scri
     with pytest.raises(policybench.PolicybenchError, match="checked against ran at first"):
         policybench.tune(resume="run", progress=False)
     script(shapes=True)
-    monkeypatch.setattr("policybench.measuring.tuning.candidates._COMPILING", 0)
+    monkeypatch.setattr("policybench.measuring.tuning.candidates._COMPILE_SHARE_OF_BUDGET", 0)
     (best,) = policybench.tune(resume="run", progress=False).tuned.itertuples()
     assert best.params == "tile=64" and "also has tile=64" in best.why
 
 
 def test_a_worst_case_whose_grid_follows_the_partition_says_so(tune):
     given = {**FEW, "cluster_size": 2, "sms": [64, 132], "replicates": 1}
-    assert "Its grid follows the conditions" in str(tune(kernel="gemv", worst_case=True, **given))
+    assert "Its grid depends on the conditions" in str(
+        tune(kernel="gemv", worst_case=True, **given)
+    )

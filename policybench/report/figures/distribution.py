@@ -1,4 +1,4 @@
-"""The samples of a cell, as a histogram for each policy. It shows a second mode."""
+"""The samples of a cell, as a histogram for each policy. A second mode shows up in it."""
 
 import textwrap
 
@@ -8,8 +8,8 @@ from matplotlib.figure import Figure
 
 from policybench.model.axes import SHOWN_COLUMNS
 from policybench.report.figures.panels import split
-from policybench.report.figures.style import panels, policy_style, require_few, styled
-from policybench.report.labels import phrase, varying, worth_saying
+from policybench.report.figures.style import panels, policy_style, require_few_panels, styled
+from policybench.report.labels import phrase, varying, without_default_axes
 
 
 @styled
@@ -17,9 +17,10 @@ def distribution(samples: pd.DataFrame) -> Figure:
     identity = ("gpu", *SHOWN_COLUMNS)
     changing = varying(samples, identity)
     parts = split(samples, changing)
-    require_few(len(parts), changing, most=12)
+    require_few_panels(len(parts), changing, most=12)
     title = phrase(
-        samples.iloc[0], worth_saying(samples.iloc[0], [a for a in identity if a not in changing])
+        samples.iloc[0],
+        without_default_axes(samples.iloc[0], [a for a in identity if a not in changing]),
     )
     policies = sorted(samples["policy"].unique())
     figure, axes = panels(len(parts), 3, (4.2, 0.55 * len(policies) + 1.1), title)
@@ -31,7 +32,7 @@ def distribution(samples: pd.DataFrame) -> Figure:
         for row, policy in enumerate(policies):
             if len(times := part.loc[part["policy"] == policy, "time_us"]):
                 counts = np.histogram(times, edges)[0]
-                # The root keeps a rare mode in sight beside a tall one.
+                # The square root keeps a rare mode visible beside a common one.
                 heights = row + 0.85 * np.sqrt(counts / counts.max())
                 colour = policy_style(policy)["color"]
                 panel.stairs(heights, edges, baseline=row, fill=True, color=colour, linewidth=0)

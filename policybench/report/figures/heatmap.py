@@ -15,15 +15,15 @@ from policybench.report.figures.style import (
     RATIO_COLOURS,
     RATIO_SCALE,
     panels,
-    require_few,
+    require_few_panels,
     styled,
 )
-from policybench.report.labels import phrase, short_gpu, value_label, varying, worth_saying
+from policybench.report.labels import phrase, short_gpu, value_label, varying, without_default_axes
 
 _KEY = "bold: faster or slower     grey: same     ?: unclear     grey square: no result"
 
 
-def grid_labels(rows: pd.DataFrame) -> tuple[list[str], list[str]]:
+def _grid_labels(rows: pd.DataFrame) -> tuple[list[str], list[str]]:
     """The cluster shapes and the occupancies, in ascending order."""
     shapes = rows.sort_values(["cluster_size", "cluster_shape"])["cluster_shape"].unique()
     counts = rows["blocks_per_sm"].drop_duplicates().sort_values()
@@ -38,12 +38,13 @@ def heatmap(rows: pd.DataFrame, most: int = 48) -> Figure:
         ["policy", "place", "setting"]
     )
     parts = split(rows, ["policy", "baseline", "gpu", "setting"])
-    require_few(len(parts), varying(rows, ["policy", "gpu", *PANEL_AXES]), most)
-    xs, ys = grid_labels(rows)
+    require_few_panels(len(parts), varying(rows, ["policy", "gpu", *PANEL_AXES]), most)
+    xs, ys = _grid_labels(rows)
     settings, gpus = rows["setting"].nunique(), rows["gpu"].nunique()
     columns = min(settings, PER_ROW) if settings > 1 else min(gpus, 3) if gpus > 1 else 3
     fixed = phrase(
-        rows.iloc[0], worth_saying(rows.iloc[0], [a for a in PANEL_AXES if a not in changing])
+        rows.iloc[0],
+        without_default_axes(rows.iloc[0], [a for a in PANEL_AXES if a not in changing]),
     )
     size = (max(2.7, 0.46 * len(xs) + 0.5), 0.3 * len(ys) + 0.85)
     figure, axes = panels(len(parts), columns, size, fixed)
@@ -64,13 +65,13 @@ def heatmap(rows: pd.DataFrame, most: int = 48) -> Figure:
     return figure
 
 
-def square_text(row: Any) -> str:
+def _square_text(row: Any) -> str:
     if not row.verdict or pd.isna(row.ratio):
         return {"skipped": "skip", "failed": "FAIL"}.get(row.status, "")
     return f"{row.ratio:.2f}{'?' if row.verdict == 'unclear' else ''}"
 
 
-def ink(row: Any) -> str:
+def _text_colour(row: Any) -> str:
     if row.verdict == "same":
         return "#777777"
     return "white" if abs(np.log2(row.ratio)) > 0.6 else "black"
@@ -88,11 +89,11 @@ def _panel(axes: Axes, rows: pd.DataFrame, xs: list[str], ys: list[str]) -> None
         axes.text(
             x,
             y,
-            square_text(row),
+            _square_text(row),
             ha="center",
             va="center",
             size=8,
-            color=ink(row),
+            color=_text_colour(row),
             weight=weight,
             in_layout=False,
         )

@@ -12,10 +12,10 @@ from policybench.report.figures.style import (
     legend,
     panels,
     policy_style,
-    require_few,
+    require_few_panels,
     styled,
 )
-from policybench.report.labels import phrase, title, value_label, varying, worth_saying
+from policybench.report.labels import phrase, title, value_label, varying, without_default_axes
 
 
 @styled
@@ -28,14 +28,14 @@ def lines(rows: pd.DataFrame, x: str, y: str) -> Figure:
     ]
     changing = varying(rows, others)
     parts = split(rows, changing)
-    require_few(len(parts), changing)
+    require_few_panels(len(parts), changing)
     order = {"cluster_shape": ["cluster_size", x], "params": [], "kernel": [], "gpu": []}.get(
         x, [x]
     )
     ticks = list(dict.fromkeys(value_label(x, value) for value in rows.sort_values(order)[x]))
 
     fixed = [axis for axis in others if axis not in changing]
-    heading = phrase(rows.iloc[0], worth_saying(rows.iloc[0], fixed))
+    heading = phrase(rows.iloc[0], without_default_axes(rows.iloc[0], fixed))
     comparable = "kernel" not in changing
     figure, axes = panels(len(parts), 3, (3.5, 2.7), heading, sharey=comparable)
     for panel, part in zip(axes, parts, strict=True):

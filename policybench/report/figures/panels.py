@@ -10,7 +10,7 @@ from policybench.model.axes import CONDITIONS, GRID_AXES, SHOWN_COLUMNS
 from policybench.report.labels import varying
 
 PANEL_AXES = tuple(c for c in SHOWN_COLUMNS if c not in ("cluster_shape", "blocks_per_sm"))
-"""Those that a heatmap does not show."""
+"""The axes that a heatmap does not show. Each combination of them gets a panel."""
 PER_ROW = 4
 _MOST_NAME_BYTES = 80
 
@@ -22,7 +22,7 @@ def split(rows: pd.DataFrame, axes: Sequence[str]) -> list[pd.DataFrame]:
 
 
 def heatmap_pages(summary: pd.DataFrame) -> dict[str, pd.DataFrame]:
-    """By file name, the rows of each kernel; several, where its panels would not fit in one."""
+    """The rows of each page, by file name. A kernel with many panels gets several pages."""
     rows, taken, pages = without_baseline(summary), set(), {}
     for kernel, own in rows.groupby("kernel", sort=False):
         stem = re.sub(r"[^\w.-]+", "_", kernel).strip("._") or "kernel"

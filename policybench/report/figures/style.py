@@ -45,7 +45,7 @@ def rendered(figure: Figure, format: str) -> bytes:
 
 
 def load_fonts() -> None:
-    """And all else that a first picture waits for."""
+    """Draw a tiny figure, so that fonts and the renderer are loaded before the first plot."""
     rendered(styled(lambda: panels(1, 1, (1, 1), "0")[0])(), "png")
 
 
@@ -92,8 +92,8 @@ def panels(
     return figure, axes[:count]
 
 
-def require_few(count: int, varying: Sequence[str], most: int = MAX_PANELS) -> None:
-    """A plot never averages over an axis that it does not show. It asks for a choice instead."""
+def require_few_panels(count: int, varying: Sequence[str], most: int = MAX_PANELS) -> None:
+    """Refuse too many panels, rather than average over an axis that the plot does not show."""
     if count > most:
         raise UsageError(
             f"That would take {count:,} panels. Choose a value for some of: {', '.join(varying)} "

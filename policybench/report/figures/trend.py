@@ -11,7 +11,7 @@ from policybench.report.figures.style import (
     legend,
     panels,
     policy_style,
-    require_few,
+    require_few_panels,
     styled,
 )
 from policybench.report.labels import short_gpu
@@ -22,7 +22,7 @@ _MOST_STEP_LABELS = 4
 @styled
 def trend(times: pd.DataFrame, steps: pd.DataFrame) -> Figure:
     parts = split(times, ["gpu", "kernel"])
-    require_few(len(parts), ["gpu", "kernel"], most=72)
+    require_few_panels(len(parts), ["gpu", "kernel"], most=72)
     figure, axes = panels(
         len(parts), 3, (4.0, 2.6), "Time over runs: a line for each cell and policy"
     )
@@ -30,18 +30,18 @@ def trend(times: pd.DataFrame, steps: pd.DataFrame) -> Figure:
         runs = part.drop_duplicates("run").sort_values(["created", "run"])["run"].astype(str)
         number = pd.Series(np.arange(1, len(runs) + 1), runs.array)
         series = part.groupby("series")["time_us"]
-        # Against its own start, so that cells of any length share one scale.
+        # Each series is divided by its first times, so that all cells share one scale.
         start = part["series"].map(series.head(3).groupby(part["series"]).median())
         points = pd.DataFrame(
             {"x": part["run"].map(number).astype(float), "y": part["time_us"] / start}
         )
-        faint = float(np.clip(12 / series.ngroups, 0.08, 0.9))
+        opacity = float(np.clip(12 / series.ngroups, 0.08, 0.9))
         for policy, own in part.groupby("policy", observed=True):
             breaks = np.flatnonzero(np.diff(own["series"])) + 1
             paths = np.split(points.loc[own.index].to_numpy(), breaks)
             colour = policy_style(str(policy))["color"]
             panel.add_collection(
-                LineCollection(paths, color=colour, alpha=faint, linewidth=1, rasterized=True)
+                LineCollection(paths, color=colour, alpha=opacity, linewidth=1, rasterized=True)
             )
             panel.plot([], [], color=colour, label=policy)
         here = steps[steps["series"].isin(part["series"].unique())].drop_duplicates("run")

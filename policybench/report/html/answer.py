@@ -33,7 +33,7 @@ class Line:
 @dataclass
 class Answer:
     lines: dict[str, list[Line]] = field(default_factory=dict)
-    """By kind of advice."""
+    """The rules' lines, by kind of advice."""
     own: list[tuple[str, list[Block]]] = field(default_factory=list)
     """For each run of a user's code, its GPU and its advice."""
     strips: list[dict[str, Any]] = field(default_factory=list)
@@ -129,8 +129,8 @@ def _tally(rows: pd.DataFrame) -> str:
     counts = rows["verdict"].value_counts()
     if len(counts) == 1:
         return f"{counts.index[0]} in {'all ' if len(rows) > 1 else ''}{counted(len(rows), 'cell')}"
-    told = [f"{counts[v]:,} {v}" for v in ("faster", "slower", "same", "unclear") if v in counts]
-    return f"of {counted(len(rows), 'cell')}, {', '.join(told)}"
+    parts = [f"{counts[v]:,} {v}" for v in ("faster", "slower", "same", "unclear") if v in counts]
+    return f"of {counted(len(rows), 'cell')}, {', '.join(parts)}"
 
 
 def _evidence(rule: rules.Rule, names: CellNames) -> Iterator[str | Link]:

@@ -15,13 +15,13 @@ from policybench.model.axes import CONDITIONS, SHOWN_COLUMNS
 from policybench.model.settings_text import parse_settings
 from policybench.model.values import FreeParameter
 from policybench.report.html.links import CellNames
-from policybench.report.labels import heading, phrase, value_label, varying, worth_saying
+from policybench.report.labels import heading, phrase, value_label, varying, without_default_axes
 from policybench.report.presenters.base import presenter_of
 from policybench.report.text.views import intervals
 
 BINS, _HEIGHTS = 48, string.digits + string.ascii_letters
 _MOST_TRACED_BLOCKS = 600_000  # 4 MB
-_MAPPED = ("cluster_shape", "blocks_per_sm")
+_HEATMAP_AXES = ("cluster_shape", "blocks_per_sm")
 _EVIDENCE = {
     "resident_blocks": ("blocks that fit at once", "{:,.0f}"),
     "waves_needed": ("waves", "{:,.0f}"),
@@ -45,7 +45,7 @@ def page_data(parts: Sequence[Results], names: CellNames) -> dict[str, Any]:
             {
                 "name": names(row["gpu"], row["cell"]),
                 "number": row["cell"],
-                "title": phrase(row, worth_saying(row, [*SHOWN_COLUMNS, "gpu"])),
+                "title": phrase(row, without_default_axes(row, [*SHOWN_COLUMNS, "gpu"])),
                 "setting": phrase(row, settings),
                 "launch": int(launch.iloc[at]),
                 "at": [axis["codes"][at] for axis in axes],
@@ -57,11 +57,13 @@ def page_data(parts: Sequence[Results], names: CellNames) -> dict[str, Any]:
 
 
 def _axes(cells: pd.DataFrame) -> Iterator[dict[str, Any]]:
-    """Each has its values in their true order. A kernel's own parameters are axes too."""
+    """The report's axes, each with its values in order. A kernel's parameters are axes too."""
     for column in ("gpu", *SHOWN_COLUMNS):
         if column == "params":
             yield from _parameters(cells)
-        elif column == "kernel" or cells[column].nunique(dropna=False) > 1 or column in _MAPPED:
+        elif (
+            column == "kernel" or cells[column].nunique(dropna=False) > 1 or column in _HEATMAP_AXES
+        ):
             by = ["cluster_size", column] if column == "cluster_shape" else [column]
             ordered = cells if column in ("gpu", "kernel") else cells.sort_values(by)
             labels = [value_label(column, value) for value in cells[column]]
@@ -91,7 +93,7 @@ def _axis(key: str, title: str, labels: list[str], order: list[str]) -> dict[str
 
 def _details(results: Results, most_blocks: int) -> Iterator[dict[str, Any]]:
     arms, evidence = _arms(results), _evidence(results)
-    spreads, traces = _distributions(results), _traces(results, most_blocks)
+    distributions, traces = _distributions(results), _traces(results, most_blocks)
     mapped = set(presenter_of(results).heatmap_rows()["cell"])
     for row in results.tables.cells.itertuples():
         shape = (
@@ -106,7 +108,7 @@ def _details(results: Results, most_blocks: int) -> Iterator[dict[str, Any]]:
             "isMapped": row.cell in mapped and results.meta.kernels[row.kernel].takes_shape,
             "arms": arms[row.cell],
             "evidence": evidence[row.cell],
-            "samples": spreads.get(row.cell),
+            "samples": distributions.get(row.cell),
             "trace": traces.get(row.cell),
         }
 
@@ -183,13 +185,17 @@ def _traces(results: Results, most_blocks: int) -> dict[int, dict[str, Any]]:
     """
     traces, meta = results.tables.traces, results.meta
     effect = np.log(results.verdicts["ratio"]).abs().fillna(0).sort_values(ascending=False)
-    rivals = results.verdicts.loc[effect.index].drop_duplicates("cell").set_index("cell")["policy"]
+    most_different = (
+        results.verdicts.loc[effect.index].drop_duplicates("cell").set_index("cell")["policy"]
+    )
     listed = [sm for group in meta.sm_ids for sm in group] or range(meta.gpu.sm_count)
     row_of = {sm: row for row, sm in enumerate(dict.fromkeys([*listed, *traces["sm"].unique()]))}
     by_cell, found = dict(list(traces.groupby("cell"))), {}
-    for cell in (cell for cell in dict.fromkeys([*rivals.index, *by_cell]) if cell in by_cell):
+    for cell in (
+        cell for cell in dict.fromkeys([*most_different.index, *by_cell]) if cell in by_cell
+    ):
         own = by_cell[cell]
-        own = own[own["policy"].isin([meta.method.baseline, rivals.get(cell)])]
+        own = own[own["policy"].isin([meta.method.baseline, most_different.get(cell)])]
         if len(own) > most_blocks:
             continue
         most_blocks, span_us = most_blocks - len(own), max(own["end_us"].max(), 0.001)

@@ -20,12 +20,12 @@ class Link:
 
 
 class CellNames:
-    """A cell's name in a link. It holds the run's id, so it outlasts a report with other runs."""
+    """Names cells for links. A name holds the run's id, so it is the same in every report."""
 
     def __init__(self, parts: Sequence[Results]) -> None:
         ids = [part.meta.id[:8] for part in parts]
         self._runs = {
-            part.gpu: own + "x" * ids[:at].count(own)  # a copy of a run has its id
+            part.gpu: own + "x" * ids[:at].count(own)  # a copy of a run has the same id
             for at, (part, own) in enumerate(zip(parts, ids, strict=True))
         }
 
@@ -36,6 +36,6 @@ class CellNames:
         return Link(text, self(row["gpu"], row["cell"]), row["verdict"])
 
     def linked(self, view: pd.DataFrame, gpu: str, cells: Sequence[Any]) -> pd.DataFrame:
-        """With a first column that opens each row's cell."""
+        """The view, with a first column of links that open each row's cell."""
         links = ["" if pd.isna(cell) else Link(str(int(cell)), self(gpu, cell)) for cell in cells]
         return pd.concat([pd.Series(links, view.index, object, "cell"), view], axis=1)

@@ -40,11 +40,11 @@ def report_html(parts: Sequence[Results]) -> str:
         "report.html",
         version=__version__,
         title=_title(parts),
-        runs=[_about(part, names) for part in parts],
+        runs=[_run_details(part, names) for part in parts],
         answer=first,
         tally=tally_view(verdicts),
         kernels=_by_kernel(verdicts, names) if verdicts["kernel"].nunique() > 1 else None,
-        policies=_telling(verdicts)["policy"].unique(),
+        policies=_of_differing_policies(verdicts)["policy"].unique(),
         comparisons=comparisons,
         environment=_environment(parts),
         data={**page_data(parts, names), "strips": first.strips, "stripAxis": first.axis},
@@ -60,11 +60,11 @@ def _title(parts: Sequence[Results]) -> str:
     return f"{question} {subject} on the {' and the '.join(gpus)}"
 
 
-def _about(results: Results, names: CellNames) -> dict[str, Any]:
+def _run_details(results: Results, names: CellNames) -> dict[str, Any]:
     meta, cells = results.meta, results.tables.cells
     measured = results.tables.samples["cell"].nunique()
     presenter = presenter_of(results)
-    again = presenter.reproduction()
+    reproduction = presenter.reproduction()
     lines = [
         f"{presenter.scope()}. A verdict needs its whole 95% interval beyond, or within, "
         f"{meta.method.threshold * 100:g}%.",
@@ -92,8 +92,8 @@ def _about(results: Results, names: CellNames) -> dict[str, Any]:
         "skipped": _shortened(skipped),
         "safety": with_links(presenter.safety(everything=True), results, names),
         "resume": None if meta.complete else resume_command(results.path, meta),
-        "command": again.command,
-        "spec": again.spec,
+        "command": reproduction.command,
+        "spec": reproduction.spec,
         "spec_name": SPEC_NAME,
     }
 
@@ -103,14 +103,14 @@ def _shortened(lines: list[str]) -> list[str]:
     return [*lines[:_MOST_TROUBLE_LINES], f"And {more:,} more, under Cells."] if more > 0 else lines
 
 
-def _telling(verdicts: pd.DataFrame) -> pd.DataFrame:
-    """Those of the policies that differ from the baseline somewhere, if any does."""
+def _of_differing_policies(verdicts: pd.DataFrame) -> pd.DataFrame:
+    """The verdicts of the policies that ever differ from the baseline, or all if none does."""
     differing = verdicts.loc[verdicts["verdict"].isin(DIFFERENT), "policy"]
     return verdicts[verdicts["policy"].isin(differing)] if len(differing) else verdicts
 
 
 def _by_kernel(verdicts: pd.DataFrame, names: CellNames) -> pd.DataFrame:
-    shown = _telling(verdicts)
+    shown = _of_differing_policies(verdicts)
     axes = [
         a for a in (*varying(verdicts, ["gpu"]), *distinguishing_axes(verdicts)) if a != "kernel"
     ]

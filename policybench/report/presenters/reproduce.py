@@ -24,7 +24,7 @@ def spec_settings(meta: Metadata) -> dict[str, Any]:
 
 
 def from_spec(command: str, settings: Mapping[str, Any]) -> Reproduction:
-    """In flags where they can say it all, and otherwise in a file."""
+    """A command with flags if they can express all the settings, or else with a spec file."""
     kernels = settings.get("kernel", [])
     others = {key: value for key, value in settings.items() if key != "kernel"}
     if None in kernels:
@@ -56,7 +56,7 @@ def python_call(function: str, first: list[str], settings: Mapping[str, Any]) ->
 
 
 def option_flags(options: Mapping[str, Any]) -> list[str]:
-    """Without those that are not set."""
+    """The options as flags, without those that are not set."""
     flags = {f"--{key.replace('_', '-')}": value for key, value in options.items()}
     return [
         flag if value is True else f"{flag}={_listed(value)}"

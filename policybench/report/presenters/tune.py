@@ -21,7 +21,7 @@ from policybench.report.text.launch_code import also_to_change, code_blocks
 from policybench.report.text.views import cell_view, intervals, numbers
 from policybench.store.folders import POLICY_TABLE
 
-_TIES, _WITH_CODE = 5, 3
+_MOST_TIES, _MOST_WINNERS_WITH_CODE = 5, 3
 _OUTCOMES = {
     FINALIST: "reached the final",
     LOST: "clearly lost",
@@ -81,8 +81,9 @@ class TunePresenter(Presenter):
         return Picture(strips, "time over the winner's", caption)
 
     def listed_rows(self) -> pd.DataFrame:
-        """Until the search is over, its cells are only the candidates."""
-        return self.results.summary[: 0 if self.results.search.empty else None]
+        """The summary's rows, or none until the search is over and has chosen its finalists."""
+        summary = self.results.summary
+        return summary[:0] if self.results.search.empty else summary
 
     def arm_details(self) -> dict[tuple[int, str], dict[str, Any]]:
         rows, details = self.results.ranking, {}
@@ -106,11 +107,11 @@ def _advice(results: TunedResults) -> Iterator[Block]:
     for number, winner in enumerate(winners.to_dict("records")):
         yield Block()
         yield from _answer(results, winner)
-        if winner["verdict"] in ("faster", "") and number < _WITH_CODE:
+        if winner["verdict"] in ("faster", "") and number < _MOST_WINNERS_WITH_CODE:
             yield from _code(results, winner)
         yield from _ties(results, winner)
-    if len(winners) > _WITH_CODE:
-        yield Block("Run.tuned lists them all, and Run.cells has each one's whole shape.")
+    if len(winners) > _MOST_WINNERS_WITH_CODE:
+        yield Block("Run.tuned lists all the winners, and Run.cells has their launch shapes.")
     if len(search):
         yield from (Block(), *_search_lines(results))
 
@@ -125,19 +126,19 @@ def _answer(results: TunedResults, winner: dict[str, Any]) -> Iterator[Block]:
     ratio = f"{winner['ratio']:.3f} ({winner['ratio_low']:.3f} to {winner['ratio_high']:.3f})"
     per_work = ", for each unit of work" if winner["work"] != winner["present_work"] else ""
     gain = f"{ratio} of the present launch's {winner['present_us']:.1f} us{per_work}"
-    so_far = " among those tried" if (results.search["outcome"] == UNTRIED).any() else ""
+    among_tried = " among those tried" if (results.search["outcome"] == UNTRIED).any() else ""
     if winner["present"]:
         yield Block(
-            f"Nothing to gain for {setting}{so_far}: the present launch is the best.", "strong"
+            f"Nothing to gain for {setting}{among_tried}: the present launch is the best.", "strong"
         )
         yield Block(f"It takes {took}: {launch}.")
     elif winner["verdict"] in ("faster", ""):
-        yield Block(f"Best for {setting}{so_far}: {launch}: {took}", "strong")
+        yield Block(f"Best for {setting}{among_tried}: {launch}: {took}", "strong")
         if winner["verdict"]:
             yield Block(f"That saves {1 - winner['ratio']:.0%}: it takes {gain}.", "strong")
     else:
         amount = "Nothing to gain" if winner["verdict"] == "same" else "No clear gain"
-        yield Block(f"{amount} for {setting}{so_far}: keep the present launch.", "strong")
+        yield Block(f"{amount} for {setting}{among_tried}: keep the present launch.", "strong")
         yield Block(f"The quickest was {launch}, with {gain}.")
     if winner["why"]:
         yield Block(winner["why"])
@@ -152,8 +153,8 @@ def _ties(results: TunedResults, winner: dict[str, Any]) -> Iterator[Block]:
         )
         yield Block(
             "Not clearly slower than the quickest",
-            table=view.head(_TIES),
-            cells=[*ties["cell"][:_TIES]],
+            table=view.head(_MOST_TIES),
+            cells=[*ties["cell"][:_MOST_TIES]],
         )
 
 
@@ -162,7 +163,7 @@ def _safest(results: TunedResults, rows: pd.DataFrame) -> Iterator[Block]:
     yield Block()
     yield Block(
         f"Best worst case for {worst['kernel']}: {_launch_name(results, worst)}. It takes at most "
-        f"{worst['worst']:.2f} of a winner's time.",
+        f"{worst['worst']:.2f} times as long as the winner under the same conditions.",
         "strong",
     )
     view = pd.DataFrame({"for": [_setting_name(results, row) for row in rows.to_dict("records")]})
@@ -180,7 +181,7 @@ def _safest(results: TunedResults, rows: pd.DataFrame) -> Iterator[Block]:
     )
     if blocks.nunique() > 1 and _shape_axes(results, worst):
         yield Block(
-            "Its grid follows the conditions, as in the table. The code has that of the first row."
+            "Its grid depends on the conditions, as the table shows. The code is for the first row."
         )
     yield from _code(results, worst)
 
@@ -188,8 +189,10 @@ def _safest(results: TunedResults, rows: pd.DataFrame) -> Iterator[Block]:
 def _search_lines(results: TunedResults) -> Iterator[Block]:
     search = results.search
     counts = search["outcome"].value_counts()
-    told = "; ".join(f"{counts[key]:,} {text}" for key, text in _OUTCOMES.items() if key in counts)
-    yield Block(f"Of the candidates, {told}. Run.search lists them.")
+    summary = "; ".join(
+        f"{counts[key]:,} {text}" for key, text in _OUTCOMES.items() if key in counts
+    )
+    yield Block(f"Of the candidates, {summary}. Run.search lists them.")
     for outcome, lead in (("failed", "Failed"), (UNTRIED, "Not tried")):
         if len(rows := search[search["outcome"] == outcome]):
             first = rows.iloc[0].to_dict()
@@ -267,7 +270,8 @@ def _function_code(results: TunedResults, row: dict[str, Any], target: Any) -> I
         )
     else:
         yield Block(
-            f"Its cluster kernels were all under {row['policy']}. `measure` says which gain."
+            f"Its cluster kernels all ran under {row['policy']}. "
+            "Use `measure` to find which of them gain from it."
         )
 
 

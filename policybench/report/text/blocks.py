@@ -22,7 +22,7 @@ class Block:
     cells: Sequence[Any] = ()
     """For each row of the table, the number of the cell that it is about."""
     forms: Mapping[str, str] | None = None
-    """For code: the parts of the text, by name."""
+    """For a block of code, the code for each API, by the API's name."""
 
 
 def numeric_columns(view: pd.DataFrame) -> list[bool]:

@@ -11,14 +11,14 @@ _FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r")
 
 
 def to_csv(frame: pd.DataFrame) -> str:
-    def inert(value: Any) -> Any:
+    def escaped(value: Any) -> Any:
         """A spreadsheet would run text that starts like a formula."""
         return (
             f"'{value}" if isinstance(value, str) and value.startswith(_FORMULA_STARTS) else value
         )
 
     text = frame.select_dtypes(exclude=["number", "bool"])
-    safe = frame.assign(**{name: text[name].map(inert) for name in text})
+    safe = frame.assign(**{name: text[name].map(escaped) for name in text})
     return safe.to_csv(index=False, float_format="%.6g", lineterminator="\n")
 
 

@@ -8,20 +8,26 @@ from policybench.analysis.explain import UNEXPLAINED
 from policybench.analysis.results import Results
 from policybench.model.axes import CHOICES, CONDITIONS
 from policybench.model.values import counted
-from policybench.report.labels import distinguishing_axes, phrase, short_gpu, varying, worth_saying
+from policybench.report.labels import (
+    distinguishing_axes,
+    phrase,
+    short_gpu,
+    varying,
+    without_default_axes,
+)
 from policybench.report.presenters.base import presenter_of
 from policybench.report.text.blocks import Block
 from policybench.report.text.views import cell_view, verdict_view
 
-_LARGE, _LISTED = 0.1, 4
+_LARGE_DIFFERENCE, _MOST_LISTED = 0.1, 4
 
 
 def coverage_sentence(explanations: pd.DataFrame) -> str:
     known = explanations["cause"] != UNEXPLAINED
-    large = (explanations["ratio"] - 1).abs() > _LARGE
+    large = (explanations["ratio"] - 1).abs() > _LARGE_DIFFERENCE
     return (
         f"The evidence accounts for {known[large].sum():,} of the {large.sum():,} differences "
-        f"over {_LARGE:.0%}, and {known.sum():,} of all {len(known):,}."
+        f"over {_LARGE_DIFFERENCE:.0%}, and {known.sum():,} of all {len(known):,}."
     )
 
 
@@ -84,7 +90,7 @@ def prediction_screen(table: pd.DataFrame) -> Iterator[Block]:
     launch = ["cluster_size", "blocks_per_sm", "blocks", "neighbour", "sms"]
     for (size, occupancy, blocks, *_), rows in table.groupby(launch, sort=False, dropna=False):
         view = rows[list(headings)].astype("string").fillna("none fits").rename(columns=headings)
-        setting = phrase(rows.iloc[0], worth_saying(rows.iloc[0], launch[3:]))
+        setting = phrase(rows.iloc[0], without_default_axes(rows.iloc[0], launch[3:]))
         title = f"{blocks:,} blocks in clusters of {size}, at {occupancy} per SM"
         yield Block(", ".join(filter(None, [title, setting])), table=view)
         yield Block(outlooks[rows["matters"].iloc[0]])
@@ -93,7 +99,7 @@ def prediction_screen(table: pd.DataFrame) -> Iterator[Block]:
 
 
 def safety_screen(results: Results, everything: bool, prefix: str = "") -> Iterator[Block]:
-    """Whether one policy serves each launch under all its conditions, or else each one's worst."""
+    """For each launch, the policies that are safe under all conditions, and their worst cases."""
     cases = results.worst_cases
     if not (cases["conditions"] > 1).any() or cases["policy"].nunique() < 2:
         return
@@ -116,7 +122,7 @@ def safety_screen(results: Results, everything: bool, prefix: str = "") -> Itera
     yield Block()
     yield Block(f"{prefix}Safe throughout, of {counted(len(view), 'launch')}: {counts}.", "strong")
     order = view["safe"].map({"none": 0, "any": 2}).fillna(1).sort_values(kind="stable").index
-    first = "" if everything or len(view) <= _LISTED else f" (first {_LISTED})"
+    first = "" if everything or len(view) <= _MOST_LISTED else f" (first {_MOST_LISTED})"
     title = f"Each policy's worst time over the best policy's{first}"
-    order = order[: None if everything else _LISTED]
+    order = order[: None if everything else _MOST_LISTED]
     yield Block(title, table=view.loc[order], cells=[cells[row] for row in order])

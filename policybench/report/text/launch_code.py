@@ -13,7 +13,7 @@ from policybench.model.policies import UNSET
 from policybench.model.values import Shape, shape_of
 from policybench.report.text.blocks import Block
 
-_FREE_SHARED_BYTES, _PORTABLE_CLUSTER_SIZE = 48 * 1024, 8
+_SHARED_BYTES_WITHOUT_OPT_IN, _PORTABLE_CLUSTER_SIZE = 48 * 1024, 8
 _SHAPE_NAME = re.compile(
     r"\b(cluster_(size|[xyz])|block_size|blocks_per_sm|clusters|blocks|threads)\b"
 )
@@ -22,7 +22,7 @@ _FIELD = "clusterSchedulingPolicyPreference"
 
 @dataclass(frozen=True)
 class LaunchCode:
-    """It leaves `kernel`, `stream` and `args` to the user."""
+    """The code of one launch. It leaves `kernel`, `stream` and `args` for the user to define."""
 
     policy: str
     cluster: Shape | None
@@ -30,7 +30,7 @@ class LaunchCode:
     block: Shape
     dynamic_shared_bytes: int
     shared_bytes: int
-    """Static and dynamic together."""
+    """Static and dynamic shared memory together."""
 
     def forms(self) -> dict[str, list[str]]:
         return {
@@ -43,16 +43,16 @@ class LaunchCode:
         return "\n".join(f"{api}\n  " + "\n  ".join(lines) for api, lines in self.forms().items())
 
     def _function_attributes(self) -> dict[str, int]:
-        """Those without which the launch fails."""
+        """The function attributes without which the launch fails."""
         wanted = {}
-        if self.shared_bytes > _FREE_SHARED_BYTES:
+        if self.shared_bytes > _SHARED_BYTES_WITHOUT_OPT_IN:
             wanted["MAX_DYNAMIC_SHARED_SIZE_BYTES"] = self.dynamic_shared_bytes
         if math.prod(self.cluster or ()) > _PORTABLE_CLUSTER_SIZE:
             wanted["NON_PORTABLE_CLUSTER_SIZE_ALLOWED"] = 1
         return wanted
 
     def _core(self) -> list[str]:
-        lines = ["from cuda.bindings import driver"] * bool(self._function_attributes())
+        lines = ["from cuda.bindings import driver"] if self._function_attributes() else []
         for name, value in self._function_attributes().items():
             lines += [
                 f"attribute = driver.CUfunction_attribute.CU_FUNC_ATTRIBUTE_{name}",
@@ -123,10 +123,10 @@ class LaunchCode:
 
 
 def code_blocks(cells: pd.DataFrame, row: Any, title: str) -> Iterator[Block]:
-    """For the row's `cell` under its `policy`."""
+    """The launch code for the row's `cell` under its `policy`."""
     cell = cells.set_index("cell").loc[row["cell"]]
     if not cell["grid_shape"]:
-        yield Block("This run does not hold the launch's whole shape. Measure again for its code.")
+        yield Block("This run did not record the launch's grid. Measure again to get its code.")
         return
     code = LaunchCode(
         "DEFAULT" if row["policy"] == UNSET else row["policy"],
@@ -141,20 +141,20 @@ def code_blocks(cells: pd.DataFrame, row: Any, title: str) -> Iterator[Block]:
 
 
 def also_to_change(kernel: object) -> Iterator[Block]:
-    """The code alone would be wrong for a kernel that is built for its shape, or is told it."""
+    """List the parts of a kernel's spec that depend on its launch shape and must change too."""
     spec = kernel if isinstance(kernel, dict) else {}
     parts = [
         key
         for key in ("entry", "defines", "flags")
-        if _names_shape([re.findall(r"\{.*?\}", text) for text in _texts(spec.get(key))])
+        if _mentions_shape([re.findall(r"\{.*?\}", text) for text in _texts(spec.get(key))])
     ]
     for key, kind in (("args", "argument"), ("constants", "constant")):
-        parts += [f"{kind} {n}" for n, form in spec.get(key, {}).items() if _names_shape(form)]
+        parts += [f"{kind} {n}" for n, form in spec.get(key, {}).items() if _mentions_shape(form)]
     if parts:
-        yield Block(f"These follow the launch's shape, so change them with it: {', '.join(parts)}.")
+        yield Block(f"These depend on the launch's shape, so change them too: {', '.join(parts)}.")
 
 
-def _names_shape(value: object) -> bool:
+def _mentions_shape(value: object) -> bool:
     return any(map(_SHAPE_NAME.search, _texts(value)))
 
 

@@ -20,11 +20,11 @@ def numbers(column: pd.Series, decimals: int) -> list[str]:
 
 
 def intervals(rows: pd.DataFrame, decimals: int = 2) -> list[str]:
-    """Rounded outward, so that what is shown is on the same side of a threshold as the verdict."""
+    """The intervals as text, rounded outward so that they never contradict the verdict."""
     scale = 10**decimals
     ends = np.floor(rows["ratio_low"] * scale), np.ceil(rows["ratio_high"] * scale)
     bounds = zip(*(numbers(end / scale, decimals) for end in ends), strict=True)
-    return [low and f"{low}-{high}" for low, high in bounds]
+    return [f"{low}-{high}" if low else "" for low, high in bounds]
 
 
 def verdict_view(verdicts: pd.DataFrame, axes: Sequence[str]) -> pd.DataFrame:

@@ -1,9 +1,9 @@
-// The data, and the pieces that every view is built from. Text only ever enters as text.
+// The data, and the pieces that every view is built from. Text is never parsed as HTML.
 const data = JSON.parse(document.getElementById("data").textContent);
 const cellsByName = new Map(data.cells.map((cell) => [cell.name, cell]));
 const rows = data.cells.flatMap((cell) => cell.arms.filter((arm) => arm.listed).map((arm) => ({ cell, arm })));
 
-// Each has a title, its values in their true order, and the position of a row's value among them.
+// Each axis has a title, its values in their true order, and the position of a row's value among them.
 const axes = data.axes.map((axis, at) => ({ ...axis, code: (row) => row.cell.at[at] }));
 for (const key of ["policy", "verdict"]) {
   const values = [...new Set(rows.map((row) => row.arm[key]))].sort();

@@ -33,10 +33,10 @@ function placement(cell, width) {
 }
 
 function elsewhere(cell) {
-  const twins = data.cells.filter((other) => other.launch === cell.launch && other !== cell);
+  const sameLaunch = data.cells.filter((other) => other.launch === cell.launch && other !== cell);
   const line = (other) => html("li", {}, html("a", { href: linkTo(other) }, other.setting || other.title), ": ",
     other.arms.filter((arm) => arm.listed).map((arm) => `${arm.policy} ${fixed(arm.ratio, 3)} ${arm.verdict}`).join("; "));
-  return twins.length ? [html("h3", {}, "The same launch elsewhere"), html("ul", {}, twins.map(line))] : [];
+  return sameLaunch.length ? [html("h3", {}, "The same launch elsewhere"), html("ul", {}, sameLaunch.map(line))] : [];
 }
 
 function showDetail(dialog, cell) {

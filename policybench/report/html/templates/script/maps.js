@@ -52,7 +52,7 @@ function heatmaps(chosen) {
     apart.filter((axis) => valueOf(axis, row)).map((axis) => `${axis.title} ${valueOf(axis, row)}`).join(", "),
   ];
   const notes = [
-    kernels.length > 1 && "Of the kernels that the filters leave, it is the one on which the policy matters most.",
+    kernels.length > 1 && "Of the kernels that match the filters, this is the one for which the policy matters most.",
     shown.length < ofKernel.length && "A policy that never differed is drawn only if you choose it.",
     panels.length > MOST_MAPS && `These are the first ${MOST_MAPS} of ${panels.length} maps: filter to see the others.`,
   ];
