@@ -14,6 +14,7 @@ if TYPE_CHECKING:
     from policybench.api.run import Run, load, verdicts
     from policybench.api.sweep import sweep
     from policybench.api.tune import tune
+    from policybench.api.verify import verify
     from policybench.api.watch import watch
     from policybench.tracking.compare import compare
     from policybench.tracking.history import history
@@ -33,13 +34,17 @@ __all__ = [
     "sweep",
     "tune",
     "verdicts",
+    "verify",
     "watch",
 ]
 
 # Imported on first use: `--help` and the workers should not wait for pandas.
 _HOMES = {
     **dict.fromkeys(("Run", "load", "verdicts"), "api.run"),
-    **{name: f"api.{name}" for name in ("apply", "measure", "predict", "sweep", "tune", "watch")},
+    **{
+        name: f"api.{name}"
+        for name in ("apply", "measure", "predict", "sweep", "tune", "verify", "watch")
+    },
     **{name: f"tracking.{name}" for name in ("compare", "history")},
 }
 

@@ -4,7 +4,7 @@ from collections.abc import Callable, Sequence
 
 import pandas as pd
 
-from policybench.analysis.ranking import IDENTITY
+from policybench.analysis.ranking import IDENTITY, failed_somewhere
 from policybench.analysis.verdicts import as_judged
 from policybench.model.axes import NO_CLUSTER
 from policybench.model.launches import KEY_COLUMNS, LaunchKey
@@ -29,7 +29,8 @@ def against_policy_in_force(
     That is the baseline, unless the user's code chose another. `node` then names its kernel.
     `against` gives the run's verdicts against an arm.
     """
-    method, sound = meta.method, cells.loc[cells["status"].isin(["ok", "incomplete"]), IDENTITY]
+    is_sound = cells["status"].isin(["ok", "incomplete"]) & ~failed_somewhere(cells)
+    method, sound = meta.method, cells.loc[is_sound, IDENTITY]
     own = [(meta.kernels[row.kernel], row.params) for row in sound.itertuples()]
     launches = [record.launch_of(params) for record, params in own]
     sound = sound.assign(

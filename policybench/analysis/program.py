@@ -4,7 +4,7 @@ import math
 
 import pandas as pd
 
-from policybench.analysis.results import Results
+from policybench.analysis.judges.watch import WatchedResults
 from policybench.model.launches import Launch
 from policybench.model.settings_text import with_node
 from policybench.model.symbols import readable_name
@@ -14,15 +14,16 @@ GAINS, NEEDS_MORE, KEEPS, CANNOT_CARE, LEFT_ALONE = range(5)
 _FEW_WAVES, _SMALL_TAIL, _MANY_IDLE = 4, 0.25, 0.05
 
 
-def outcomes(results: Results, launches: tuple[Launch, ...], busy_us: float) -> pd.DataFrame:
+def outcomes(results: WatchedResults, launches: tuple[Launch, ...], busy_us: float) -> pd.DataFrame:
     """A row for each launch shape, the costliest first. `share` is of all kernels' time."""
     changes = results.changes.set_index("params")
-    # A launch may be made both in a graph and outside it. The one that ran more often speaks.
-    samples = results.tables.samples["cell"].value_counts()
-    verdicts = results.verdicts.assign(samples=results.verdicts["cell"].map(samples))
-    verdicts = verdicts[
-        verdicts["samples"] == verdicts.groupby("params")["samples"].transform("max")
-    ]
+    # A launch may be made both in a graph and outside it. The one that took more time speaks.
+    usual_modes = {
+        (with_node("", each.node), "graph" if each.in_graphs_us > each.busy_us / 2 else "stream")
+        for each in launches
+    }
+    verdicts = results.verdicts
+    verdicts = verdicts[pd.MultiIndex.from_frame(verdicts[["params", "launch"]]).isin(usual_modes)]
     could_gain = (verdicts["verdict"] == "unclear") & ~(
         verdicts["ratio_low"] >= 1 - results.meta.method.threshold
     )
@@ -45,7 +46,7 @@ def outcomes(results: Results, launches: tuple[Launch, ...], busy_us: float) -> 
             "blocks": launch.blocks,
             "shared_bytes": launch.shared_bytes,
             "launches": launch.count,
-            "mean_us": launch.busy_us / launch.count,
+            "mean_us": launch.busy_us / max(launch.count, 1),
             "share": launch.busy_us / busy_us,
             "outcome": outcome(launch),
             "left_alone": launch.left_alone,
@@ -54,28 +55,8 @@ def outcomes(results: Results, launches: tuple[Launch, ...], busy_us: float) -> 
         for launch in launches
     )
     table = table.join(changes[["policy", "ratio", "ratio_low", "ratio_high"]], on="params")
-    saves = _savings(results, launches, changes["policy"], busy_us)
-    table = table.assign(saves=table["params"].map(saves))
+    table = table.assign(saves=table["params"].map(results.savings))
     return table.sort_values("share", ascending=False, ignore_index=True)
-
-
-def _savings(
-    results: Results, launches: tuple[Launch, ...], winners: pd.Series, busy_us: float
-) -> pd.Series:
-    """By `params`, as a share of all kernels' time. Launches in graphs and outside count apart."""
-    times_us = {(with_node("", each.node), "graph"): each.in_graphs_us for each in launches}
-    times_us |= {
-        (with_node("", each.node), "stream"): each.busy_us - each.in_graphs_us for each in launches
-    }
-    rows = results.verdicts
-    watched_us = pd.Series([times_us[k] for k in zip(rows["params"], rows["launch"], strict=True)])
-    # While it was watched, the launch already ran under the winner for a part of the time.
-    by_cell = rows.groupby("cell")["ratio"]
-    own_us = watched_us * (by_cell.transform("count") + 2) / (by_cell.transform("sum") + 2)
-    total_us = busy_us + (own_us - watched_us)[~rows["cell"].duplicated()].sum()
-    wins = rows["policy"].astype(str) == rows["params"].map(winners.astype(str))
-    saved_us = (own_us * (1 - rows["ratio"])).where(wins & (rows["verdict"] == "faster"), 0)
-    return saved_us.groupby(rows["params"]).sum() / total_us
 
 
 def waste(launch: Launch, sm_count: int) -> str:

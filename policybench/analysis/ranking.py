@@ -12,6 +12,7 @@ from policybench.model.axes import CELL_COLUMNS, CHOICES
 
 IDENTITY = ["cell", "gpu", *CELL_COLUMNS]
 SERIES = ["cell", "policy"]
+_LAUNCH = ["kernel", "params", *CHOICES]
 Estimator = Callable[[pd.DataFrame, pd.Series], pd.DataFrame]
 """Takes samples and a map from series to series, and gives the ratio of each pair."""
 
@@ -53,19 +54,27 @@ def ties(ranking: pd.DataFrame) -> pd.DataFrame:
     return ranking[(ranking["verdict"] != "slower") & ~ranking["loses_in_cell"]]
 
 
-def worst_cases(rows: pd.DataFrame, threshold: float) -> pd.DataFrame:
+def failed_somewhere(cells: pd.DataFrame) -> pd.Series:
+    """For each cell, whether its launch failed under any conditions. A policy may be the cause."""
+    launch = [cells[column] for column in _LAUNCH]
+    return (cells["status"] == "failed").groupby(launch, dropna=False).transform("any").astype(bool)
+
+
+def worst_cases(rows: pd.DataFrame, cells: pd.DataFrame, threshold: float) -> pd.DataFrame:
     """For each launch and policy, the cell in which it does worst against the best policy there.
 
     `worst` is that ratio. A policy is `safe` if that is within the threshold under all the
-    `conditions` that were measured.
+    `conditions` that were measured, and the launch failed under none.
     """
     rows = as_judged(rows)
     ratios = rows["time_us"] / rows.groupby("cell")["time_us"].transform("min")
-    launch = rows.groupby(["kernel", "params", *CHOICES, "policy"], dropna=False, sort=False)
+    launch = rows.groupby([*_LAUNCH, "policy"], dropna=False, sort=False)
     launch = launch.ngroup()
     worst = worst_ratios(ratios.to_numpy(float), launch.to_numpy())
     table = rows[[*IDENTITY, "policy"]].assign(
-        conditions=launch.map(launch.value_counts()), worst=worst, safe=worst <= 1 + threshold
+        conditions=launch.map(launch.value_counts()),
+        worst=worst,
+        safe=(worst <= 1 + threshold) & ~rows["cell"].isin(cells["cell"][failed_somewhere(cells)]),
     )
     return table.loc[launch[ratios == worst].drop_duplicates().sort_values().index].reset_index(
         drop=True

@@ -36,6 +36,10 @@ class Results:
     tables: Tables
 
     design: ClassVar[Design] = ROUNDS
+    table_note: ClassVar[str] = (
+        "Measured alone. Check it in your program: policybench verify THIS_FILE -- COMMAND"
+    )
+    """What its policy table says of itself."""
 
     @property
     def gpu(self) -> str:
@@ -120,7 +124,7 @@ class Results:
 
     @cached_property
     def worst_cases(self) -> pd.DataFrame:
-        return ranking.worst_cases(self._sound_rows, self.meta.method.threshold)
+        return ranking.worst_cases(self._sound_rows, self.tables.cells, self.meta.method.threshold)
 
     @property
     def own_tables(self) -> Mapping[str, pd.DataFrame]:

@@ -20,7 +20,7 @@ ONE_PROCESS = (
 )
 
 
-_JUDGED = ["policy", *RATIO, "verdict", "time_us", "baseline_us", "replicates"]
+JUDGED = ["policy", *RATIO, "verdict", "time_us", "baseline_us", "replicates"]
 
 
 def judge_samples(samples: pd.DataFrame, baseline: str, threshold: float) -> pd.DataFrame:
@@ -91,7 +91,7 @@ def _judge(
         for code in np.flatnonzero(~is_baseline)
     ] or [_ratios(rows[:0], base, pools).assign(policy=pd.Series(dtype=str))]
     ratios = pd.concat(parts).sort_index(kind="stable")
-    judged = design.judged(ratios, rows.assign(policy=policy), threshold)[_JUDGED]
+    judged = design.judged(ratios, rows.assign(policy=policy), threshold)[JUDGED]
     identity = cells.loc[ratios.index].reset_index(drop=True)
     return pd.concat([identity, judged.reset_index(drop=True)], axis=1)
 

@@ -12,7 +12,7 @@ from typing import Any
 
 from policybench.errors import UsageError
 from policybench.intercept import library
-from policybench.intercept.log import read_logs
+from policybench.intercept.log import Log, read_logs
 from policybench.intercept.program import parse_command, run_preloaded
 from policybench.model import values
 from policybench.model.policy_table import Rule, is_plain, read_table, table_text
@@ -53,15 +53,20 @@ def apply_to_program(table: Any, command: object) -> int:
         logs = list(read_logs(scratch))
     for note in dict.fromkeys(note for each in logs for note in each.notes):
         log.warning("policybench: %s", note)
-    if not any(each.sites for each in logs):
-        models = " or ".join(dict.fromkeys(rule.gpu for rule in rules))
-        why = (
-            f"the program made none of its launches on {models} before it ended"
-            if rules
-            else "it is empty"
+    if not any(site.other for each in logs for site in each.sites.values()):
+        log.warning(
+            "policybench: the table changed nothing, as %s.", why_nothing_changed(rules, logs)
         )
-        log.warning("policybench: the table changed nothing, as %s.", why)
     return status
+
+
+def why_nothing_changed(rules: Sequence[Rule], logs: Sequence[Log]) -> str:
+    if not rules:
+        return "it is empty"
+    if any(each.sites for each in logs):
+        return "the launches that it names are left alone"
+    models = " or ".join(dict.fromkeys(rule.gpu for rule in rules))
+    return f"the program made none of its launches on {models}, or has their policies already"
 
 
 def export(table: Any, folder: Path) -> list[str]:

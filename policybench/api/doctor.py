@@ -1,6 +1,7 @@
 """What `doctor` tries: the smallest real sweep, and building the native library."""
 
 import tempfile
+from contextlib import closing
 from functools import partial
 from pathlib import Path
 from threading import Event
@@ -9,7 +10,7 @@ from policybench.errors import NoGpuError
 from policybench.gpu.environment import Finding
 from policybench.intercept.library import compiler, library
 from policybench.measuring import request
-from policybench.measuring.engine import messages_from
+from policybench.measuring.engine import fresh_workers, messages_from
 from policybench.measuring.job import make_job
 from policybench.measuring.replicate import visit_each
 from policybench.measuring.request import SWEEP_WORKER_MODULE, make_request
@@ -24,7 +25,8 @@ def try_gpu(gpu: GpuInfo) -> Finding:
     try:
         job = make_job(asked, gpu)
         passes = [Pass(job, 0, partial(visit_each, job, 0, {0: None}))]
-        _, result = messages_from(asked.backend, passes, Event(), SWEEP_WORKER_MODULE, 1)
+        with closing(fresh_workers(asked.backend, Event(), SWEEP_WORKER_MODULE, 1)) as workers:
+            _, result = messages_from(workers, passes)
     except NoGpuError as error:
         return Finding(subject, False, str(error).partition("\n")[0])
     if result.ends_cell:

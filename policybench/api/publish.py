@@ -43,7 +43,7 @@ def publish(results: Results, folder: Path) -> None:
     _write(folder / SUMMARY, to_csv(results.summary).encode())
     gets_rules = any(record.gets_rules for record in results.meta.kernels.values())
     if gets_rules and not (folder / POLICY_TABLE).exists():  # a person may have edited it
-        _write(folder / POLICY_TABLE, table_text(results.policy_table).encode())
+        _write(folder / POLICY_TABLE, table_text(results.policy_table, results.table_note).encode())
     _write_plots([results], folder / PLOTS)
 
 

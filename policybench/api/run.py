@@ -131,6 +131,21 @@ class Run:
         return self._own_table("search", "tune")
 
     @cached_property
+    def windows(self) -> pd.DataFrame:
+        """From `watch`: the stretches of the program that were timed under each cell's policies."""
+        return self._own_table("windows", "watch")
+
+    @cached_property
+    def verified(self) -> pd.DataFrame:
+        """From `verify`: the figure before and after, their ratio, and the verdict."""
+        return self._own_table("verified", "verify")
+
+    @cached_property
+    def pairs(self) -> pd.DataFrame:
+        """From `verify`: the figure and the wall time of each run of the program."""
+        return self._own_table("pairs", "verify")
+
+    @cached_property
     def worst_cases(self) -> pd.DataFrame:
         """For each launch and policy, where it loses most, and whether it is safe throughout."""
         return stacked(part.worst_cases for part in self._parts)

@@ -1,8 +1,9 @@
-"""`policybench.watch`. It imports pandas only once the program has ended."""
+"""`policybench.watch`. The program starts before pandas is imported."""
 
-import secrets
+import importlib
 import tempfile
 from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 from os import PathLike
 from pathlib import Path
@@ -11,17 +12,23 @@ from typing import TYPE_CHECKING, Any
 from policybench.errors import PolicybenchError
 from policybench.intercept.library import library
 from policybench.intercept.log import Log, read_logs
-from policybench.intercept.program import parse_command, run_preloaded
+from policybench.intercept.program import parse_command, program_name, run_preloaded
 from policybench.measuring import request
 from policybench.model import values
 from policybench.model.kinds import Program, WatchedRun
 from policybench.model.metadata import GpuInfo
 from policybench.model.presets import THRESHOLD
 from policybench.model.records import CallerRecord
-from policybench.store.folders import gpu_folder_name, new_folder, require_vacant, slug, writing_to
+from policybench.model.spec import parse_seed
+from policybench.store.folders import (
+    gpu_folder_name,
+    program_folder,
+)
+from policybench.workers.process import cores
 
 if TYPE_CHECKING:
     from policybench.api.run import Run
+_SPARE_CORES = 4  # with fewer, importing beside the program could disturb it
 
 
 def watch(
@@ -38,7 +45,8 @@ def watch(
 ) -> "Run":
     """Run a program unchanged, and compare the policies on its cluster launches where they run.
 
-    Each launch gets a policy at random. `skip` is the seconds of warm-up to leave alone, from when
+    Launches get policies at random, and a policy wins if the GPU then gets the program's work done
+    sooner. `skip` is the seconds of warm-up to leave alone, from when
     a process starts CUDA, and `duration` the seconds to watch after that. `kernel` selects symbols
     that contain one of those patterns. `independent_blocks` says that no block waits for another
     cluster. `replicates` repeats the command, for as long as it succeeds.
@@ -48,7 +56,7 @@ def watch(
     """
     words = parse_command(command)
     replicates = values.integer("replicates", replicates, 1, 1000)
-    seed = secrets.randbits(32) if seed is None else values.integer("seed", seed, 0, 2**53 - 1)
+    seed = parse_seed(seed)
     patterns = () if kernel is None else values.axis("kernel", kernel, lambda _, word: str(word))
     options: dict[str, Any] = {
         "skip": values.number("skip", skip, 0, 1e7),
@@ -58,10 +66,6 @@ def watch(
     }
     method = {"seed": seed, "threshold": values.threshold("threshold", threshold)}
     gpus, cupti = request.BACKEND.gpus(), request.BACKEND.cupti()
-    with writing_to(str(out or "results")):  # now, so that a long run is not in vain
-        folder = values.path(out) if out else new_folder(slug(_name_of(words)) or "watch")
-        require_vacant(folder)
-        folder.mkdir(parents=True, exist_ok=True)
     settings = {
         "CUPTI": cupti,
         "SKIP_MS": round(1000 * options["skip"]),
@@ -71,18 +75,18 @@ def watch(
     }
     statuses: list[int] = []
     logs: list[list[Log]] = []
-    try:
+    with program_folder(out, program_name(words)) as folder, ThreadPoolExecutor(1) as pool:
+        if cores() >= _SPARE_CORES:
+            pool.submit(importlib.import_module, "policybench.api.publish")
         while len(statuses) < replicates and not any(statuses):
             with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as scratch:
                 own = {**settings, "LOG": scratch, "SEED": seed + len(statuses)}
                 statuses.append(run_preloaded(words, library(Path(scratch)), own))
                 logs.append(list(read_logs(Path(scratch))))
+        pool.shutdown()
         notes = dict.fromkeys(note for each in logs for log in each for note in log.notes)
         program = Program(tuple(words), options, tuple(statuses), notes=tuple(notes))
         return _stored(folder, program, logs, method, gpus)
-    finally:
-        if not out and not any(folder.iterdir()):
-            folder.rmdir()
 
 
 def _stored(
@@ -98,11 +102,11 @@ def _stored(
     from policybench.api.run import combined
     from policybench.measuring import provenance
     from policybench.measuring.storing import finished_run
-    from policybench.measuring.watching import ARMS, by_gpu
+    from policybench.measuring.watching.cells import ARMS, by_gpu
 
     if not (found := by_gpu(logs)):
         raise _nothing_timed(program, used_cuda=any(logs))
-    name, known, parts = _name_of(program.command), {gpu.uuid: gpu for gpu in gpus}, []
+    name, known, parts = program_name(program.command), {gpu.uuid: gpu for gpu in gpus}, []
     for watched in found:
         gpu = replace(known.get(watched.gpu.uuid, watched.gpu), name=watched.gpu.name)
         cells, measurements = watched.measured(name, method["seed"])
@@ -120,12 +124,14 @@ def _stored(
             arms=ARMS,
             gpu=gpu,
             packages=provenance.packages(request.BACKEND),
-            kernels={name: CallerRecord(None, None, launches=(*watched.launches().values(),))},
+            kernels={name: CallerRecord(None, None, launches=(*watched.launches.values(),))},
             git=provenance.git_state(),
-            program=msgspec.structs.replace(program, busy_us=watched.busy_ns / 1000),
+            program=msgspec.structs.replace(program, **watched.times()),
         )
         folder = out if len(found) == 1 else out / gpu_folder_name(gpu)
-        parts.append(finished_run(folder, meta, cells, measurements))
+        parts.append(
+            finished_run(folder, meta, cells, measurements, windows=watched.windows.to_dict("list"))
+        )
         publish(parts[-1], folder)
     return combined(parts)
 
@@ -140,9 +146,3 @@ def _nothing_timed(program: Program, used_cuda: bool) -> PolicybenchError:
     error = PolicybenchError(f"No kernel was timed; the program's exit status was {status}. {why}")
     error.exit_status = status or 1
     return error
-
-
-def _name_of(command: Sequence[str]) -> str:
-    """The script's name, rather than its interpreter's."""
-    script = next((word for word in command if word.endswith((".py", ".sh"))), command[0])
-    return Path(script).stem.replace(",", " ") or "program"

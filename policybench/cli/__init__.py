@@ -26,6 +26,7 @@ app = typer.Typer(
 app.command(context_settings={"allow_interspersed_args": False})(watch.watch)
 for command in (
     watch.apply,
+    watch.verify,
     *(sweep.sweep, tune.tune, show.show, show.report, explain.explain, explain.predict),
     *(track.compare, track.history, machine.kernels, machine.doctor),
 ):

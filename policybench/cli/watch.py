@@ -1,4 +1,4 @@
-"""`policybench watch` and `policybench apply`: another program, with the library inside it."""
+"""`policybench watch`, `apply` and `verify`: another program, with the library inside it."""
 
 import sys
 from pathlib import Path
@@ -6,10 +6,11 @@ from typing import Annotated, Any
 
 import typer
 
-from policybench.cli.options import Values, option, switch
+from policybench.cli.options import Out, Values, option, switch
 from policybench.errors import UsageError
 
 Command = Annotated[list[str] | None, typer.Argument(metavar="-- COMMAND...", show_default=False)]
+Table = Annotated[Path, typer.Argument(metavar="TABLE", help="A policy table, or a run.")]
 Value = str | None
 
 
@@ -31,11 +32,13 @@ def watch(
     threshold: Annotated[
         Value, option("--threshold", "X", "The least difference that counts. [default: 0.02]")
     ] = None,
-    seed: Annotated[Value, option("--seed", "N", "For the arms. [default: random]")] = None,
+    seed: Annotated[
+        Value, option("--seed", "N", "Seeds the order of the arms. [default: random]")
+    ] = None,
     independent_blocks: Annotated[
         bool, switch("--independent-blocks", "No block waits for another cluster: try any policy.")
     ] = False,
-    out: Annotated[Path | None, option("--out", "DIR", "[default: new, under results/]")] = None,
+    out: Out = None,
 ) -> None:
     """Run a program unchanged, and compare the policies on its launches where they run.
 
@@ -54,14 +57,14 @@ def watch(
     from policybench.report.text.blocks import print_blocks
     from policybench.report.text.screen import run_screen
 
-    print_blocks(run_screen(parts_of(run)), sys.stderr)
     for part in run.runs:
         typer.echo(f"Stored in {part.path}", err=True)
+    print_blocks(run_screen(parts_of(run)), sys.stderr)
     raise typer.Exit(run.runs[0].meta["program"]["exit_statuses"][-1])
 
 
 def apply(
-    table: Annotated[Path, typer.Argument(metavar="TABLE", help="A policy table, or a run.")],
+    table: Table,
     command: Command = None,
     folder: Annotated[
         Path | None, option("--export", "DIR", "Write what applies it without Python.")
@@ -75,3 +78,63 @@ def apply(
     if folder is None:
         raise typer.Exit(apply_to_program(table, command))
     print(*export(table, folder), sep="\n")
+
+
+def verify(
+    table: Table,
+    command: Command = None,
+    metric: Annotated[
+        Value,
+        option(
+            "--metric",
+            "REGEX",
+            "Finds the program's own figure in its output. [default: wall time]",
+        ),
+    ] = None,
+    higher_is_better: Annotated[
+        bool, switch("--higher-is-better", "The metric is a throughput.")
+    ] = False,
+    runs: Annotated[
+        Value, option("--runs", "N", "The most runs on each side. [default: 20]")
+    ] = None,
+    threshold: Annotated[
+        Value, option("--threshold", "X", "The least difference that counts. [default: 0.005]")
+    ] = None,
+    seed: Annotated[
+        Value, option("--seed", "N", "Seeds the order of the runs. [default: random]")
+    ] = None,
+    format: Annotated[str, option("--format", "NAME", "table, markdown or json.")] = "table",
+    out: Out = None,
+) -> None:
+    """Run a program with a table and without it, and judge by the program's own time.
+
+    Exit 1 if the table makes it slower.
+    """
+    import policybench
+    from policybench.api.run import parts_of
+    from policybench.model.values import choice
+    from policybench.report.presenters.verify import VerifyPresenter
+    from policybench.report.text.blocks import print_blocks
+    from policybench.report.text.screen import run_screen
+
+    format = choice("--format", format, ["table", "markdown", "json"])
+    given: dict[str, Any] = {
+        "metric": metric,
+        "runs": runs,
+        "threshold": threshold,
+        "seed": seed,
+        "out": out,
+    }
+    run = policybench.verify(
+        table,
+        command or [],
+        higher_is_better=higher_is_better,
+        **{name: value for name, value in given.items() if value is not None},
+    )
+    presenter = VerifyPresenter(parts_of(run)[0])
+    if format == "table":
+        print_blocks(run_screen(parts_of(run)))
+    else:
+        typer.echo(presenter.json() if format == "json" else presenter.markdown(), nl=False)
+    typer.echo(f"Stored in {run.path}", err=True)
+    raise typer.Exit(int(presenter.results.outcome["verdict"] == "slower"))

@@ -1,20 +1,47 @@
-"""Read what the library wrote: a file for each process, with a line for each fact."""
+"""Read what the library wrote: for each process a file of facts, and two of fixed records."""
 
 import uuid
-from array import array
-from collections import Counter, defaultdict
 from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from pathlib import Path
+
+import numpy as np
 
 from policybench.model.launches import LaunchKey
 from policybench.model.metadata import GpuInfo
 from policybench.model.policies import POLICIES
 from policybench.model.values import shape_of
 
-SAMPLE_FIELDS = ("correlation", "policy", "graph", "start_ns", "nodes", "time_ns", "stride")
-"""`stride` is how many launches a sample stands for."""
+
+def _record(size: int, **fields: str) -> np.dtype:
+    return np.dtype({"names": [*fields], "formats": [*fields.values()], "itemsize": size})
+
+
+# As `Turn` in policybench.h, and `Traced` in tracing.c.
+_LAUNCH = _record(
+    24,
+    subject="u4",
+    segment="u4",
+    round="u4",
+    at_ms="u4",
+    device="u1",
+    halvings="u1",
+    side="?",
+    is_traced="?",
+    may_overlap="?",
+)
+_TRACED = _record(
+    32,
+    start_ns="u8",
+    end_ns="u8",
+    kernel="u4",
+    correlation="u4",
+    graph="u4",
+    device="u1",
+    policy="u1",
+    halvings="u1",
+)
 
 Where = tuple[int, LaunchKey]
 """A launch, on the GPU of that index in its process."""
@@ -27,57 +54,55 @@ class Site:
     occupancy: int
     policy: str
     resident_clusters: dict[str, int]
-    others: tuple[str, ...]
-    """The other policies that it was given."""
+    other: str | None
+    """The other policy that it was given."""
     left_alone: str
 
     def merged(self, earlier: "Site | None") -> "Site":
         """Timings cannot be told apart by the policy that the program had asked for."""
-        # DEFAULT and the policy that it turns into have the same others, and count as one.
-        is_alike = earlier is None or earlier.others == self.others
-        return (earlier or self) if is_alike else replace(self, others=(), left_alone="mixed")
-
-
-@dataclass
-class Timings:
-    """Of a launch, either in graphs or outside them."""
-
-    launches: int = 0
-    time_ns: int = 0
-    samples: "array[int]" = field(default_factory=lambda: array("q"))
-    """Rows of `SAMPLE_FIELDS`, end to end."""
+        # DEFAULT and the policy that it turns into have the same other, and count as one.
+        is_alike = earlier is None or earlier.other == self.other
+        return (earlier or self) if is_alike else replace(self, other=None, left_alone="mixed")
 
 
 @dataclass
 class Log:
+    """A subject is what the program launches: a kernel in one shape, or an executable graph."""
+
+    launches: np.ndarray
+    traced: np.ndarray
     gpus: dict[int, GpuInfo] = field(default_factory=dict)
     sites: dict[Where, Site] = field(default_factory=dict)
-    timings: dict[tuple[Where, bool], Timings] = field(default_factory=lambda: defaultdict(Timings))
-    """By launch, and whether it was in a graph."""
-    busy_ns: Counter[int] = field(default_factory=Counter)
-    """The time of all kernels, by GPU."""
-    twins: dict[int, tuple[int, bool]] = field(default_factory=dict)
-    """By an executable's number: the program's own that it copies, and if it is the control."""
+    subjects: dict[int, Where] = field(default_factory=dict)
+    kernels: dict[int, Where] = field(default_factory=dict)
+    """By the numbers that `launches` and `traced` have for them."""
+    executables: dict[int, int] = field(default_factory=dict)
+    """A graph's subject, by CUPTI's number for an executable of it."""
+    nodes: list[tuple[int, ...]] = field(default_factory=list)
+    """The subjects of a graph, and of one of its nodes that may be changed."""
+    changed: list[tuple[int, ...]] = field(default_factory=list)
+    """A graph, a round, a node's subject, and which twin then gave it its other policy."""
+    segments: list[tuple[int, ...]] = field(default_factory=list)
+    """Its number, GPU and window, whether it ends after a pause, its start and its time."""
     notes: dict[str, None] = field(default_factory=dict)
-    _cells: dict[str, Timings] = field(default_factory=dict)
 
     def read(self, kind: str, rest: str) -> None:
         words = rest.split(" ")
-        if kind == "sample":
-            if len(row := [*map(int, words[1:])]) == len(SAMPLE_FIELDS):
-                self._cells[words[0]].samples.extend(row)
-        elif kind == "launched":
-            self._cells[words[0]].launches += int(words[1])
-            self._cells[words[0]].time_ns += int(words[2])
-        elif kind == "busy":
-            self.busy_ns[int(words[0])] += int(words[2])
-        elif kind == "cell":
-            self._cells[words[6]] = self.timings[_where(words), words[7] == "1"]
+        if kind == "segment":
+            self.segments.append(_numbers(words, 6))
+        elif kind == "changed":
+            self.changed.append(_numbers(words, 4))
+        elif kind == "node":
+            self.nodes.append(_numbers(words, 2))
+        elif kind == "executable":
+            self.executables[int(words[0])] = int(words[1])
+        elif kind in ("subject", "kernel"):
+            (self.subjects if kind == "subject" else self.kernels)[int(words[0])] = _where(
+                words[1:]
+            )
         elif kind == "site":
             where, site = _where(words), _site(*words[6:])
             self.sites[where] = site.merged(self.sites.get(where))
-        elif kind == "twin":
-            self.twins[int(words[0])] = int(words[1]), words[2] == "1"
         elif kind == "gpu":
             self.gpus[int(words[0])] = _gpu(words)
         elif kind == "note":
@@ -86,13 +111,22 @@ class Log:
 
 def read_logs(folder: Path) -> Iterator[Log]:
     for path in sorted(folder.glob("*.log")):
-        log = Log()
+        log = Log(_records(path, ".launches", _LAUNCH), _records(path, ".kernels", _TRACED))
         with path.open(errors="replace") as lines:
             # A kill or a full disk can cut a line short, and so lose what a later one refers to.
             for line in (line for line in lines if line.endswith("\n")):
                 with suppress(ValueError, LookupError, TypeError):
                     log.read(*line[:-1].partition(" ")[::2])
         yield log
+
+
+def _records(log: Path, suffix: str, layout: np.dtype) -> np.ndarray:
+    path = log.with_suffix(suffix)
+    return np.fromfile(path, layout) if path.exists() else np.empty(0, layout)
+
+
+def _numbers(words: list[str], count: int) -> tuple[int, ...]:
+    return tuple(int(words[at]) for at in range(count))
 
 
 def _where(words: list[str]) -> Where:
@@ -102,14 +136,14 @@ def _where(words: list[str]) -> Where:
 
 
 def _site(*words: str) -> Site:
-    static, registers, occupancy, policy, resident, others, reason = words
+    static, registers, occupancy, policy, resident, other, reason = words
     return Site(
         int(static),
         int(registers),
         int(occupancy),
         dict(enumerate(POLICIES)).get(int(policy), "UNKNOWN"),
         dict(zip(POLICIES, map(int, resident.split(",")), strict=True)),
-        tuple(name for bit, name in enumerate(POLICIES) if int(others) >> bit & 1),
+        dict(enumerate(POLICIES)).get(int(other)),
         reason.strip("-"),
     )
 

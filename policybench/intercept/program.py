@@ -29,12 +29,23 @@ def parse_command(given: object) -> list[str]:
     return [str(word) for word in words]
 
 
-def run_preloaded(command: Sequence[str], library: Path, settings: Mapping[str, object]) -> int:
-    """Returns its exit status, which for a signal is 128 more than the signal's number."""
+def program_name(command: Sequence[str]) -> str:
+    """The script's name, rather than its interpreter's."""
+    script = next((word for word in command if word.endswith((".py", ".sh"))), command[0])
+    return Path(script).stem.replace(",", " ") or "program"
+
+
+def preloading(library: Path, settings: Mapping[str, object]) -> dict[str, str]:
+    """The environment for a program that is to load the library."""
     ours = {f"POLICYBENCH_{name}": str(settings.get(name) or "") for name in _OURS}
     # Last, as a sanitizer that the user preloads insists on being first.
     preload = " ".join(filter(None, [os.environ.get("LD_PRELOAD"), str(library)]))
-    environment = {**os.environ, **ours, "LD_PRELOAD": preload}
+    return {**os.environ, **ours, "LD_PRELOAD": preload}
+
+
+def run_preloaded(command: Sequence[str], library: Path, settings: Mapping[str, object]) -> int:
+    """Returns its exit status, which for a signal is 128 more than the signal's number."""
+    environment = preloading(library, settings)
     started: list[subprocess.Popen[bytes]] = []
     with _signals_passed_to(started):
         try:

@@ -4,7 +4,6 @@ import itertools
 from abc import ABC, abstractmethod
 from collections import deque
 from collections.abc import Generator, Iterable, Iterator, Sequence
-from contextlib import closing
 from functools import partial
 from threading import Event
 from typing import Any, ClassVar, Self
@@ -55,23 +54,20 @@ class Strategy(ABC):
         """Record a message from a route, or the failed `Measurement` of a worker that was lost."""
 
 
-def messages_from(
-    backend: Backend, passes: Iterable[Pass], stop: Event, module: str, expected: int
-) -> Generator[Any, None, None]:
+def messages_from(workers: Iterator[Worker], passes: Iterable[Pass]) -> Iterator[Any]:
     """For each pass, the GPU's `Topology`, and then what its route sends."""
-    with closing(_fresh_workers(backend, stop, module, expected)) as workers:
-        for work in passes:
-            worker = next(workers)
-            try:
-                worker.assign(partial(make_pass, work))
-                topology = worker.receive(SETUP_LIMIT_S)
-            except WorkerLost as lost:
-                raise NoGpuError(
-                    f"A worker could not start on {work.job.gpu.name}: {lost}\n"
-                    "Check the machine with `python -m policybench doctor`."
-                ) from None
-            yield topology
-            yield from _messages(worker, work)
+    for work in passes:
+        worker = next(workers)
+        try:
+            worker.assign(partial(make_pass, work))
+            topology = worker.receive(SETUP_LIMIT_S)
+        except WorkerLost as lost:
+            raise NoGpuError(
+                f"A worker could not start on {work.job.gpu.name}: {lost}\n"
+                "Check the machine with `python -m policybench doctor`."
+            ) from None
+        yield topology
+        yield from _messages(worker, work)
 
 
 def _messages(worker: Worker, work: Pass) -> Iterator[Any]:
@@ -99,7 +95,7 @@ def _messages(worker: Worker, work: Pass) -> Iterator[Any]:
             yield message
 
 
-def _fresh_workers(
+def fresh_workers(
     backend: Backend, stop: Event, module: str, expected: int
 ) -> Generator[Worker, None, None]:
     """Yield one worker at a time. The next few do their imports while it measures."""

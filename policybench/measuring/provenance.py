@@ -35,10 +35,13 @@ def now() -> str:
 
 
 def packages(backend: Backend) -> dict[str, str]:
+    return {**own_packages(), **backend.packages()}
+
+
+def own_packages() -> dict[str, str]:
     return {
         "python": platform.python_version(),
         "policybench": __version__,
-        **backend.packages(),
         **installed("numpy", "pandas", "pyarrow", "scipy"),
     }
 

@@ -14,7 +14,7 @@ from rich.progress import Progress
 
 from policybench.errors import PolicybenchError, UsageError
 from policybench.gpu.interface import Backend
-from policybench.measuring.engine import Strategy, messages_from
+from policybench.measuring.engine import Strategy, fresh_workers, messages_from
 from policybench.measuring.job import select_gpus
 from policybench.measuring.progress import progress_bars
 from policybench.measuring.request import Request, stored_request
@@ -169,16 +169,15 @@ def _measure(backend: Backend, run: _OpenRun, bars: Progress, stop: Event) -> No
     def report(share: float, doing: str) -> None:
         bars.update(bar, completed=share, doing=doing)
 
-    passes, expected = strategy.passes(writer), strategy.expected_passes
-    messages = messages_from(backend, passes, stop, strategy.worker_module, expected)
+    workers = fresh_workers(backend, stop, strategy.worker_module, strategy.expected_passes)
     try:
-        with closing(messages):
-            for message in messages:
+        with closing(workers):
+            for message in messages_from(workers, strategy.passes(writer)):
                 if isinstance(message, Topology):
                     writer.note_topology(message)
                 else:
                     strategy.record(message, writer, report)
-        finish(writer)
+            finish(writer)  # while the last worker ends
     except OSError as error:
         raise PolicybenchError(
             f"Cannot continue writing {writer.folder}: {error.strerror}. "

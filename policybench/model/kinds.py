@@ -63,6 +63,10 @@ class Program(Struct, frozen=True):
     busy_us: float = 0.0
     """The time of all its kernels on this GPU."""
     notes: tuple[str, ...] = ()
+    work_us: float = 0.0
+    """For how long that GPU worked. Kernels that overlap count once."""
+    span_us: float = 0.0
+    """From the first launch to the last."""
 
 
 class WatchedRun(Metadata, frozen=True, kw_only=True, tag="watch"):
@@ -70,6 +74,49 @@ class WatchedRun(Metadata, frozen=True, kw_only=True, tag="watch"):
 
     judge: ClassVar[str] = "policybench.analysis.judges.watch:WatchedResults"
     presenter: ClassVar[str] = "policybench.report.presenters.watch:WatchPresenter"
+    own_tables: ClassVar[Mapping[str, Mapping[str, Any]]] = {
+        "windows": {
+            **dict.fromkeys(("cell", "replicate", "window", "round"), "int32"),
+            "policy": str,
+            "timed_by": str,
+            "launches": "int32",
+            **dict.fromkeys(("time_us", "usual_us", "weight"), float),
+            "held_out": bool,
+        }
+    }
 
 
-AnyRun = SweptRun | MeasuredRun | TunedRun | WatchedRun
+class WatchedRunOfFormat1(WatchedRun, frozen=True, kw_only=True, tag="watch-1"):
+    judge: ClassVar[str] = "policybench.analysis.judges.watch_format_1:DurationResults"
+    own_tables: ClassVar[Mapping[str, Mapping[str, Any]]] = {}
+
+
+class Verification(Struct, frozen=True):
+    """What `verify` ran, and how it judged."""
+
+    command: tuple[str, ...]
+    metric: str | None
+    """None stands for wall time."""
+    higher_is_better: bool
+    runs: int
+    """The most pairs that it could have made."""
+    notes: tuple[str, ...] = ()
+
+
+class VerifiedRun(Metadata, frozen=True, kw_only=True, tag="verify"):
+    verification: Verification
+
+    judge: ClassVar[str] = "policybench.analysis.judges.verify:VerifiedResults"
+    presenter: ClassVar[str] = "policybench.report.presenters.verify:VerifyPresenter"
+    own_tables: ClassVar[Mapping[str, Mapping[str, Any]]] = {
+        "pairs": {
+            "pair": int,
+            "table_first": bool,
+            **dict.fromkeys(
+                ("before", "after", "resolution", "before_wall_s", "after_wall_s"), float
+            ),
+        }
+    }
+
+
+AnyRun = SweptRun | MeasuredRun | TunedRun | WatchedRun | WatchedRunOfFormat1 | VerifiedRun

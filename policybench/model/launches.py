@@ -75,5 +75,6 @@ class Launch:
     resident_clusters: int | None = None
     busy_us: float = 0.0
     in_graphs_us: float = 0.0
+    in_graphs: int = 0
     """Of a watched program: how many clusters fit at once, the time of all these launches, and
-    the part of that time that was in graphs."""
+    how much of that time and of `count` was in graphs."""

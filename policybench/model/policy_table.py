@@ -32,9 +32,9 @@ class Rule:
     remark: str = field(default="", compare=False)
 
 
-def table_text(rules: Iterable[Rule]) -> str:
+def table_text(rules: Iterable[Rule], note: str = "") -> str:
     """The plain form, which the C library reads: each key once, with its value on the same line."""
-    parts = [_HEADER]
+    parts = [f"# {note}\n{_HEADER}" if note else _HEADER]
     for rule in rules:
         launch, remark = rule.launch, "".join(filter(str.isprintable, rule.remark))
         fields = {

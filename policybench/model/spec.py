@@ -86,7 +86,6 @@ def build_spec(
     settings: dict[str, Any] = {
         "kernel": list(kernels),
         "policy": policies,
-        "seed": secrets.randbits(32),
         **preset,
     }
     for layer in layers:
@@ -116,11 +115,15 @@ def build_spec(
         extra_replicates=values.integer("extra_replicates", settings["extra_replicates"], 0, 1000),
         rounds=rounds,
         max_rounds=max_rounds,
-        seed=values.integer("seed", settings["seed"], 0, _MAX_SEED),
+        seed=parse_seed(settings.get("seed")),
         threshold=values.threshold("threshold", settings["threshold"]),
         timeout=values.number("timeout", settings["timeout"], 0.1, 86_400),
     )
     return _within_limits(spec)
+
+
+def parse_seed(given: object) -> int:
+    return secrets.randbits(32) if given is None else values.integer("seed", given, 0, _MAX_SEED)
 
 
 def _rounds(layers: Sequence[Mapping[str, Any]]) -> tuple[int, int]:

@@ -39,12 +39,20 @@ def placement_table(cells: pd.DataFrame, timed: Sequence[Measurement]) -> pd.Dat
 
 def traces_table(cells: pd.DataFrame, timed: Sequence[Measurement]) -> pd.DataFrame:
     kept = _most_affected(cells, timed)
-    frames = [pd.DataFrame(columns=list(_TRACE_TYPES)).astype(_TRACE_TYPES)]
-    for cell, record in ((m.cell, r) for m in timed if m.cell in kept for r in m.placement):
-        sm, start_ns, end_ns = unpack_trace(record["trace"]).T
-        columns = (cell, record["policy"], np.arange(len(sm)), sm, start_ns / 1000, end_ns / 1000)
-        frames.append(pd.DataFrame(dict(zip(_TRACE_TYPES, columns, strict=True))))
-    return pd.concat(frames, ignore_index=True).astype(_TRACE_TYPES)
+    records = [(m.cell, record) for m in timed if m.cell in kept for record in m.placement]
+    traces = [unpack_trace(record["trace"]) for _, record in records]
+    sm, start_ns, end_ns = np.concatenate([np.empty((0, 3), np.int64), *traces]).T
+    launches = pd.DataFrame(
+        [(cell, r["policy"]) for cell, r in records], columns=["cell", "policy"]
+    )
+    table = launches.loc[launches.index.repeat([len(trace) for trace in traces])]
+    table = table.assign(
+        block=table.groupby(level=0).cumcount(),
+        sm=sm,
+        start_us=start_ns / 1000,
+        end_us=end_ns / 1000,
+    )
+    return table.reset_index(drop=True).astype(_TRACE_TYPES)
 
 
 def _most_affected(cells: pd.DataFrame, timed: Sequence[Measurement]) -> set[int]:

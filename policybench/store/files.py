@@ -45,7 +45,7 @@ def write_meta(folder: Path, meta: Metadata) -> None:
 
 def stored_form(meta: Metadata) -> dict[str, Any]:
     """The metadata as the run's run.json holds it."""
-    return format_1.without_kinds(meta.as_dict()) if meta.format_version == 1 else meta.as_dict()
+    return format_1.as_stored(meta.as_dict()) if meta.format_version == 1 else meta.as_dict()
 
 
 def read_meta(folder: Path) -> Metadata:

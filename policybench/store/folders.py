@@ -6,9 +6,11 @@ import shlex
 from collections.abc import Iterator
 from contextlib import contextmanager
 from datetime import UTC, datetime
+from os import PathLike
 from pathlib import Path
 
 from policybench.errors import UsageError
+from policybench.model import values
 from policybench.model.metadata import GpuInfo, Metadata
 
 RESULTS = Path("results")
@@ -50,6 +52,20 @@ def writing_to(folder: Path | str) -> Iterator[None]:
         raise UsageError(
             f"Cannot write to {folder}: {error.strerror}. Fix that, or choose another --out."
         ) from None
+
+
+@contextmanager
+def program_folder(out: str | PathLike[str] | None, name: str) -> Iterator[Path]:
+    """It is made before the program runs, so that a long run is not in vain."""
+    with writing_to(str(out or RESULTS)):
+        folder = values.path(out) if out else new_folder(slug(name) or "program")
+        require_vacant(folder)
+        folder.mkdir(parents=True, exist_ok=True)
+    try:
+        yield folder
+    finally:
+        if not out and not any(folder.iterdir()):
+            folder.rmdir()
 
 
 def resume_command(folder: Path | None, meta: Metadata) -> str:

@@ -27,9 +27,13 @@ def with_kinds(document: dict[str, Any]) -> dict[str, Any]:
     return {**document, "kernels": records, "kind": _run_kind(document)}
 
 
-def without_kinds(document: dict[str, Any]) -> dict[str, Any]:
+def as_stored(document: dict[str, Any]) -> dict[str, Any]:
     for each in (document, *document["kernels"].values()):
         del each["kind"]
+    for launch in (k for each in document["kernels"].values() for k in each.get("launches", ())):
+        del launch["in_graphs"]
+    for name in ("work_us", "span_us"):
+        document.get("program", {}).pop(name, None)
     return document
 
 
@@ -61,7 +65,7 @@ def is_intact(content: bytes, file: pq.ParquetFile, table: pa.Table) -> bool:
 
 def _run_kind(document: dict[str, Any]) -> str:
     if "program" in document:
-        return "watch"
+        return "watch-1"
     if "tuning" in document:
         return "tune"
     records = document["kernels"].values()

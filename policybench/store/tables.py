@@ -90,7 +90,8 @@ def build_tables(
 
 def _own_table(meta: Metadata, name: str, rows: Any) -> pd.DataFrame:
     types, table = meta.own_tables[name], pd.DataFrame(rows)
-    table = pd.DataFrame(columns=list(types)) if table.empty else with_later_axes(table)
+    table = pd.DataFrame(columns=list(types)) if table.empty else table
+    table = with_later_axes(table) if "kernel" in table else table
     table = table.assign(gpu=meta.gpu.name)[list(types)]
     return table.astype({column: dtype for column, dtype in types.items() if dtype})
 
@@ -121,14 +122,16 @@ def _cells(
     cells = pd.DataFrame(planned).astype(COLUMN_TYPES)
     cells.insert(1, "gpu", meta.gpu.name)
     cells = pd.concat([cells, pd.DataFrame(outcomes), _typed(facts, _FACT_TYPES)], axis=1)
-    doubts = (dict.fromkeys(w for m in by_cell[row["cell"]] for w in m.warnings) for row in planned)
+    warnings = (
+        dict.fromkeys(w for m in by_cell[row["cell"]] for w in m.warnings) for row in planned
+    )
     return cells.assign(
         unit=[meta.kernels[name].unit or "" for name in cells["kernel"]],
         **{
             key: [each.get(key, "") for each in facts]
             for key in ("grid_shape", "block_shape", "symbol")
         },
-        warnings=["\n".join(each) for each in doubts],
+        warnings=["\n".join(each) for each in warnings],
     )
 
 

@@ -2,7 +2,9 @@
 
 import time
 from collections.abc import Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, suppress
+from functools import partial
 from pathlib import Path
 from typing import Any, Self
 
@@ -93,10 +95,9 @@ class RunWriter:
 
     def finish(self, tables: Mapping[str, pd.DataFrame]) -> None:
         """Store the tables in place of the journal, which stays until they are all safely there."""
-        checksums = {
-            name: files.write_table(self.folder, name, table, self.meta.id)
-            for name, table in tables.items()
-        }
+        write = partial(files.write_table, self.folder, run_id=self.meta.id)
+        with ThreadPoolExecutor() as pool:
+            checksums = dict(zip(tables, pool.map(write, tables, tables.values()), strict=True))
         elapsed_s = round(time.monotonic() - self._opened_at, 1)
         meta = self.meta.updated(complete=True, measuring_s=elapsed_s, checksums=checksums)
         files.write_meta(self.folder, meta)

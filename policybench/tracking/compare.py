@@ -178,6 +178,7 @@ def _with_failures(
     )
 
     stopped = table["base_us"].notna() & now["state"].isin(["failed", "skipped", "incomplete"])
+    stopped &= now["cause"] != "too_few"  # a watched program's rare launch did run
     untrusted = (
         (now["state"] == "throttled")
         | (now["cause"] == "lost")

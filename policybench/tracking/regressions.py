@@ -6,7 +6,7 @@ import pandas as pd
 from policybench.analysis.changes import fastest_clear_wins
 from policybench.analysis.samples import number_cells
 from policybench.analysis.statistics.borrowing import variance_pools
-from policybench.analysis.statistics.core import VERDICTS, verdict_of
+from policybench.analysis.statistics.core import VERDICTS, discoveries, verdict_of
 from policybench.analysis.statistics.ratios import RATIO, estimate_in, unpaired_ratio
 from policybench.analysis.verdicts import judge
 from policybench.model.presets import THRESHOLD
@@ -32,7 +32,7 @@ def compare_samples(
     ratios = unpaired_ratio(after, before, variance_pools(table)).reindex(table.index)
     # Among thousands of intervals a few miss by chance. So a change must also stand out from
     # no change at all once the number of series is allowed for.
-    is_significant = _adjusted(estimate_in(ratios).p_value()) < _FALSE_DISCOVERY_RATE
+    is_significant = discoveries(estimate_in(ratios).p_value(), _FALSE_DISCOVERY_RATE)
     status = pd.Series(verdict_of(ratios, threshold, is_significant), table.index)
     status = status.map(_STATUS_OF_VERDICT).where(table.index.isin(after["series"]), "missing")
     return table.assign(
@@ -82,11 +82,3 @@ def detectable_in_most(table: pd.DataFrame) -> float:
 
 def _mean(rows: pd.DataFrame) -> pd.Series:
     return rows.groupby(["series", "replicate"])["time_us"].mean().groupby("series").mean()
-
-
-def _adjusted(p_values: pd.Series) -> pd.Series:
-    from scipy.stats import false_discovery_control  # slow to import
-
-    known = p_values.dropna()
-    adjusted = false_discovery_control(known.clip(0, 1)) if len(known) else []
-    return pd.Series(adjusted, known.index, dtype="float64").reindex(p_values.index)

@@ -13,7 +13,7 @@ import msgspec
 
 from policybench.errors import UsageError
 from policybench.model import values
-from policybench.model.axes import AXES
+from policybench.model.axes import AXES, UNKNOWN_CONDITIONS
 from policybench.model.cells import Cell, Params
 from policybench.model.launches import Launch
 from policybench.model.policies import UNSET
@@ -152,6 +152,11 @@ class FileTarget(Target):
 
 def is_collective(launch: Launch) -> bool:
     return launch.left_alone == LEFT_ALONE[COLLECTIVE]
+
+
+def program_cell(name: str) -> Cell:
+    """The conditions of a whole program, for `cell_of`."""
+    return Cell(0, name, (), tuple(axis.when_absent for axis in AXES)).at(**UNKNOWN_CONDITIONS)
 
 
 def cell_of(like: Cell, launch: Launch | None) -> Cell:

@@ -24,9 +24,11 @@ static CUresult launch(Kernel k, CUstream stream) {
       {CU_LAUNCH_ATTRIBUTE_CLUSTER_SCHEDULING_POLICY_PREFERENCE,
        .value.clusterSchedulingPolicyPreference = k.policy},
       {CU_LAUNCH_ATTRIBUTE_CLUSTER_DIMENSION, .value.clusterDim = {k.cluster, 1, 1}},
-      {CU_LAUNCH_ATTRIBUTE_COOPERATIVE, .value.cooperative = k.cooperative}};
-  const CUlaunchConfig config = {k.blocks, 1, 1, 256, 1, 1, 512, stream, attributes, 3};
-  void *args[] = {&k.work};
+      {CU_LAUNCH_ATTRIBUTE_COOPERATIVE, .value.cooperative = k.cooperative},
+      {CU_LAUNCH_ATTRIBUTE_PROGRAMMATIC_STREAM_SERIALIZATION,
+       .value.programmaticStreamSerializationAllowed = k.is_chained}};
+  const CUlaunchConfig config = {k.blocks, 1, 1, 256, 1, 1, 512, stream, attributes, 4};
+  void *args[] = {&k.work, &k.spill_ns};
   const CUfunction function = (CUfunction)k.function;
   if (k.cluster) return launch_ex(&config, function, args, NULL);
   return cuLaunchKernel(function, k.blocks, 1, 1, 256, 1, 1, 512, stream, args, NULL);
@@ -46,7 +48,7 @@ static void *graph(void *is_edited) {
   for (int work = 1; work <= 3; work++) {
     launch((Kernel){&gemm, 264, 4, SPREAD, 0, work}, (CUstream)&captured);
   }
-  for (int i = 0; i < 3 && !getenv("POLICYBENCH_TABLE")[0]; i++) {
+  for (int i = 0; i < 3 && getenv("POLICYBENCH_CUPTI") && getenv("POLICYBENCH_CUPTI")[0]; i++) {
     if (captured.kernels[i].policy != SPREAD) exit(98);
   }
   cuGraphInstantiate(&executable, (CUgraph)&captured, 0);
@@ -66,6 +68,107 @@ static void tying_graph(void) {
 
 static void with_work(int count, int work) {
   for (int i = 0; i < count; i++) launch((Kernel){&gemm, 264, 4, SPREAD, 0, work}, 0);
+}
+
+// Steps in which kernels overlap. Each is repeated, and `between` says what the host does after it.
+#define FIRST ((CUstream)20)
+#define SECOND ((CUstream)21)
+static const char *between = "sync";
+static int steps = 600;
+
+// LOAD_BALANCING saves the cluster kernel 6 us, and costs its neighbour 9.
+static void steals(CUstream stream) {
+  CUevent join;
+  cuEventCreate(&join, 0);
+  launch((Kernel){&gemm, 264, 4, SPREAD, 0, 2, 0, 9000}, stream);
+  launch((Kernel){&plain, 200, 0, 0, 0, 2}, SECOND);
+  cuEventRecord(join, SECOND), cuStreamWaitEvent(stream, join, 0);
+  cuEventRecord(join, stream), cuStreamWaitEvent(SECOND, join, 0);
+  cuEventDestroy(join);
+}
+
+// No kernel's own time shows it: under LOAD_BALANCING the shape of 100 blocks saves the step 4 us,
+// that of 200 costs it 4, and that of 300 makes no difference.
+static void chain(CUstream stream) {
+  for (int i = 0; i < 3; i++) {
+    launch((Kernel){&gemm, 100 * (i + 1), 2, SPREAD, 0, 1, 1, (int[]){-4000, 4000, 0}[i]}, stream);
+    launch((Kernel){&gemm, 50, 1, SPREAD, 1, 1, 1}, stream);
+  }
+}
+
+// The batch sets the grid and the work. Only the largest gains.
+static void batch(CUstream stream) {
+  const int size = 1 + rand() % 6;
+  for (int i = 0; i < 4; i++) {
+    launch((Kernel){&gemm, 2 * size, 2, SPREAD, 0, size, 1, size == 6 ? -6000 : 0}, stream);
+    launch((Kernel){&gemm, size, 1, SPREAD, 1, size, 1}, stream);
+  }
+}
+
+static void repeat_step(void (*step)(CUstream), int in_graph, CUstream stream) {
+  Graph captured = {0};
+  CUgraphExec executable;
+  if (in_graph) step((CUstream)&captured), cuGraphInstantiate(&executable, (CUgraph)&captured, 0);
+  for (int i = 0; i < steps; i++) {
+    in_graph ? (void)cuGraphLaunch(executable, stream) : step(stream);
+    if (strstr(between, "sync")) cuStreamSynchronize(stream);
+    if (strstr(between, "pause")) stand_in_pause(rand() % 5000);
+  }
+  if (in_graph) cuGraphExecDestroy(executable);
+}
+
+static void *chain_on_own_stream(void *unused) {
+  return repeat_step(chain, 0, CU_STREAM_PER_THREAD), unused;
+}
+
+static void chain_in_threads(void) {
+  pthread_t started[2];
+  for (int i = 0; i < 2; i++) pthread_create(&started[i], NULL, chain_on_own_stream, NULL);
+  for (int i = 0; i < 2; i++) pthread_join(started[i], NULL);
+}
+
+static void short_lived_streams(void) {
+  for (uintptr_t stream = 30; stream < 100; stream++) {
+    for (int i = 0; i < 3; i++) chain((CUstream)stream);
+    cuStreamDestroy((CUstream)stream);
+  }
+}
+
+// A graph of a kernel that may be changed, and three that may not.
+static void mixed_graph(int has_allocation, unsigned long long flags) {
+  Graph captured = {0};
+  CUgraphExec executable;
+  launch((Kernel){&gemm, 264, 4, SPREAD, 0, 1}, (CUstream)&captured);
+  launch((Kernel){&gemm, 240, 4, 0, 1, 1}, (CUstream)&captured);
+  launch((Kernel){&nccl, 264, 4, 0, 0, 1}, (CUstream)&captured);
+  launch((Kernel){&gemm, 256, 4, BALANCING, 0, 1}, (CUstream)&captured);
+  captured.count += has_allocation;
+  cuGraphInstantiate(&executable, (CUgraph)&captured, flags);
+  for (int i = 0; i < LAUNCHES; i++) cuGraphLaunch(executable, FIRST);
+  cuGraphExecDestroy(executable);
+}
+
+static void odd_launches(void) {
+  CUlaunchAttribute many[40] = {
+      {CU_LAUNCH_ATTRIBUTE_CLUSTER_DIMENSION, .value.clusterDim = {4, 1, 1}}};
+  CUlaunchConfig config = {264, 1, 1, 256, 1, 1, 512, NULL, many, 40};
+  int work = 1, spill_ns = 0;
+  void *args[] = {&work, &spill_ns};
+  for (int i = 0; i < LAUNCHES; i++) launch_ex(&config, (CUfunction)&gemm, args, NULL);
+  int refused =
+      launch_ex(NULL, (CUfunction)&gemm, args, NULL) + launch_ex(&config, NULL, args, NULL);
+  config.attrs = NULL, config.numAttrs = 1;
+  if (refused + launch_ex(&config, (CUfunction)&gemm, args, NULL) != 3) exit(93);
+}
+
+static void with_the_functions_policy(void) {
+  int work = 1, spill_ns = 0;
+  void *args[] = {&work, &spill_ns};
+  for (int i = 0; i <= LAUNCHES; i++) {
+    cuLaunchKernel((CUfunction)&fixed, i ? 256 : 8, 1, 1, 256, 1, 1, 512, NULL, args, NULL);
+    cuFuncSetAttribute((CUfunction)&fixed, CU_FUNC_ATTRIBUTE_CLUSTER_SCHEDULING_POLICY_PREFERENCE,
+                       BALANCING);
+  }
 }
 
 static size_t profiled_bytes;
@@ -127,6 +230,22 @@ static void step(const char *name, char **rest) {
   if (IS("tying-graph")) tying_graph();
   if (IS("drifts")) with_work(22500, LOSING_WORK - 1), with_work(72000, LOSING_WORK);
   for (int i = 0; IS("rarely-heavy") && i < 7; i++) with_work(199, 1), with_work(1, 1000);
+  if (!strncmp(name, "between=", 8)) between = name;
+  if (!strncmp(name, "steps=", 6)) steps = atoi(name + 6);
+  if (IS("steals")) repeat_step(steals, 0, FIRST);
+  if (IS("chain") || IS("chain-graph")) repeat_step(chain, IS("chain-graph"), FIRST);
+  if (IS("batches")) repeat_step(batch, 0, FIRST);
+  if (IS("chain-threads")) chain_in_threads();
+  if (IS("short-lived")) short_lived_streams();
+  if (IS("long"))
+    for (int i = 0; i < 40; i++) with_work(40000, 1), usleep(20000);
+  if (IS("mixed-graph") || IS("allocating-graph")) mixed_graph(IS("allocating-graph"), 0);
+  if (IS("device-graph")) mixed_graph(0, CUDA_GRAPH_INSTANTIATE_FLAG_DEVICE_LAUNCH);
+  if (IS("newer-edit"))
+    cuGetProcAddress("cuGraphExecFutureSetParams", &(void *){0}, 13000, 0, NULL);
+  if (IS("odd")) odd_launches();
+  if (IS("declared")) with_the_functions_policy();
+  if (IS("tight-default")) repeat(&gemm, 256, 4, 0, 0);
   if (IS("partition")) cuGreenCtxCreate(NULL, NULL, 0, 0);
   if (IS("small")) repeat(&gemm, 64, 4, BALANCING, 0);
   if (IS("pause")) usleep(700000);
@@ -141,7 +260,7 @@ int main(int count, char **words) {
   const Counts c = stand_in_counts();
   printf(
       "{\"policies\": [%d, %d, %d, %d], \"work\": %d, \"per_thread\": %d, \"waits\": %d, "
-      "\"executables\": %d}\n",
+      "\"executables\": %d, \"traced\": %d, \"events\": %d, \"elapsed_us\": %lld}\n",
       c.by_policy[0], c.by_policy[1], c.by_policy[2], c.by_policy[3], c.work, c.per_thread, c.waits,
-      c.executables);
+      c.executables, c.traced, c.events, c.elapsed_us);
 }

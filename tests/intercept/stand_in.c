@@ -1,5 +1,6 @@
 // A stand-in for both the driver and CUPTI, built against their real headers. No kernel runs: a
 // launch is counted, and gets a scripted time. LOAD_BALANCING takes 0.7 of it in clusters of 4.
+// The host and each stream have a clock, so that streams overlap and events can time them.
 #define _GNU_SOURCE
 #include <cuda.h>
 #include <cupti.h>
@@ -8,6 +9,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <unistd.h>
 
 #include "stand_in.h"
 
@@ -18,10 +20,44 @@ static CUpti_BuffersCallbackCompleteFunc complete;
 static int is_timing, correlation, graphs;
 static uint8_t *buffer;
 static size_t room, used;
-static uint64_t clock_ns = 1;
+static uint64_t host_ns = 1, done_ns[128], last_start_ns, random_state = 1;
+static int spilled_ns;
 static Counts counts;
 
-Counts stand_in_counts(void) { return counts; }
+#define LOCKED(...) pthread_mutex_lock(&lock), __VA_ARGS__, pthread_mutex_unlock(&lock)
+
+// STAND_IN names a call that is to fail, or another way in which the driver is to differ.
+static int is_set(const char *word) {
+  const char *words = getenv("STAND_IN");
+  return words && strstr(words, word);
+}
+#define MAY_FAIL \
+  if (is_set(__func__)) return CUDA_ERROR_UNKNOWN
+
+static unsigned random_below(unsigned bound) {
+  random_state = random_state * 6364136223846793005u + 1442695040888963407u;
+  return (random_state >> 33) % bound;
+}
+
+// When the next work on a stream can start. Each thread has a default stream of its own.
+static uint64_t *clock_of(CUstream stream) {
+  static _Thread_local int own;
+  static int threads;
+  if (stream == CU_STREAM_PER_THREAD && !own) own = 101 + threads++ % 27;
+  uint64_t *clock = &done_ns[stream == CU_STREAM_PER_THREAD ? own : stream ? (uintptr_t)stream : 1];
+  return *clock = *clock > host_ns ? *clock : host_ns, clock;
+}
+
+static void wait_for_all(void) {
+  for (int i = 0; i < 128; i++) {
+    if (done_ns[i] > host_ns && done_ns[i] != UINT64_MAX) host_ns = done_ns[i];
+  }
+}
+
+Counts stand_in_counts(void) {
+  return LOCKED(wait_for_all(), counts.elapsed_us = host_ns / 1000), counts;
+}
+void stand_in_pause(int us) { usleep(300), LOCKED(wait_for_all(), host_ns += 1000ull * us); }
 void stand_in_use_device(int index) { device = index; }
 
 static void hand_over(void) {
@@ -29,19 +65,27 @@ static void hand_over(void) {
   buffer = NULL, used = 0;
 }
 
-static void run(const Kernel *k, int graph) {
+static void run(const Kernel *k, int graph, CUstream stream) {
+  if (!k->function) return;
   const unsigned cluster = k->cluster ? k->cluster : k->function->cluster;
   counts.by_policy[k->policy]++, counts.work += k->work;
-  if (!is_timing || !k->work) return;
+  if (!k->work) return;
+  const int balanced_ns = k->work == TYING_WORK ? 10000 : k->work >= LOSING_WORK ? 13000 : 7000;
+  uint64_t *clock = clock_of(stream);
+  // A chained kernel starts early, and waits for the one before.
+  const uint64_t start =
+      k->is_chained && last_start_ns < *clock && *clock > host_ns ? last_start_ns + 100 : *clock;
+  *clock += (int)k->work * (k->policy == 2 && cluster == 4 ? balanced_ns : 10000) + spilled_ns;
+  const uint64_t end = *clock += random_below(100);
+  last_start_ns = end - 1000, spilled_ns = k->policy == 2 ? k->spill_ns : 0;
+  if (!is_timing) return;
   if (used + sizeof(CUpti_ActivityKernel9) > room) hand_over();
   if (!buffer) request(&buffer, &room, &(size_t){0});
-  const uint64_t start = clock_ns, noise = correlation * 2654435761u % 100;
-  const int balanced_ns = k->work == TYING_WORK ? 10000 : k->work >= LOSING_WORK ? 13000 : 7000;
-  clock_ns += k->work * (k->policy == 2 && cluster == 4 ? balanced_ns : 10000) + noise;
+  counts.traced++;
   *(CUpti_ActivityKernel9 *)(buffer + used) =
       (CUpti_ActivityKernel9){.kind = CUPTI_ACTIVITY_KIND_CONCURRENT_KERNEL,
                               .start = start,
-                              .end = clock_ns,
+                              .end = end,
                               .deviceId = device,
                               .gridX = k->blocks,
                               .gridY = 1,
@@ -65,6 +109,9 @@ static Kernel from_config(const CUlaunchConfig *config, CUfunction function) {
   for (unsigned i = 0; i < config->numAttrs; i++) {
     const CUlaunchAttribute *each = &config->attrs[i];
     if (each->id == CU_LAUNCH_ATTRIBUTE_CLUSTER_DIMENSION) k.cluster = each->value.clusterDim.x;
+    if (each->id == CU_LAUNCH_ATTRIBUTE_PROGRAMMATIC_STREAM_SERIALIZATION) {
+      k.is_chained = each->value.programmaticStreamSerializationAllowed;
+    }
     if (each->id == CU_LAUNCH_ATTRIBUTE_COOPERATIVE) k.cooperative = each->value.cooperative;
     if (each->id == CU_LAUNCH_ATTRIBUTE_CLUSTER_SCHEDULING_POLICY_PREFERENCE) {
       k.policy = each->value.clusterSchedulingPolicyPreference;
@@ -73,19 +120,20 @@ static Kernel from_config(const CUlaunchConfig *config, CUfunction function) {
   return k;
 }
 
-#define LOCKED(...) pthread_mutex_lock(&lock), __VA_ARGS__, pthread_mutex_unlock(&lock)
-
 static CUresult launch(Kernel k, CUstream stream, void **args, int is_per_thread) {
   if (!k.blocks) return CUDA_ERROR_INVALID_VALUE;
-  k.work = *(int *)args[0];
+  k.work = *(int *)args[0], k.spill_ns = *(int *)args[1];
+  if (is_per_thread && !stream) stream = CU_STREAM_PER_THREAD;
   Graph *capture = (uintptr_t)stream > 100 ? (Graph *)stream : NULL;
-  LOCKED(capture ? (void)(capture->kernels[capture->count++] = k) : (correlation++, run(&k, 0)),
+  LOCKED(capture ? (void)(capture->kernels[capture->count++] = k)
+                 : (correlation++, run(&k, 0, stream)),
          counts.per_thread += is_per_thread);
   return 0;
 }
 
 #define LAUNCHES(suffix, is_per_thread)                                                          \
   CUresult cuLaunchKernelEx##suffix(const CUlaunchConfig *c, CUfunction f, void **a, void **e) { \
+    if (!c || !f || (c->numAttrs && !c->attrs)) return CUDA_ERROR_INVALID_VALUE;                 \
     return launch(from_config(c, f), c->hStream, a, is_per_thread);                              \
   }                                                                                              \
   CUresult cuLaunchKernel##suffix(CUfunction f, unsigned x, unsigned y, unsigned z, unsigned bx, \
@@ -98,7 +146,11 @@ LAUNCHES(_ptsz, 1)
 
 CUresult cuInit(unsigned flags) { return 0; }
 CUresult cuDriverGetVersion(int *version) { return *version = 13000, 0; }
-CUresult cuCtxGetDevice(CUdevice *index) { return *index = device, 0; }
+CUresult cuCtxGetDevice(CUdevice *index) {
+  MAY_FAIL;
+  return *index = device, 0;
+}
+CUresult cuCtxGetCurrent(CUcontext *context) { return *context = (CUcontext)(1L + device), 0; }
 CUresult cuGreenCtxCreate(CUgreenCtx *g, CUdevResourceDesc r, CUdevice d, unsigned f) { return 0; }
 CUresult cuModuleUnload(CUmodule module) { return 0; }
 CUresult cuDeviceGetName(char *name, int size, CUdevice index) {
@@ -109,29 +161,71 @@ CUresult cuDeviceGetAttribute(int *value, CUdevice_attribute which, CUdevice ind
   const int is_major = which == CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR;
   return *value = which == CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT ? 132 : 9 * is_major, 0;
 }
-CUresult cuFuncGetName(const char **name, CUfunction f) { return *name = ((Function *)f)->name, 0; }
+CUresult cuFuncGetName(const char **name, CUfunction f) {
+  MAY_FAIL;
+  return *name = ((Function *)f)->name, 0;
+}
 CUresult cuFuncGetAttribute(int *value, CUfunction_attribute which, CUfunction f) {
+  if (which == CU_FUNC_ATTRIBUTE_CLUSTER_SCHEDULING_POLICY_PREFERENCE)
+    return *value = ((Function *)f)->policy, 0;
   const int cluster = ((Function *)f)->cluster,
             side = which - CU_FUNC_ATTRIBUTE_REQUIRED_CLUSTER_WIDTH;
   return *value = side == 0 ? cluster : (side == 1 || side == 2) && cluster, 0;
+}
+CUresult cuFuncSetAttribute(CUfunction f, CUfunction_attribute which, int value) {
+  return ((Function *)f)->policy = value, 0;
 }
 CUresult cuOccupancyMaxActiveBlocksPerMultiprocessor(int *n, CUfunction f, int threads, size_t s) {
   return *n = ((Function *)f)->occupancy, 0;
 }
 CUresult cuOccupancyMaxActiveClusters(int *count, CUfunction f, const CUlaunchConfig *config) {
+  MAY_FAIL;
   const Kernel k = from_config(config, f);
   const int occupancy = k.function->occupancy;
-  return *count = (k.policy == 2 && occupancy > 1 ? 132 : 124) * occupancy / k.cluster, 0;
+  return *count =
+             ((k.policy == 2 || (!k.policy && is_set("default-balances"))) && occupancy > 1 ? 132
+                                                                                            : 124) *
+             occupancy / k.cluster,
+         0;
 }
 
 // A stream that is being captured is its graph.
 CUresult cuStreamIsCapturing(CUstream stream, CUstreamCaptureStatus *status) {
   return *status = (uintptr_t)stream > 100, 0;
 }
-CUresult cuEventCreate(CUevent *event, unsigned flags) { return *event = malloc(1), 0; }
+CUresult cuStreamBeginCapture(CUstream stream, CUstreamCaptureMode mode) { return 0; }
+
+// An event is the time at which it was recorded. To use a stream that is gone, or one that is being
+// captured, would harm a real program.
+static uint64_t *usable_clock(CUstream stream) {
+  if ((uintptr_t)stream > 100 || *clock_of(stream) == UINT64_MAX) abort();
+  return clock_of(stream);
+}
+CUresult cuStreamDestroy(CUstream stream) { return LOCKED(*clock_of(stream) = UINT64_MAX), 0; }
+CUresult cuEventCreate(CUevent *event, unsigned flags) {
+  MAY_FAIL;
+  return *event = calloc(1, 8), 0;
+}
 CUresult cuEventDestroy(CUevent event) { return free(event), 0; }
-CUresult cuEventRecord(CUevent event, CUstream stream) { return 0; }
-CUresult cuStreamWaitEvent(CUstream s, CUevent e, unsigned f) { return LOCKED(counts.waits++), 0; }
+CUresult cuEventRecord(CUevent event, CUstream stream) {
+  MAY_FAIL;
+  return LOCKED(*(uint64_t *)event = *usable_clock(stream), counts.events++), 0;
+}
+CUresult cuEventElapsedTime_(float *ms, CUevent start, CUevent end) __asm__("cuEventElapsedTime");
+CUresult cuEventElapsedTime_(float *ms, CUevent start, CUevent end) {
+  return *ms = (*(int64_t *)end - *(int64_t *)start) / 1e6, 0;
+}
+CUresult cuStreamWaitEvent(CUstream stream, CUevent event, unsigned flags) {
+  pthread_mutex_lock(&lock);
+  uint64_t *clock = clock_of(stream);
+  if (*clock < *(uint64_t *)event) *clock = *(uint64_t *)event;
+  return counts.waits++, pthread_mutex_unlock(&lock);
+}
+CUresult cuStreamQuery(CUstream stream) {
+  int is_busy;
+  return LOCKED(is_busy = *usable_clock(stream) > host_ns), is_busy ? CUDA_ERROR_NOT_READY : 0;
+}
+CUresult cuStreamSynchronize(CUstream stream) { return LOCKED(host_ns = *clock_of(stream)), 0; }
 
 static Graph *copy_of(const void *graph) {
   return memcpy(malloc(sizeof(Graph)), graph, sizeof(Graph));
@@ -140,15 +234,19 @@ CUresult cuGraphClone(CUgraph *copy, CUgraph graph) { return *copy = (CUgraph)co
 CUresult cuGraphDestroy(CUgraph graph) { return free(graph), 0; }
 CUresult cuGraphExecDestroy(CUgraphExec e) { return free(e), LOCKED(counts.executables--), 0; }
 CUresult cuGraphInstantiateWithFlags(CUgraphExec *executable, CUgraph graph, unsigned long long f) {
+  if (is_set("one-executable") && counts.executables) return CUDA_ERROR_UNKNOWN;
   Graph *copy = copy_of(graph);
-  LOCKED(copy->id = ++graphs, counts.executables++);
+  // Executables of one graph differ a little by themselves.
+  LOCKED(copy->id = ++graphs, copy->bias_ns = random_below(1000), counts.executables++);
   return *executable = (CUgraphExec)copy, 0;
 }
 CUresult cuGraphLaunch(CUgraphExec executable, CUstream stream) {
   const Graph *graph = (Graph *)executable;
+  if (graph->id > 1 && is_set("twins-fail")) return CUDA_ERROR_UNKNOWN;
   pthread_mutex_lock(&lock);
   correlation++;
-  for (int i = 0; i < graph->count; i++) run(&graph->kernels[i], graph->id);
+  for (int i = 0; i < graph->count; i++) run(&graph->kernels[i], graph->id, stream);
+  *clock_of(stream) += graph->bias_ns;
   return pthread_mutex_unlock(&lock);
 }
 CUresult cuGraphNodeSetEnabled(CUgraphExec executable, CUgraphNode node, unsigned is_enabled) {
@@ -160,7 +258,8 @@ CUresult cuGraphGetNodes(CUgraph handle, CUgraphNode *nodes, size_t *count) {
   return *count = graph->count, 0;
 }
 CUresult cuGraphNodeGetType(CUgraphNode node, CUgraphNodeType *type) {
-  return *type = CU_GRAPH_NODE_TYPE_KERNEL, 0;
+  const int is_allocation = !((Kernel *)node)->function;
+  return *type = is_allocation ? CU_GRAPH_NODE_TYPE_MEM_ALLOC : CU_GRAPH_NODE_TYPE_KERNEL, 0;
 }
 CUresult cuGraphKernelNodeGetParams(CUgraphNode node, CUDA_KERNEL_NODE_PARAMS *params) {
   const Kernel *k = (Kernel *)node;
@@ -173,6 +272,10 @@ CUresult cuGraphKernelNodeGetAttribute(CUgraphNode node, CUkernelNodeAttrID id,
   const Kernel *k = (Kernel *)node;
   if (id == CU_LAUNCH_ATTRIBUTE_CLUSTER_SCHEDULING_POLICY_PREFERENCE) {
     v->clusterSchedulingPolicyPreference = k->policy;
+  } else if (id == CU_LAUNCH_ATTRIBUTE_COOPERATIVE) {
+    v->cooperative = k->cooperative;
+  } else if (id == CU_LAUNCH_ATTRIBUTE_DEVICE_UPDATABLE_KERNEL_NODE) {
+    v->deviceUpdatableKernelNode.deviceUpdatable = is_set("device-updatable");
   } else if (id == CU_LAUNCH_ATTRIBUTE_CLUSTER_DIMENSION) {
     v->clusterDim.x = k->cluster, v->clusterDim.y = v->clusterDim.z = !!k->cluster;
   }
@@ -187,7 +290,7 @@ CUresult cuGetProcAddress(const char *name, void **function, int version, cuuint
                           CUdriverProcAddressQueryResult *status) {
   const int is_per_thread = flags == CU_GET_PROC_ADDRESS_PER_THREAD_DEFAULT_STREAM;
   void *found = is_per_thread ? cuLaunchKernelEx_ptsz : cuLaunchKernelEx;
-  return *function = strcmp(name, "cuLaunchKernelEx") ? NULL : found, 0;
+  return *function = strcmp(name, "cuLaunchKernelEx") && !strstr(name, "Future") ? NULL : found, 0;
 }
 
 CUptiResult cuptiActivityRegisterCallbacks(CUpti_BuffersCallbackRequestFunc a,
@@ -197,7 +300,10 @@ CUptiResult cuptiActivityRegisterCallbacks(CUpti_BuffersCallbackRequestFunc a,
 CUptiResult cuptiActivityRegisterTimestampCallback(CUpti_TimestampCallbackFunc clock) {
   return LOCKED(used = 0), 0;  // the records that it still holds are lost
 }
-CUptiResult cuptiGetGraphExecId(CUgraphExec e, uint32_t *id) { return *id = ((Graph *)e)->id, 0; }
+CUptiResult cuptiGetGraphExecId(CUgraphExec e, uint32_t *id) {
+  if (is_set(__func__)) return CUPTI_ERROR_UNKNOWN;
+  return *id = ((Graph *)e)->id, 0;
+}
 CUptiResult cuptiActivityEnable(CUpti_ActivityKind kind) { return LOCKED(is_timing = 1), 0; }
 CUptiResult cuptiActivityDisable(CUpti_ActivityKind kind) { return LOCKED(is_timing = 0), 0; }
 CUptiResult cuptiActivityFlushAll(uint32_t flags) { return LOCKED(hand_over()), 0; }

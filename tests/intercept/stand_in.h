@@ -1,24 +1,27 @@
 // What the stand-in driver's handles point to.
 typedef struct {
   const char *name;
-  int occupancy, cluster;
+  int occupancy, cluster, policy;
 } Function;
 
 typedef struct {
   Function *function;
-  unsigned blocks, cluster, policy, cooperative, work;
+  unsigned blocks, cluster, policy, cooperative, work, is_chained;
+  int spill_ns;  // what LOAD_BALANCING adds to the time of the next launch
 } Kernel;
 
 typedef struct {
   Kernel kernels[8];
-  int count, id;
+  int count, id, bias_ns;
 } Graph;
 
 typedef struct {
-  int by_policy[4], work, per_thread, waits, executables;
+  int by_policy[4], work, per_thread, waits, executables, traced, events;
+  long long elapsed_us;
 } Counts;
 
 Counts stand_in_counts(void);
+void stand_in_pause(int us);
 void stand_in_use_device(int index);
 
 // With so much work in a launch, LOAD_BALANCING does not win.

@@ -18,8 +18,8 @@ from tests.drive import ROOT, finish, start
 from tests.intercept.conftest import built
 
 
-def rule(blocks=264, policy="LOAD_BALANCING", gpu="Stand-in GPU", **more):
-    return Rule(gpu, LaunchKey("gemm", (blocks, 1, 1), (256, 1, 1), (4, 1, 1), 512), policy, **more)
+def rule(blocks=264, policy="LOAD_BALANCING", gpu="Stand-in GPU", symbol="gemm", **more):
+    return Rule(gpu, LaunchKey(symbol, (blocks, 1, 1), (256, 1, 1), (4, 1, 1), 512), policy, **more)
 
 
 TABLE = table_text([rule(remark="0.70\nof its time")])
@@ -34,6 +34,13 @@ DAMAGED = [
     TABLE.replace("version = 1", "version = 2"),
     TABLE.replace("gemm", "ge\0mm"),
     TABLE + "colour = 1\n",
+    TABLE + "shared_bytes = 512\n",
+    TABLE.replace("gemm", "ge\\\\mm"),
+    TABLE.replace("512", "4294967808"),
+    TABLE.replace("512", ""),
+    TABLE.replace("[264, 1, 1]", "0"),
+    TABLE.replace("[[launch]]", "[[launch]]\n[[launch]]"),
+    TABLE.replace("512", "512\0"),
     table_text([rule(), rule(policy="SPREAD")]),
     "",
 ]
@@ -87,7 +94,7 @@ def test_a_damaged_table_changes_nothing(build, table, cli, tmp_path, text):
     assert seen["policies"][1] == 180 and said.endswith("No launch is changed.\n")
 
 
-@pytest.mark.parametrize("other", [rule(gpu="Another GPU"), rule(blocks=8)])
+@pytest.mark.parametrize("other", [rule(gpu="Another GPU"), rule(blocks=8), rule(symbol="gemv")])
 def test_a_table_that_does_not_apply_is_said_in_one_line(build, table, other):
     path = table(table_text([other]))
     seen, said = preloaded(build, "wins", TABLE=path)
@@ -131,9 +138,10 @@ def test_a_sweep_of_a_users_kernel_writes_its_clear_wins(script, sweep):
 def test_under_a_sanitizer(tmp_path, table, sanitizer):
     build = built(tmp_path, f"-fsanitize={sanitizer}", "-fno-sanitize-recover=all")
     steps = "threads lookups fixed edited tight invalid by-dlsym wins per-thread wins pause"
+    steps += " steps=60 steals chain-graph chain-threads short-lived"
     seen, said = preloaded(build, steps, CUPTI=build.driver, LOG=tmp_path)
     (log,) = read_logs(tmp_path)
-    assert not said and sum(each.launches for each in log.timings.values()) == 2520
+    assert not said and len(log.launches) > 3000 and log.segments
     assert preloaded(build, steps, TABLE=table(TABLE))[0]["work"] == seen["work"]
     for text in DAMAGED:
         preloaded(build, "wins", TABLE=table(text))
@@ -173,3 +181,8 @@ def test_an_edited_table_is_readable_once_it_is_exported_again(build, tmp_path, 
     export(path, tmp_path)
     assert preloaded(build, "wins", TABLE=path)[0]["policies"][2] == 180
     assert (tmp_path / "policies.edited-1.toml").read_text() == text
+
+
+def test_a_table_leaves_a_graphs_cooperative_and_tight_nodes_alone(build, table):
+    path = table(table_text([rule(), rule(240), rule(256, "SPREAD")]))
+    assert preloaded(build, "mixed-graph", TABLE=path)[0]["policies"] == [360, 0, 360, 0]

@@ -20,12 +20,12 @@ def wins(run):
 
 
 def saved_percent(screen):
-    return float(re.search(r"That saves (.+)% of all kernels' time", str(screen))[1])
+    return float(re.search(r"The table saves (.+?)% ", str(screen))[1])
 
 
 def test_the_screen_answers_each_question(watched):
     run, seen = watched("wins ties big plain rare")
-    assert seen["policies"] == pytest.approx([180, 360, 180, 0], abs=1) and seen["work"] == 721
+    assert seen["policies"] == pytest.approx([180, 270, 271, 0], abs=1) and seen["work"] == 721
     (win,) = wins(run).itertuples()
     assert (win.policy, win.cluster_size, win.blocks) == ("LOAD_BALANCING", 4, 264)
     assert win.ratio == pytest.approx(0.7, abs=0.01) and set(run.control["verdict"]) == {"same"}
@@ -102,7 +102,7 @@ def test_the_whole_of_a_long_run_decides(watched):
 @pytest.mark.parametrize("seed", range(4))
 def test_rare_launches_that_take_most_of_the_time_are_no_stalls(watched, seed):
     run, _ = watched("rarely-heavy", seed=seed)
-    assert wins(run).empty and "That saves" not in str(run)
+    assert wins(run).empty and "The table saves" not in str(run)
 
 
 def test_a_saving_counts_only_the_launches_that_gain(watched):
@@ -127,8 +127,8 @@ def test_what_could_come_to_harm_is_left_alone_and_listed(watched, step, policy,
     assert seen["policies"][policy] == 180 and "Left alone" in str(run) and reason in str(run)
 
 
-def test_the_users_word_lets_a_tight_grid_be_tried(watched):
-    assert watched("tight", independent_blocks=True)[1]["policies"] == [0, 60, 120, 0]
+def test_independent_blocks_lets_a_tight_grid_be_tried(watched):
+    assert watched("tight", independent_blocks=True)[1]["policies"] == [0, 90, 90, 0]
 
 
 def test_nothing_to_gain_is_one_line(watched):
@@ -138,11 +138,11 @@ def test_nothing_to_gain_is_one_line(watched):
 
 def test_a_warm_up_a_duration_and_a_selection(watched):
     run, seen = watched("ties pause wins pause ties", skip=0.35, duration=0.7)
-    assert list(run.cells["cluster_size"]) == [4] and seen["policies"] == [0, 480, 60, 0]
+    assert list(run.cells["cluster_size"]) == [4] and seen["policies"] == [0, 450, 90, 0]
     assert "while it was watched" in str(watched("plain pause wins", duration=0.2)[0])
     assert "Nothing was compared" in str(watched("wins", kernel="other")[0])
     run, seen = watched("wins big", kernel="G*MM")
-    assert len(wins(run)) == 1 and seen["policies"][1] == 300
+    assert len(wins(run)) == 1 and seen["policies"][1] == 270
 
 
 def test_forks_execs_and_lookups_behave_as_without_it(watched):
@@ -166,7 +166,7 @@ def test_a_program_that_failed_is_not_cleared_as_a_whole(watched):
 def test_a_profiler_of_its_own_ends_the_watch(watched, steps):
     run, seen = watched(steps)
     assert len(wins(run)) == 1
-    assert "started a profiler of its own" in str(run) and seen["policies"] == [0, 300, 60, 0]
+    assert "started a profiler of its own" in str(run) and seen["policies"] == [0, 270, 90, 0]
 
 
 def test_input_output_signals_and_status_are_the_programs(build, tmp_path):

@@ -32,6 +32,13 @@ class Estimate:
         """For independent values, such as the means of processes, or the rounds of one."""
         return cls(mean, deviation / np.sqrt(count), count - 1)
 
+    def sum(self) -> "Estimate":
+        """Of independent estimates. The degrees of freedom are Satterthwaite's."""
+        variances = np.asarray(self.error) ** 2
+        spread = (variances**2 / self.degrees_of_freedom).sum()
+        degrees = variances.sum() ** 2 / spread if spread else 1
+        return Estimate(float(np.sum(self.value)), float(np.sqrt(variances.sum())), degrees)
+
     def margin(self, comparisons: Numbers = 1) -> Numbers:
         """Half the width of its interval."""
         return t_quantile(self.degrees_of_freedom, comparisons) * self.error
@@ -53,6 +60,17 @@ class Estimate:
 def t_quantile(degrees_of_freedom: Numbers, comparisons: Numbers = 1) -> Numbers:
     """The standard errors on each side of an interval, for that many intervals to hold at once."""
     return stdtrit(np.asarray(degrees_of_freedom, float), 1 - (1 - CONFIDENCE) / 2 / comparisons)
+
+
+def discoveries(p_values: Numbers, rate: float) -> NDArray[np.bool_]:
+    """Which are significant, if at most that share of those may be so by chance. NaN is no test.
+
+    This is Benjamini and Hochberg's rule. SciPy's takes most of a second to import.
+    """
+    p_values = np.asarray(p_values, float)
+    ordered = np.sort(p_values[~np.isnan(p_values)])
+    passing = ordered[ordered < rate * np.arange(1, len(ordered) + 1) / max(len(ordered), 1)]
+    return p_values <= passing.max(initial=-1)
 
 
 def verdict_of(ratios: Any, threshold: float, is_significant: Numbers = True) -> Any:

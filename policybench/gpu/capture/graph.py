@@ -4,17 +4,20 @@ import weakref
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 from typing import Any
 
 from cuda.bindings import driver
 
 from policybench.errors import UsageError
 from policybench.gpu.calls import checked
-from policybench.gpu.capture import libraries, nodes
+from policybench.gpu.capture import libraries, nodes, overlap
 from policybench.gpu.capture.nodes import Node
 from policybench.gpu.interface import CellFailure
 from policybench.model.launches import Launch
 from policybench.workloads.function import ALL
+
+_WORK = ("KERNEL", "MEMCPY", "MEMSET", "GRAPH")
 
 
 class Executable:
@@ -43,6 +46,7 @@ class Graph:
             self.launches[label] = replace(launch, node=label, count=len(its_nodes))
             self.nodes[label] = its_nodes
         self._in_force = {label: k.policy for label, k in self.launches.items() if k.cluster}
+        self._edges: dict[int, list[overlap.Edge]] = {}
         self._verified: set[tuple[str, str]] = set()
 
     @classmethod
@@ -70,6 +74,24 @@ class Graph:
                 self._in_force[label] = policy
                 self._verify(label, policy)
         return dict(self._in_force)
+
+    def runs_alone(self, label: str) -> bool:
+        """Whether nothing else in the graph can run beside any of those launches."""
+        return all(self._node_runs_alone(node) for node in self.nodes[label])
+
+    def _node_runs_alone(self, node: Node) -> bool:
+        level, everything = int(node.graph), self._all_nodes
+        if level not in self._edges:
+            self._edges[level] = _edges_of(node.graph)
+        work = [int(n.handle) for n in everything if int(n.graph) == level and n.kind in _WORK]
+        if not overlap.runs_alone(int(node.handle), work, self._edges[level]):
+            return False
+        parents = (n for n in everything if n.kind == "GRAPH" and int(nodes.child_of(n)) == level)
+        return all(map(self._node_runs_alone, parents))
+
+    @cached_property
+    def _all_nodes(self) -> list[Node]:
+        return list(nodes.nodes_of(self.handle))
 
     def instantiate(self, policies: Mapping[str, str]) -> Executable:
         self.set_policies(policies)
@@ -122,6 +144,14 @@ def _remove_edges(node: Node, side: str) -> list[Any]:
     ends = (others, itself) if side == "Dependencies" else (itself, others)
     checked(_with_edge_data("cuGraphRemoveDependencies")(node.graph, *ends, edges, count))
     return list(dict.fromkeys(others))
+
+
+def _edges_of(graph: Any) -> list[overlap.Edge]:
+    query = _with_edge_data("cuGraphGetEdges")
+    if not (count := checked(query(graph))[-1]):
+        return []
+    edges = zip(*checked(query(graph, count))[:3], strict=True)
+    return [overlap.Edge(int(before), int(after), bool(data.type)) for before, after, data in edges]
 
 
 def _with_edge_data(name: str) -> Any:

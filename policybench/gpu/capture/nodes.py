@@ -43,7 +43,11 @@ def nodes_of(graph: Any) -> Iterator[Node]:
         kind = checked(driver.cuGraphNodeGetType(handle)).name.removeprefix("CU_GRAPH_NODE_TYPE_")
         yield Node(handle, kind, graph)
         if kind == "GRAPH":
-            yield from nodes_of(checked(driver.cuGraphChildGraphNodeGetGraph(handle)))
+            yield from nodes_of(child_of(Node(handle, kind, graph)))
+
+
+def child_of(node: Node) -> Any:
+    return checked(driver.cuGraphChildGraphNodeGetGraph(node.handle))
 
 
 def kernels_of(graph: Any) -> list[Node]:

@@ -98,11 +98,17 @@ class GraphTrial:
 
     @cached_property
     def _stopwatch(self) -> Stopwatch | None:
-        """None if the kernels are all that the graph holds."""
+        """None if the whole graph's time decides.
+
+        It does if the kernels are all that the graph holds. It also does if they can overlap other
+        work, as a kernel may then finish sooner at its neighbour's cost.
+        """
         graph = self.recording.graph
         own = sum(len(graph.nodes[label]) for label in self.labels)
         is_a_part = self.times_in_place and own < nodes.count_work(graph.handle)
-        return Stopwatch(graph, self.labels) if is_a_part else None
+        if not is_a_part or not all(map(graph.runs_alone, self.labels)):
+            return None
+        return Stopwatch(graph, self.labels)
 
     def _policies(self, policy: str) -> dict[str, str]:
         return {} if policy == UNSET else dict.fromkeys(self.labels, policy)

@@ -1,8 +1,6 @@
 // A map and a deck.
 #include "policybench.h"
 
-static _Atomic uint64_t random_state;
-
 struct Entry {
   Entry *next;
   size_t key_bytes;
@@ -10,7 +8,7 @@ struct Entry {
   _Alignas(16) char value[];
 };
 
-static uint64_t mixed(uint64_t z) {  // SplitMix64's finalizer
+uint64_t mixed(uint64_t z) {  // SplitMix64's finalizer
   z = (z ^ z >> 30) * 0xBF58476D1CE4E5B9ULL;
   z = (z ^ z >> 27) * 0x94D049BB133111EBULL;
   return z ^ z >> 31;
@@ -67,13 +65,13 @@ void map_clear(Map *map) {
   }
 }
 
-void seed_decks(uint64_t seed) { random_state = seed; }
+uint64_t name_of(const char *symbol) {
+  uint64_t hash = 0;
+  for (const char *c = symbol; *c; c++) hash = (hash ^ *c) * 0x100000001B3;
+  return hash;
+}
 
-int deal(Deck *deck) {
-  const int at = deck->dealt++ % deck->count;
-  const uint64_t random = mixed(random_state += 0x9E3779B97F4A7C15ULL);
-  const int other = at + random % (deck->count - at), value = deck->values[other];
-  deck->dealt %= deck->count;
-  deck->values[other] = deck->values[at];
-  return deck->values[at] = value;
+bool deal(Deck *deck) {
+  const unsigned dealt = deck->dealt++;
+  return (mixed(deck->random + dealt / 2 * 0x9E3779B97F4A7C15ULL) + dealt) & 1;
 }

@@ -4,7 +4,7 @@
 #include <dlfcn.h>
 
 #define AS_NAME(name, ...) [NUMBER_##name] = #name,
-static const char* const NAMES[SYMBOL_COUNT] = {HOOKED(AS_NAME) CALLED(AS_NAME)};
+static const char *const NAMES[SYMBOL_COUNT] = {HOOKED(AS_NAME) CALLED(AS_NAME)};
 
 UNCHECKED Dlsym libc_dlsym(void) {
   static Dlsym found;
@@ -21,16 +21,16 @@ UNCHECKED Dlsym libc_dlsym(void) {
 }
 
 // Not a tail call: RTLD_NEXT is to mean after this library.
-void* plain_dlsym(void* handle, const char* name) {
-  void* volatile found = libc_dlsym()(handle, name);
+void *plain_dlsym(void *handle, const char *name) {
+  void *volatile found = libc_dlsym()(handle, name);
   return found;
 }
 
-static void* _Atomic driver;
+static void *_Atomic driver;
 
-void* real_symbol(int number) {
-  static void* _Atomic known[SYMBOL_COUNT];
-  void* found = known[number];
+void *real_symbol(int number) {
+  static void *_Atomic known[SYMBOL_COUNT];
+  void *found = known[number];
   if (found) return found;
   // A driver that the program opened for itself is not on the path that RTLD_NEXT searches.
   if (!driver) driver = dlopen("libcuda.so.1", RTLD_LAZY | RTLD_NOLOAD);
@@ -44,4 +44,14 @@ void* real_symbol(int number) {
 bool is_wrapped_by_another(int number) {
   return real_symbol(number) &&
          (!driver || real_symbol(number) != plain_dlsym(driver, NAMES[number]));
+}
+
+// If the driver will not say, it may be.
+bool is_capturing(Stream stream) {
+  int status = 0;
+  return CALL(cuStreamIsCapturing, stream, &status) || status;
+}
+
+Stream named_stream(Stream stream, bool is_per_thread) {
+  return stream ? stream : is_per_thread ? PER_THREAD_STREAM : LEGACY_STREAM;
 }

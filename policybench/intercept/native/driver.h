@@ -7,13 +7,15 @@ typedef int Result;  // 0 is success
 typedef void *Function, *Stream, *Event, *Graph, *Node, *Executable;
 
 enum { ATTRIBUTE_COOPERATIVE = 2, ATTRIBUTE_CLUSTER = 4, ATTRIBUTE_POLICY = 5 };
-enum { ATTRIBUTE_DEVICE_UPDATABLE = 13 };
+enum { ATTRIBUTE_PROGRAMMATIC_ORDER = 6, ATTRIBUTE_DEVICE_UPDATABLE = 13 };
 enum { FUNCTION_SHARED_BYTES = 1, FUNCTION_REGISTERS = 4, FUNCTION_CLUSTER_X = 11 };
 enum { FUNCTION_NON_PORTABLE = 14, FUNCTION_POLICY = 15 };
 enum { DEVICE_SM_COUNT = 16 };
 enum { NODE_KERNEL = 0, NODE_GRAPH = 4, NODE_ALLOCATION = 10, NODE_MEMORY_OPERATIONS = 12 };
 enum { INSTANTIATE_UPLOAD = 2, INSTANTIATE_DEVICE_LAUNCH = 4 };
 enum { NOT_INITIALIZED = 3, CAPTURE_RELAXED = 2, EVENT_WITHOUT_TIMING = 2, PER_THREAD_LOOKUP = 2 };
+enum { NOT_READY = 600 };
+#define LEGACY_STREAM ((Stream)1)
 #define PER_THREAD_STREAM ((Stream)2)
 
 typedef union {
@@ -63,13 +65,36 @@ typedef struct {
   X(cuGraphExecDestroy, cuGraphExecDestroy, 10000, 0)                 \
   X(cuGraphExecUpdate, cuGraphExecUpdate, 10020, 0)                   \
   X(cuGraphExecUpdate_v2, cuGraphExecUpdate, 12000, 0)                \
+  X(cuStreamDestroy_v2, cuStreamDestroy, 4000, 0)                     \
+  WAITING(X)                                                          \
+  CAPTURING(X)                                                        \
   UNLOADING(X)                                                        \
+  ENDING_CONTEXT(X)                                                   \
   EDITING(X)
+
+// In these the host waits for the GPU.
+#define WAITING(X)                                                    \
+  X(cuStreamSynchronize, cuStreamSynchronize, 2000, 0)                \
+  X(cuStreamSynchronize_ptsz, cuStreamSynchronize, 7000, 1)           \
+  X(cuEventSynchronize, cuEventSynchronize, 2000, 0)                  \
+  X(cuCtxSynchronize, cuCtxSynchronize, 2000, 0)                      \
+  X(cuCtxSynchronize_v2, cuCtxSynchronize, 13000, 0)                  \
+  X(cuMemcpyDtoH_v2, cuMemcpyDtoH, 3020, 0)                           \
+  X(cuMemcpyDtoH_v2_ptds, cuMemcpyDtoH, 7000, 1)
+
+#define CAPTURING(X)                                                  \
+  X(cuStreamBeginCapture_v2, cuStreamBeginCapture, 10010, 0)          \
+  X(cuStreamBeginCapture_v2_ptsz, cuStreamBeginCapture, 10010, 1)     \
+  X(cuStreamBeginCaptureToGraph, cuStreamBeginCaptureToGraph, 12030, 0) \
+  X(cuStreamBeginCaptureToGraph_ptsz, cuStreamBeginCaptureToGraph, 12030, 1)
 
 // After these, a function's handle may come to mean another function.
 #define UNLOADING(X)                                                  \
   X(cuModuleUnload, cuModuleUnload, 2000, 0)                          \
-  X(cuLibraryUnload, cuLibraryUnload, 12000, 0)                       \
+  X(cuLibraryUnload, cuLibraryUnload, 12000, 0)
+
+// So it may after these, and our events may be gone.
+#define ENDING_CONTEXT(X)                                             \
   X(cuCtxDestroy_v2, cuCtxDestroy, 4000, 0)                           \
   X(cuDevicePrimaryCtxReset, cuDevicePrimaryCtxReset, 7000, 0)        \
   X(cuDevicePrimaryCtxReset_v2, cuDevicePrimaryCtxReset, 11000, 0)    \
@@ -97,6 +122,7 @@ typedef struct {
 #define CALLED(X)                                                     \
   X(cuDriverGetVersion, int *)                                        \
   X(cuCtxGetDevice, int *)                                            \
+  X(cuCtxGetCurrent, void **)                                         \
   X(cuDeviceGetName, char *, int, int)                                \
   X(cuDeviceGetUuid_v2, unsigned char *, int)                         \
   X(cuDeviceGetAttribute, int *, int, int)                            \
@@ -110,6 +136,9 @@ typedef struct {
   X(cuStreamWaitEvent, Stream, Event, unsigned)                       \
   X(cuEventCreate, Event *, unsigned)                                 \
   X(cuEventRecord, Event, Stream)                                     \
+  X(cuEventElapsedTime, float *, Event, Event)                        \
+  X(cuStreamQuery, Stream)                                            \
+  X(cuGraphUpload, Executable, Stream)                                \
   X(cuEventDestroy_v2, Event)                                         \
   X(cuGraphClone, Graph *, Graph)                                     \
   X(cuGraphDestroy, Graph)                                            \
@@ -137,3 +166,12 @@ void *real_symbol(int number);
 
 #define REAL(name) ((__typeof__(&name))real_symbol(NUMBER_##name))
 #define CALL(name, ...) (REAL(name) ? REAL(name)(__VA_ARGS__) : NOT_INITIALIZED)
+
+// For calls that could otherwise break a capture that another thread has begun.
+#define RELAXED_ABOUT_CAPTURE(...)                          \
+  do {                                                      \
+    int capture_mode = CAPTURE_RELAXED;                     \
+    CALL(cuThreadExchangeStreamCaptureMode, &capture_mode); \
+    __VA_ARGS__;                                            \
+    CALL(cuThreadExchangeStreamCaptureMode, &capture_mode); \
+  } while (0)

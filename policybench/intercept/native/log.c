@@ -1,58 +1,72 @@
-// The log, which intercept/log.py reads.
+// A process's three logs, which intercept/log.py reads.
 #include "policybench.h"
 
 #include <errno.h>
 #include <fcntl.h>
 #include <stdarg.h>
-#include <time.h>
 #include <unistd.h>
 
 static pthread_mutex_t log_lock = PTHREAD_MUTEX_INITIALIZER;
-static char pending[1 << 18];
-static size_t pending_bytes;
+static struct Buffer {
+  char bytes[1 << 18];
+  size_t used;
+  bool has_failed;
+} buffers[LOG_COUNT];
 
 // The file is opened each time: a program may close descriptors that it does not know, and reuse
 // their numbers. Its name has the time in it, as containers and exec repeat a process's id.
-static void write_pending(void) {
-  static char path[4200];
+static void write_out(Log log) {
+  static const char *const SUFFIXES[] = {"log", "launches", "kernels"};
+  struct Buffer *buffer = &buffers[log];
   const int error = errno;
-  if (!*path) {
-    struct timespec now;
-    clock_gettime(CLOCK_REALTIME, &now);
-    snprintf(path, sizeof path, "%s/%lld%09ld-%d.log", settings.log_folder, (long long)now.tv_sec,
-             now.tv_nsec, owner);
-  }
-  const int file = open(path, O_WRONLY | O_APPEND | O_CREAT | O_CLOEXEC, 0666);
-  for (size_t done = 0; file >= 0 && done < pending_bytes;) {
-    const ssize_t written = write(file, pending + done, pending_bytes - done);
+  char path[4200];
+  snprintf(path, sizeof path, "%s/%020llu-%d.%s", settings.log_folder,
+           (unsigned long long)started_ns, owner, SUFFIXES[log]);
+  // After a gap, the records that follow could not be told apart.
+  const int file =
+      buffer->has_failed ? -1 : open(path, O_WRONLY | O_APPEND | O_CREAT | O_CLOEXEC, 0666);
+  size_t done = 0;
+  while (file >= 0 && done < buffer->used) {
+    const ssize_t written = write(file, buffer->bytes + done, buffer->used - done);
     if (written < 0 && errno != EINTR) break;
     if (written > 0) done += written;
   }
   if (file >= 0) close(file);
-  pending_bytes = 0;
+  buffer->has_failed = done < buffer->used, buffer->used = 0;
   errno = error;
+}
+
+void log_bytes(Log log, const void *bytes, size_t count) {
+  if (!settings.log_folder) return;
+  struct Buffer *buffer = &buffers[log];
+  pthread_mutex_lock(&log_lock);
+  if (buffer->used + count > sizeof buffer->bytes) write_out(log);
+  if (count <= sizeof buffer->bytes) {
+    memcpy(buffer->bytes + buffer->used, bytes, count);
+    buffer->used += count;
+  }
+  pthread_mutex_unlock(&log_lock);
 }
 
 void log_line(const char *format, ...) {
   if (!settings.log_folder || !is_own_process()) return;
-  pthread_mutex_lock(&log_lock);
-  if (pending_bytes > sizeof pending / 2) write_pending();
+  char *line;
   va_list arguments;
   va_start(arguments, format);
-  const size_t room = sizeof pending - pending_bytes;
-  const size_t length = vsnprintf(pending + pending_bytes, room, format, arguments);
+  const int length = vasprintf(&line, format, arguments);
   va_end(arguments);
-  if (length < room) {
-    pending_bytes += length;
-    pending[pending_bytes++] = '\n';
-  }
-  pthread_mutex_unlock(&log_lock);
+  if (length < 0) return;
+  line[length] = '\n';
+  log_bytes(FACTS, line, length + 1);
+  free(line);
 }
 
 void flush_log(void) {
   if (!settings.log_folder || !is_own_process()) return;
   pthread_mutex_lock(&log_lock);
-  if (pending_bytes) write_pending();
+  for (Log log = 0; log < LOG_COUNT; log++) {
+    if (buffers[log].used) write_out(log);
+  }
   pthread_mutex_unlock(&log_lock);
 }
 

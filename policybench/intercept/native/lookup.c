@@ -16,7 +16,7 @@ static const struct {
   [NUMBER_##name] = {#name, #lookup_name, version, is_per_thread, wrapper_##name},
     HOOKED(AS_HOOK)};
 
-static int hook_called(const char* name) {
+static int hook_called(const char *name) {
   for (int number = 0; number < HOOK_COUNT; number++) {
     if (!strcmp(name, SYMBOLS[number].name)) return number;
   }
@@ -24,35 +24,35 @@ static int hook_called(const char* name) {
 }
 
 // An edit that we did not see would leave our copies of an executable graph out of date.
-static void note_if_it_edits_graphs(const char* name) {
+static void note_if_it_edits_graphs(const char *name) {
   const bool is_edit = strstr(name, "Set") || strstr(name, "Update");
   if (is_edit && !strncmp(name, "cuGraphExec", strlen("cuGraphExec"))) {
     has_unknown_graph_calls = true;
   }
 }
 
-static void* dlsym_of_hook(void* handle, const char* name) {
+static void *dlsym_of_hook(void *handle, const char *name) {
   const int number = hook_called(name);
-  void *real = real_symbol(number), *wrapper = (void*)SYMBOLS[number].wrapper;
-  void* found = plain_dlsym(handle, name);
+  void *real = real_symbol(number), *wrapper = (void *)SYMBOLS[number].wrapper;
+  void *found = plain_dlsym(handle, name);
   if (found == wrapper && !real) return plain_dlsym(RTLD_NEXT, name);  // no driver is loaded
   return found && found == real ? wrapper : found;
 }
 
-static void* wrapper_for_profiler(const char* name) {
+static void *wrapper_for_profiler(const char *name) {
   extern void wrapper_of_register(void) __asm__("cuptiActivityRegisterCallbacks");
   extern void wrapper_of_enable(void) __asm__("cuptiActivityEnable");
   extern void wrapper_of_clock(void) __asm__("cuptiActivityRegisterTimestampCallback");
-  if (!strcmp(name, "cuptiActivityRegisterCallbacks")) return (void*)wrapper_of_register;
-  if (!strcmp(name, "cuptiActivityEnable")) return (void*)wrapper_of_enable;
-  return strcmp(name, "cuptiActivityRegisterTimestampCallback") ? NULL : (void*)wrapper_of_clock;
+  if (!strcmp(name, "cuptiActivityRegisterCallbacks")) return (void *)wrapper_of_register;
+  if (!strcmp(name, "cuptiActivityEnable")) return (void *)wrapper_of_enable;
+  return strcmp(name, "cuptiActivityRegisterTimestampCallback") ? NULL : (void *)wrapper_of_clock;
 }
 
-static void* dlsym_of_profiler(void* handle, const char* name) {
+static void *dlsym_of_profiler(void *handle, const char *name) {
   return plain_dlsym(handle, name) ? wrapper_for_profiler(name) : NULL;
 }
 
-UNCHECKED __attribute__((used)) Dlsym choose_dlsym(void* handle, const char* name) {
+UNCHECKED __attribute__((used)) Dlsym choose_dlsym(void *handle, const char *name) {
   if (handle == RTLD_NEXT || name[0] != 'c' || name[1] != 'u') return libc_dlsym();
   if (settings.cupti && wrapper_for_profiler(name)) return dlsym_of_profiler;
   return hook_called(name) < 0 ? libc_dlsym() : dlsym_of_hook;
@@ -77,21 +77,21 @@ __asm__(
     ".pushsection .text\n.globl dlsym\n.type dlsym, %function\n.p2align 4\n"
     "dlsym:\n" CHOOSE_AND_JUMP ".size dlsym, .-dlsym\n.popsection");
 
-EXPORTED Result cuGetProcAddress_v2(const char*, void**, int, uint64_t, int*);
+EXPORTED Result cuGetProcAddress_v2(const char *, void **, int, uint64_t, int *);
 
 // One name has several versions, with different parameters. A wrapper stands in only for the very
 // function that it was written for.
-static void swap_in_wrapper(const char* name, void** function) {
+static void swap_in_wrapper(const char *name, void **function) {
   if (!name || !function || !*function) return;
   for (int number = 0; number < HOOK_COUNT; number++) {
     if (strcmp(name, SYMBOLS[number].lookup_name)) continue;
-    void* ours = NULL;
+    void *ours = NULL;
     const uint64_t flags = SYMBOLS[number].is_per_thread ? PER_THREAD_LOOKUP : 1;
     CALL(cuGetProcAddress_v2, name, &ours, SYMBOLS[number].version, flags, NULL);
     if (ours != *function || !real_symbol(number)) continue;
     // If another library wraps it too, that may be who asks, and our wrapper would call it back.
     if (!is_wrapped_by_another(number)) {
-      *function = (void*)SYMBOLS[number].wrapper;
+      *function = (void *)SYMBOLS[number].wrapper;
       return;
     }
     if (!strncmp(name, "cuGraph", strlen("cuGraph"))) has_unknown_graph_calls = true;
@@ -99,14 +99,14 @@ static void swap_in_wrapper(const char* name, void** function) {
   note_if_it_edits_graphs(name);
 }
 
-EXPORTED Result cuGetProcAddress_v2(const char* name, void** function, int version, uint64_t flags,
-                                    int* status) {
+EXPORTED Result cuGetProcAddress_v2(const char *name, void **function, int version, uint64_t flags,
+                                    int *status) {
   const Result result = CALL(cuGetProcAddress_v2, name, function, version, flags, status);
   if (!result) swap_in_wrapper(name, function);
   return result;
 }
 
-EXPORTED Result cuGetProcAddress(const char* name, void** function, int version, uint64_t flags) {
+EXPORTED Result cuGetProcAddress(const char *name, void **function, int version, uint64_t flags) {
   const Result result = CALL(cuGetProcAddress, name, function, version, flags);
   if (!result) swap_in_wrapper(name, function);
   return result;

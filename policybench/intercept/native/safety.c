@@ -2,14 +2,14 @@
 // the tests hold both to one set of cases. Each function returns the reason why not, or NULL.
 #include "policybench.h"
 
-const char* why_never_changed(const char* symbol, bool is_cooperative, int policy) {
+const char *why_never_changed(const char *symbol, bool is_cooperative, int policy) {
   if (strcasestr(symbol, "nccl") || strcasestr(symbol, "nvshmem")) return "collective";
   if (is_cooperative) return "cooperative";
   return policy < 0 || policy >= POLICY_COUNT ? "unknown_policy" : NULL;
 }
 
 // Blocks that all run at once may wait for each other, and would hang if some had to queue.
-const char* why_change_is_unsafe(double clusters, int fit_before, int fit_after,
+const char *why_change_is_unsafe(double clusters, int fit_before, int fit_after,
                                  bool independent_blocks) {
   if (!fit_before || !fit_after) return "unknown_capacity";
   return fit_after < clusters && clusters <= fit_before && !independent_blocks ? "may_wait" : NULL;

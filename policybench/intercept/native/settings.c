@@ -6,6 +6,8 @@
 Settings settings;
 _Atomic Mode mode = IDLE;
 _Atomic pid_t owner;
+_Atomic uint64_t started_ns, kernels_watched;
+atomic_uint halvings, rest_count;
 
 static const char *setting(const char *name) {
   const char *value = getenv(name);
@@ -33,3 +35,9 @@ __attribute__((constructor)) static void read_settings(void) {
 
 // A forked child cannot use its parent's CUDA, and must not write its parent's log again.
 bool is_own_process(void) { return owner == getpid(); }
+
+uint64_t clock_ns(clockid_t clock) {
+  struct timespec now;
+  clock_gettime(clock, &now);
+  return now.tv_sec * 1000000000ULL + now.tv_nsec;
+}

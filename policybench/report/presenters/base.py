@@ -70,9 +70,14 @@ class Presenter(ABC):
             return "Every cell was throttled, so what DEFAULT behaves like is unclear."
         return default_behaviour(samples, placement, [*method.policy], method.threshold)
 
+    def next_steps(self) -> Iterator[Block]:
+        """The commands that the screen ends with."""
+        return iter(())
+
     def report_advice(self) -> Iterator[Block]:
         """The answer, for a reader who has only the page."""
         yield from self.advice()
+        yield from self.next_steps()
         yield from self._policy_table()
 
     def safety(self, everything: bool, prefix: str = "") -> Iterator[Block]:
@@ -105,7 +110,8 @@ class Presenter(ABC):
 
     def _policy_table(self) -> Iterator[Block]:
         if rules := self.results.policy_table:
-            yield Block(table_text(rules), "code", forms={"policies.toml": table_text(rules)})
+            text = table_text(rules, self.results.table_note)
+            yield Block(text, "code", forms={"policies.toml": text})
 
     def _cell_counts(self) -> tuple[int, int]:
         return self.results.tables.samples["cell"].nunique(), len(self.results.tables.cells)

@@ -29,6 +29,8 @@ class SweepPresenter(Presenter):
             folder = shlex.quote(str(self.results.path or "policies.toml"))
             yield Block("Or leave the launches as they are, and change only their policies:")
             yield Block(f"policybench apply {folder} -- COMMAND", "code")
+            yield Block("They were measured alone, so check them in your program:")
+            yield Block(f"policybench verify {folder} -- COMMAND", "code")
         yield from self._policy_table()
 
     def safety(self, everything: bool, prefix: str = "") -> Iterator[Block]:

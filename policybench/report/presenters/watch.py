@@ -1,5 +1,6 @@
 """The screen of a watched program."""
 
+import math
 import shlex
 from collections.abc import Iterator
 from textwrap import shorten
@@ -8,7 +9,6 @@ import pandas as pd
 
 from policybench.analysis import program as kinds
 from policybench.analysis.judges.watch import WatchedResults
-from policybench.analysis.results import Results
 from policybench.model.kinds import Program
 from policybench.model.values import counted
 from policybench.report.presenters.base import Presenter, Reproduction
@@ -18,6 +18,7 @@ from policybench.report.text.views import intervals, numbers
 from policybench.store.folders import POLICY_TABLE
 
 _GAINS, _OTHERS = 10, 4
+_OFTEN_IDLE = 0.9
 
 
 class WatchPresenter(Presenter):
@@ -25,6 +26,16 @@ class WatchPresenter(Presenter):
 
     def advice(self) -> Iterator[Block]:
         return _advice(self.results, self.results.meta.program)
+
+    def next_steps(self) -> Iterator[Block]:
+        if self.results.policy_table:
+            path = self.results.path
+            table = shlex.quote(str(path / POLICY_TABLE) if path else "TABLE")
+            command = shlex.join(self.results.meta.program.command)
+            yield from (Block(), Block("To run the program with the table:"))
+            yield Block(f"policybench apply {table} -- {command}", "code")
+            yield Block("To check the gain by the program's own time:")
+            yield Block(f"policybench verify {table} -- {command}", "code")
 
     def reproduction(self) -> Reproduction:
         meta = self.results.meta
@@ -44,7 +55,7 @@ class WatchPresenter(Presenter):
         return "The baseline is each launch as the program makes it."
 
 
-def _advice(results: Results, program: Program) -> Iterator[Block]:
+def _advice(results: WatchedResults, program: Program) -> Iterator[Block]:
     (record,) = results.meta.kernels.values()
     is_partial = program.options.get("skip") or program.options.get("duration")
     when = " while it was watched" if is_partial else ""
@@ -82,10 +93,8 @@ def _advice(results: Results, program: Program) -> Iterator[Block]:
             interval=intervals(gains),
             saves=gains["saves"].map(_percent),
         )
+        yield from _saving(results, program)
         yield from (table("Gains", gains, view, _GAINS), Block())
-        path = shlex.quote(str(results.path / POLICY_TABLE) if results.path else "TABLE")
-        yield Block(f"That saves {_percent(gains['saves'].sum())} of all kernels' time.", "strong")
-        yield Block(f"policybench apply {path} -- {shlex.join(program.command)}", "code")
     elif results.verdicts.empty:
         yield Block("Nothing was compared, so there is no verdict.", "strong")
     else:
@@ -108,6 +117,28 @@ def _advice(results: Results, program: Program) -> Iterator[Block]:
     if len(own := rows[rows["waste"] != ""]):
         view = _view(own)[["kernel", "cluster", "blocks", "share"]].assign(it=own["waste"])
         yield table("Fit the GPU badly", own, view)
+
+
+def _saving(results: WatchedResults, program: Program) -> Iterator[Block]:
+    saving = results.saving
+    if math.isnan(saving.low):
+        yield Block(f"The table saves {_percent(saving.share)} of all kernels' time.", "strong")
+        return
+    amount = f"{_percent(saving.share)} ({_percent(saving.low)} to {_percent(saving.high)})"
+    if saving.low > 0:
+        yield Block(f"The table saves {amount} of the GPU's working time.", "strong")
+    else:
+        yield Block(
+            f"The table's saving is not confirmed: {amount} of the GPU's working time.", "strong"
+        )
+    yield Block("That is from launches that had no part in choosing the table.")
+    if program.work_us < _OFTEN_IDLE * program.span_us:
+        working = program.work_us / program.span_us
+        most = max(saving.share, 0) * working
+        yield Block(
+            f"The GPU worked for only {_percent(working)} of the time from the first launch to the "
+            f"last, so the clock on the wall can gain at most {_percent(most)}."
+        )
 
 
 def _view(rows: pd.DataFrame) -> pd.DataFrame:
@@ -136,4 +167,5 @@ def _names(rows: pd.DataFrame) -> str:
 
 
 def _percent(share: float) -> str:
-    return f"{share:.0%}" if share >= 0.1 else f"{share:.1%}" if share >= 0.01 else f"{share:.3%}"
+    size = abs(share)
+    return f"{share:.{0 if size >= 0.5 else 1 if size >= 0.01 else 2 if size >= 0.001 else 3}%}"

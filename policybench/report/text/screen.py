@@ -48,6 +48,8 @@ def run_screen(parts: Sequence[Results], everything: bool = False) -> Iterator[B
         if part.path and (part.path / DIAGNOSTICS).is_dir():
             yield Block(f"The workers' stacks are in {part.path / DIAGNOSTICS}")
     yield from (Block(f"Warning: {warning}", "warning") for warning in all_warnings(parts))
+    for presenter in presenters:
+        yield from presenter.next_steps()
 
 
 def trouble_lines(cells: pd.DataFrame, status: str, everything: bool) -> list[str]:
@@ -91,8 +93,8 @@ def _verdicts(
 
 
 def _heading(presenter: Presenter) -> str:
-    driver = presenter.results.meta.gpu.driver_version or "unknown"
-    return f"{short_gpu(presenter.results.gpu)}, driver {driver}: {presenter.heading()}"
+    gpu, driver = short_gpu(presenter.results.gpu), presenter.results.meta.gpu.driver_version
+    return f"{gpu}{f', driver {driver}' if driver else ''}: {presenter.heading()}"
 
 
 def _against(parts: Sequence[Results], verdicts: pd.DataFrame) -> str:

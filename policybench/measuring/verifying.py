@@ -1,0 +1,103 @@
+"""Run a program with a policy table and without it, and take its figure from each run."""
+
+import os
+import re
+import subprocess
+import tempfile
+import time
+from collections.abc import Sequence
+from dataclasses import dataclass
+from decimal import Decimal
+from pathlib import Path
+
+from policybench.errors import UsageError
+from policybench.intercept.log import Log, read_logs
+from policybench.intercept.program import preloading
+from policybench.model import values
+
+_NUMBER = re.compile(
+    r"\+?(\d{1,3}(,\d{3})+(\.\d*)?|\d+\.?\d*|\.\d+)(e[+-]?\d{1,2})?", re.IGNORECASE
+)
+_LAST_LINES = 5
+
+
+@dataclass(frozen=True)
+class Figure:
+    value: float
+    resolution: float
+    """What its last digit is worth."""
+    wall_s: float
+    logs: Sequence[Log]
+
+
+@dataclass(frozen=True)
+class Runner:
+    command: Sequence[str]
+    library: Path
+    table: Path
+    metric: re.Pattern[str] | None
+
+    def run(self, with_table: bool) -> Figure:
+        """Without the table, nothing of policybench's is in the program."""
+        side = "with the table" if with_table else "without the table"
+        with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as name:
+            settings, printed = {"TABLE": self.table, "LOG": name}, Path(name, "output")
+            environment = preloading(self.library, settings) if with_table else dict(os.environ)
+            status, wall_s = self._timed(environment, printed)
+            text, logs = printed.read_text("utf-8", "replace"), list(read_logs(Path(name)))
+        if status:
+            raise UsageError(
+                f"The program ended with status {status} {side}, so there is no verdict."
+                + _ending(text)
+            )
+        if self.metric is None:
+            return Figure(wall_s, 0.0, wall_s, logs)
+        number = _last_match(self.metric, text, side)
+        return Figure(float(number), 10.0 ** int(number.as_tuple().exponent), wall_s, logs)
+
+    def _timed(self, environment: dict[str, str], printed: Path) -> tuple[int, float]:
+        with printed.open("wb") as file:
+            began_s = time.perf_counter()
+            try:
+                done = subprocess.run(
+                    self.command,
+                    env=environment,
+                    stdin=subprocess.DEVNULL,
+                    stdout=file,
+                    stderr=file,
+                )
+            except OSError as error:
+                raise UsageError(f"Cannot run {self.command[0]}: {error.strerror}.") from None
+        wall_s = time.perf_counter() - began_s
+        return (done.returncode if done.returncode >= 0 else 128 - done.returncode), wall_s
+
+
+def parse_metric(given: object) -> re.Pattern[str]:
+    try:
+        pattern = re.compile(given, re.MULTILINE) if isinstance(given, str) and given else None
+    except re.error as error:
+        raise UsageError(f"metric: {given!r} is not a regular expression: {error}.") from None
+    if pattern is None or pattern.groups > 1:
+        allowed = "a regular expression with one group around the number, such as '([0-9.]+) ms'"
+        raise values.rejected("metric", given, allowed)
+    return pattern
+
+
+def _last_match(metric: re.Pattern[str], text: str, side: str) -> Decimal:
+    if not (found := metric.findall(text)):
+        raise UsageError(
+            f"The program's output {side} has no match for --metric {metric.pattern!r}."
+            + _ending(text)
+        )
+    word = found[-1].strip()
+    if not _NUMBER.fullmatch(word) or not (number := Decimal(word.replace(",", ""))):
+        raise UsageError(
+            f"--metric found {word[:60]!r}, which is not a number above 0. "
+            "Put its one group around just the number."
+        )
+    return number
+
+
+def _ending(text: str) -> str:
+    lines = [line[:200] for line in text.strip().splitlines()[-_LAST_LINES:]]
+    return "\n  ".join([" Its output ends:", *lines]) if lines else " It printed nothing."

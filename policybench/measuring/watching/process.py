@@ -1,0 +1,123 @@
+"""What one process launched on one GPU, and how long its kernels took."""
+
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+import pandas as pd
+
+from policybench.intercept.log import Log
+from policybench.model.launches import LaunchKey
+
+CELL = ["key", "in_graph"]
+UNKNOWN = LaunchKey("", (0, 0, 0), (0, 0, 0), (0, 0, 0), 0)
+_LONGEST_LAUNCH_GAP_US = 10  # between kernels that were both queued; a longer gap is idleness
+
+
+@dataclass(frozen=True, eq=False)
+class Process:
+    log: Log
+    device: int
+    keys: dict[LaunchKey, int]
+    """A number for each launch shape, which all the processes of a GPU share and add to."""
+
+    @cached_property
+    def launches(self) -> pd.DataFrame:
+        """Each launch of a kernel or a graph, in the host's order. A graph's `key` is -1."""
+        rows = self._own(self.log.launches)
+        numbers = {n: self._number(key) for n, (_, key) in self.log.subjects.items()}
+        return rows.assign(key=rows["subject"].map(numbers).fillna(-1).astype(int))
+
+    @cached_property
+    def kernels(self) -> pd.DataFrame:
+        """Each kernel that was traced, by its start, and whether it `overlaps` another."""
+        rows = self._own(self.log.traced).sort_values("start_ns", ignore_index=True)
+        numbers = {n: self._number(key) for n, (_, key) in self.log.kernels.items()}
+        start, end = (
+            (rows[name] - rows["start_ns"].min()) / 1000 for name in ("start_ns", "end_ns")
+        )
+        gap_us = start - end.cummax().shift(fill_value=-np.inf)
+        busy_us = (end.cummax() - start + gap_us.clip(upper=0)).clip(lower=0)
+        return rows.assign(
+            key=rows["kernel"].map(numbers).fillna(self._number(UNKNOWN)).astype(int),
+            in_graph=rows["graph"] > 0,
+            time_us=(rows["end_ns"] - rows["start_ns"]) / 1000,
+            overlaps=(gap_us < 0) | (end > start.shift(-1, fill_value=np.inf)),
+            work_us=busy_us + gap_us.where(gap_us.between(0, _LONGEST_LAUNCH_GAP_US), 0),
+        )
+
+    @cached_property
+    def nodes(self) -> pd.DataFrame:
+        """How many `nodes` of each `key` a graph has, among those whose policy was tried."""
+        rows = [(graph, self._key_of(node)) for graph, node in self.log.nodes]
+        table = pd.DataFrame(rows, columns=["subject", "key"], dtype=int)
+        return table.value_counts(sort=False).reset_index(name="nodes")
+
+    @cached_property
+    def changed(self) -> pd.DataFrame:
+        """For each graph, round and `key`, the `changed_side`: the twin with its other policy."""
+        rows = [(g, r, self._key_of(node), side) for g, r, node, side in self.log.changed]
+        return pd.DataFrame(rows, columns=["subject", "round", "key", "changed_side"], dtype=int)
+
+    @cached_property
+    def totals(self) -> pd.DataFrame:
+        """By `key` and `in_graph`: the `launches`, and the `time_us` of them all."""
+        kernels, launched = self.kernels, self.launches.groupby(["subject", "key"])["weight"].sum()
+        plain = launched.groupby("key").sum().drop(-1, errors="ignore")
+        per_launch = self._graph_contents["count"]
+        in_graphs = per_launch * launched.groupby("subject").sum().reindex(
+            per_launch.index, level=0
+        )
+        counted = pd.concat(
+            {False: plain, True: in_graphs.groupby("key").sum()}, names=["in_graph"]
+        )
+        traced = kernels.groupby(CELL)["weight"].sum()
+        # Some launches are traced without passing through the library, and others the reverse.
+        count = pd.concat([counted.reorder_levels(CELL), traced]).groupby(CELL).max()
+        count = count[count > 0]
+        return pd.DataFrame({"launches": count, "time_us": count * self._mean_us(count.index)})
+
+    @cached_property
+    def expected_us(self) -> pd.Series:
+        """For each of `launches`, the usual time of its kernels together."""
+        rows, totals = self.launches, self.totals
+        eager = totals[~totals.index.get_level_values("in_graph").astype(bool)].droplevel(1)
+        of_graphs = self._graph_contents["time_us"].groupby("subject").sum()
+        of_kernels = rows["key"].map(eager["time_us"] / eager["launches"])
+        return of_kernels.fillna(rows["subject"].map(of_graphs)).fillna(0)
+
+    @property
+    def span_us(self) -> float:
+        """From its first launch to its last, on the host's clock."""
+        return 1000.0 * float(np.ptp(self.launches["at_ms"])) if len(self.launches) else 0.0
+
+    @cached_property
+    def _graph_contents(self) -> pd.DataFrame:
+        """By graph and `key`: the `count` and the `time_us` of those kernels in one launch."""
+        rows = self.kernels[self.kernels["in_graph"]]
+        rows = rows.assign(subject=rows["graph"].map(self.log.executables)).dropna(subset="subject")
+        rows = rows.astype({"subject": int})
+        sums = rows.groupby(["subject", "key"])["time_us"].agg(count="size", time_us="sum")
+        traced = sums.div(rows.groupby("subject")["correlation"].nunique(), axis=0, level="subject")
+        surveyed = self.nodes.set_index(["subject", "key"]).rename(columns={"nodes": "count"})
+        return traced.combine_first(surveyed).astype(float)
+
+    def _mean_us(self, cells: pd.MultiIndex) -> pd.Series:
+        """A shape that was never traced is taken to be like its kernel's other shapes."""
+        kernels = self.kernels.assign(total_us=self.kernels["time_us"] * self.kernels["weight"])
+        sums = kernels.groupby(CELL)[["total_us", "weight"]].sum()
+        mean_us = (sums["total_us"] / sums["weight"]).reindex(cells)
+        symbols = np.array([key.symbol for key in self.keys])[cells.get_level_values("key")]
+        return mean_us.fillna(mean_us.groupby(symbols).transform("mean")).fillna(0)
+
+    def _own(self, records: np.ndarray) -> pd.DataFrame:
+        """A row's `weight` is how many it stands for, as a long run is watched only in part."""
+        rows = pd.DataFrame(records[records["device"] == self.device])
+        rows = rows.astype(dict.fromkeys(rows.select_dtypes("integer"), "int64"))
+        return rows.assign(weight=2.0 ** rows["halvings"])
+
+    def _key_of(self, subject: int) -> int:
+        return self._number(self.log.subjects.get(subject, (0, UNKNOWN))[1])
+
+    def _number(self, key: LaunchKey) -> int:
+        return self.keys.setdefault(key, len(self.keys))

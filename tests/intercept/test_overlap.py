@@ -1,0 +1,74 @@
+"""Where kernels overlap, `watch` goes by the program's time. The stand-in's clock is the truth."""
+
+import pytest
+
+import policybench
+from policybench.api.run import parts_of
+from policybench.model.policy_table import table_text
+from tests.intercept.test_apply import preloaded
+
+
+def ruled_blocks(run):
+    return [rule.launch.blocks for rule in parts_of(run)[0].policy_table]
+
+
+def real_saving(build, steps, run):
+    table = run.path / "policies.toml"
+    table.write_text(table_text(parts_of(run)[0].policy_table))
+    plain, applied = (preloaded(build, steps, TABLE=each)[0] for each in ("", table))
+    return 1 - applied["elapsed_us"] / plain["elapsed_us"]
+
+
+def test_a_kernel_that_gains_at_its_neighbours_cost_gets_no_rule(watched):
+    run, _ = watched("steals")
+    assert list(run.verdicts["verdict"]) == ["slower"] and not ruled_blocks(run)
+    assert set(run.windows["timed_by"]) == {"events"} and set(run.samples["policy"]) == {"UNSET"}
+
+
+@pytest.mark.parametrize("steps", ["chain", "chain-graph", "between=none chain"])
+def test_each_shape_of_a_chain_is_judged_by_what_it_does_to_the_step(build, watched, steps):
+    run, seen = watched(steps)
+    assert list(run.verdicts["verdict"]) == ["faster", "slower", "same"]
+    assert ruled_blocks(run) == [100] and set(run.control["verdict"]) <= {"same", "unclear"}
+    saving = parts_of(run)[0].saving
+    assert saving.share == pytest.approx(real_saving(build, steps, run), abs=0.004)
+    assert saving.low < saving.share < saving.high
+    assert seen["traced"] < seen["work"] / 10 and set(run.kernels["count"]) == {600, 1800}
+
+
+@pytest.mark.parametrize("between", ["sync,pause", "pause"])
+def test_the_hosts_pauses_are_no_part_of_a_window(watched, between):
+    run, _ = watched(f"between={between} chain")
+    assert ruled_blocks(run) == [100]
+    assert parts_of(run)[0].saving.share == pytest.approx(4 / 60.3, abs=0.005)
+    assert "the clock on the wall can gain at most" in str(run)
+
+
+def test_batches_that_vary(build, watched):
+    run, _ = watched("steps=900 batches")
+    assert ruled_blocks(run) == [12]
+    real = real_saving(build, "steps=900 batches", run)
+    assert parts_of(run)[0].saving.share == pytest.approx(real, abs=0.002)
+
+
+def test_threads_on_their_own_default_streams(watched):
+    assert ruled_blocks(watched("steps=3000 chain-threads")[0]) == [100]
+
+
+def test_the_ranks_of_a_program_are_pooled_and_get_their_arms_alike(build, script):
+    script(cupti_path=str(build.driver))
+    run = policybench.watch(["sh", "-c", f"{build.program} chain & {build.program} chain; wait"])
+    assert ruled_blocks(run) == [100] and run.kernels["count"].min() == 1200
+    first, second = run.windows.query("cell == 1")["policy"].to_numpy().reshape(2, -1)
+    assert (first == second).all()
+
+
+def test_a_shape_that_ran_alone_at_first_is_judged_where_it_overlaps(watched):
+    assert not ruled_blocks(watched("wins steps=3000 steals")[0])
+
+
+def test_a_long_run_is_watched_only_in_part_and_counted_whole(watched):
+    run, seen = watched("long")
+    assert seen["traced"] < 0.8 * seen["work"] and len(run.windows) <= 1024
+    assert run.kernels["count"].sum() == pytest.approx(seen["work"], rel=0.5)
+    assert parts_of(run)[0].saving.share == pytest.approx(0.3, abs=0.01)
