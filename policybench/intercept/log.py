@@ -82,6 +82,8 @@ class Log:
     """The subjects of a graph, and of one of its nodes that may be changed."""
     changed: list[tuple[int, ...]] = field(default_factory=list)
     """A graph, a round, a node's subject, and which twin then gave it its other policy."""
+    unwatched: dict[int, int] = field(default_factory=dict)
+    """How often each graph was launched while a long run was not being watched."""
     segments: list[tuple[int, ...]] = field(default_factory=list)
     """Its number, GPU and window, whether it ends after a pause, its start and its time."""
     notes: dict[str, None] = field(default_factory=dict)
@@ -92,6 +94,9 @@ class Log:
             self.segments.append(_numbers(words, 6))
         elif kind == "changed":
             self.changed.append(_numbers(words, 4))
+        elif kind == "unwatched":
+            graph, count = _numbers(words, 2)
+            self.unwatched[graph] = count
         elif kind == "node":
             self.nodes.append(_numbers(words, 2))
         elif kind == "executable":

@@ -31,7 +31,7 @@ def as_stored(document: dict[str, Any]) -> dict[str, Any]:
     for each in (document, *document["kernels"].values()):
         del each["kind"]
     for launch in (k for each in document["kernels"].values() for k in each.get("launches", ())):
-        del launch["in_graphs"]
+        launch.pop("in_graphs", None)
     for name in ("work_us", "span_us"):
         document.get("program", {}).pop(name, None)
     return document

@@ -310,3 +310,20 @@ def test_the_pytest_plugin(gpu_benchmark, benchmark, spinner):
     spin, out = spinner
     gpu_benchmark(lambda stream: spin(stream), outputs=out, rounds=20)
     assert benchmark.disabled or 10e-6 < benchmark.stats["mean"] < 200e-6
+
+
+def test_a_kernel_that_runs_beside_another_is_judged_by_the_whole_graph(spinner):
+    spin, _ = spinner
+    graphs = {}
+    for is_beside in (False, True):
+        builder = new_stream().create_graph_builder().begin_building()
+        first, second = builder.split(2) if is_beside else (builder, builder)
+        spin(first, 4), spin(second, 2, blocks=132)
+        graphs[is_beside] = (
+            type(builder).join(first, second) if is_beside else builder
+        ).end_building()
+    alone, beside = (policybench.measure(graph) for graph in graphs.values())
+    print(alone, beside)
+    for run, is_whole in ((alone, False), (beside, True)):
+        times_us = run.verdicts.groupby("cell")["baseline_us"].first()
+        assert (times_us.max() < 1.1 * times_us.min()) == is_whole

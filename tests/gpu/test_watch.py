@@ -63,6 +63,10 @@ def test_a_cpp_programs_own_timer_confirms_the_gain(tmp_path, nvcc, flags, argum
     (win,) = policybench.load(tmp_path / "run").verdicts.query("verdict == 'faster'").itertuples()
     assert plain[-1] == watched.stdout.split()[-1] == applied.stdout.split()[-1]
     assert float(applied.stdout.split()[0]) / float(plain[0]) == pytest.approx(win.ratio, abs=0.05)
+    (row,) = policybench.verify(
+        tmp_path / "run", program, metric=r"^\S+", runs=5, out=tmp_path / "verified"
+    ).verified.itertuples()
+    assert row.verdict == "faster" and row.ratio == pytest.approx(win.ratio, abs=0.05)
 
 
 def test_a_program_that_is_linked_to_the_driver(tmp_path, nvcc):

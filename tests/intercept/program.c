@@ -112,6 +112,7 @@ static void repeat_step(void (*step)(CUstream), int in_graph, CUstream stream) {
   for (int i = 0; i < steps; i++) {
     in_graph ? (void)cuGraphLaunch(executable, stream) : step(stream);
     if (strstr(between, "sync")) cuStreamSynchronize(stream);
+    if (strstr(between, "sleep") && i % 10 == 0) usleep(1000);
     if (strstr(between, "pause")) stand_in_pause(rand() % 5000);
   }
   if (in_graph) cuGraphExecDestroy(executable);
@@ -227,6 +228,7 @@ static void step(const char *name, char **rest) {
   if (IS("second-gpu")) stand_in_use_device(1);
   if (IS("clock")) cuptiActivityRegisterTimestampCallback(NULL);
   if (IS("profiler")) profile();
+  if (IS("sync")) cuStreamSynchronize(0);
   if (IS("tying-graph")) tying_graph();
   if (IS("drifts")) with_work(22500, LOSING_WORK - 1), with_work(72000, LOSING_WORK);
   for (int i = 0; IS("rarely-heavy") && i < 7; i++) with_work(199, 1), with_work(1, 1000);

@@ -72,3 +72,10 @@ def test_a_long_run_is_watched_only_in_part_and_counted_whole(watched):
     assert seen["traced"] < 0.8 * seen["work"] and len(run.windows) <= 1024
     assert run.kernels["count"].sum() == pytest.approx(seen["work"], rel=0.5)
     assert parts_of(run)[0].saving.share == pytest.approx(0.3, abs=0.01)
+
+
+def test_a_graphs_launches_are_counted_while_they_are_not_watched(watched):
+    run, seen = watched("between=sync,sleep steps=15000 chain-graph")
+    assert seen["traced"] < 6 * 15000 / 32 * 0.7 and ruled_blocks(run) == [100]
+    assert run.kernels["count"].min() == pytest.approx(15000, rel=0.02)
+    assert parts_of(run)[0].saving.share == pytest.approx(4 / 60.3, abs=0.005)

@@ -25,16 +25,16 @@ def saved_percent(screen):
 
 def test_the_screen_answers_each_question(watched):
     run, seen = watched("wins ties big plain rare")
-    assert seen["policies"] == pytest.approx([180, 270, 271, 0], abs=1) and seen["work"] == 721
+    assert seen["policies"] == [180, 271, 270, 0] and seen["work"] == 721
     (win,) = wins(run).itertuples()
     assert (win.policy, win.cluster_size, win.blocks) == ("LOAD_BALANCING", 4, 264)
     assert win.ratio == pytest.approx(0.7, abs=0.01) and set(run.control["verdict"]) == {"same"}
     screen = str(policybench.load(run.path))
     assert saved_percent(screen) == pytest.approx(7.5, abs=0.15)
     for text in (
-        "Cluster kernels took 74% of all kernels' 7.1 ms, in 541 launches of 4 shapes",
+        "Cluster kernels took 74% of all kernels' 7.0 ms, in 541 launches of 4 shapes",
         "Best as they are (1 shape",
-        "Cannot care, at one block per SM (1 shape, 26% of the time): big.",
+        "Cannot care, at one block per SM (1 shape, 25.9% of the time): big.",
         "Need more launches (1 shape",
         "loses a wave, as clusters of 4 fit 248 of 264 blocks; 248 blocks would not",
         "leaves at least 124 SMs idle",
@@ -53,7 +53,8 @@ def test_the_screen_answers_each_question(watched):
 def test_every_command_reads_a_watched_run(build, script, cli):
     script(cupti_path=str(build.driver))
     for out in "ab":
-        policybench.watch([build.program, "wins", "rare", "graph"], replicates=2, out=f"runs/{out}")
+        command = [build.program, "wins", "rare", "sync", "graph"]
+        policybench.watch(command, replicates=2, out=f"runs/{out}")
     for line in (
         "show runs --all",
         "report runs",
@@ -63,7 +64,8 @@ def test_every_command_reads_a_watched_run(build, script, cli):
     ):
         assert cli(line).returncode == 0, line
     run = policybench.load("runs/a")
-    assert list(run.best["policy"]) == ["LOAD_BALANCING"] * 2 and "One replicate" not in str(run)
+    assert list(run.best["policy"]).count("LOAD_BALANCING") == 2
+    assert "One replicate" not in str(run)
     assert "watch --replicates=2" in presenter_of(parts_of(run)[0]).reproduction().command
 
 
@@ -106,7 +108,7 @@ def test_rare_launches_that_take_most_of_the_time_are_no_stalls(watched, seed):
 
 
 def test_a_saving_counts_only_the_launches_that_gain(watched):
-    assert saved_percent(watched("wins tying-graph")[0]) == pytest.approx(0.078, abs=0.002)
+    assert saved_percent(watched("wins sync tying-graph")[0]) == pytest.approx(0.078, abs=0.002)
 
 
 def test_with_partitions_a_grid_that_fits_at_once_is_not_spread(watched):

@@ -98,11 +98,18 @@ static Result launch_twin(Family *family, Executable twin, Executable own, Strea
   return result;
 }
 
+// Only the count's first seven bits are logged, so that the log stays short.
+static void count_unwatched(Family *family) {
+  const unsigned long long count = ++family->unwatched;
+  if (count / (count & -count) < 128) log_line("unwatched %u %llu", family->subject.number, count);
+}
+
 static Result launch_one_of(Executable executable, Stream stream,
                             Result (*launch)(Executable, Stream)) {
   Family *family = family_of(executable, false);
   if (!family || is_capturing(stream)) return launch(executable, stream);
   const bool is_watched = mode == WATCHING;
+  if (mode == RESTING) count_unwatched(family);
   const Turn turn = is_watched ? take_turn(&family->subject, stream, true) : (Turn){0};
   Result result;
   if (family->last_launch) {

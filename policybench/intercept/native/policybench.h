@@ -238,6 +238,7 @@ typedef struct {
   Stream last_stream;
   pthread_t last_thread;
   bool has_launched;
+  _Atomic uint64_t unwatched;  // launches while the watch was resting
 } Family;
 bool make_twins(Family *family, Graph graph);
 void drop_twins(Family *family);

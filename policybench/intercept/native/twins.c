@@ -8,7 +8,7 @@
 
 // New twins are made while the host would wait anyway, and for at most a share of the time. The
 // share is larger until a graph has had the rounds that a verdict needs.
-enum { FIRST_ROUNDS = 12, PERCENT_AT_FIRST = 40, PERCENT_LATER = 2, HEAD_START_NS = 20000000 };
+enum { FIRST_ROUNDS = 12, PERCENT_AT_FIRST = 40, PERCENT_LATER = 1, HEAD_START_NS = 20000000 };
 
 static bool instantiate(Family *family, Executable *twin, int side, uint64_t draw) {
   for (ClusterNode *each = family->nodes; each < family->nodes + family->node_count; each++) {

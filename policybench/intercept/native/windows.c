@@ -18,8 +18,10 @@ enum {
   // all, and then a few more of its durations can settle it.
   FIRST_TRACED_IF_CHAINED = 2,
   FIRST_TRACED = 48,
-  // What watching a graph's launch costs the program, in kernels. See timing.c.
-  COST_OF_A_GRAPH = 192,
+  // What watching a graph's launch costs the program, in kernels. See timing.c. It counts
+  // once the graph has had its first rounds, so that thinning leaves it enough for a verdict.
+  COST_OF_A_GRAPH = 512,
+  FIRST_WINDOW_PAIRS = 24,
   OVERLAP_LASTS = 512,  // launches, after the latest sign of it
   PAUSE_NS = 200000,
   PATIENCE_NS = 2000000,
@@ -148,8 +150,8 @@ Turn take_turn(Subject *subject, Stream stream, bool is_chained) {
   turn.is_traced = !turn.may_overlap || gpu->is_traced;
   set_tracing(turn.is_traced);
   if (turn.is_traced) {
-    subject->traced++;
-    turn.side = deal(&subject->one_by_one);
+    // The first is as the program makes it, so that even a shape launched once has its own time.
+    turn.side = ++subject->traced <= 2 ? subject->traced == 2 : deal(&subject->one_by_one);
   } else {
     if (!gpu->stopwatch.is_running) gpu->segment_launches = 0;
     turn.segment = join_segment(&gpu->stopwatch, turn.device, gpu->window, stream);
@@ -160,8 +162,9 @@ Turn take_turn(Subject *subject, Stream stream, bool is_chained) {
   }
   gpu->last_launch_ns = clock_ns(CLOCK_MONOTONIC);
   turn.at_ms = (now_ns - started_ns) / 1000000;
+  const bool is_costly = subject->is_graph && subject->in_windows.dealt > 2 * FIRST_WINDOW_PAIRS;
+  kernels_watched += is_costly ? COST_OF_A_GRAPH : 1;
   pthread_mutex_unlock(&gpu->lock);
-  kernels_watched += subject->is_graph ? COST_OF_A_GRAPH : 1;
   turn.is_taken = true;
   return turn;
 }

@@ -23,10 +23,18 @@ class Process:
 
     @cached_property
     def launches(self) -> pd.DataFrame:
-        """Each launch of a kernel or a graph, in the host's order. A graph's `key` is -1."""
+        """Each launch of a kernel or a graph, in the host's order. A graph's `key` is -1.
+
+        One `stands_for` its weight in launches, or for its part of a graph's known count.
+        """
         rows = self._own(self.log.launches)
         numbers = {n: self._number(key) for n, (_, key) in self.log.subjects.items()}
-        return rows.assign(key=rows["subject"].map(numbers).fillna(-1).astype(int))
+        rows["key"] = rows["subject"].map(numbers).fillna(-1).astype(int)
+        unwatched = rows["subject"].map(self.log.unwatched).fillna(0)
+        share = rows["weight"] / rows.groupby("subject")["weight"].transform("sum")
+        count = unwatched + rows.groupby("subject")["weight"].transform("size")
+        is_graph = rows["subject"].isin(self.log.executables.values()) | (unwatched > 0)
+        return rows.assign(stands_for=(share * count).where(is_graph, rows["weight"]))
 
     @cached_property
     def kernels(self) -> pd.DataFrame:
@@ -62,7 +70,8 @@ class Process:
     @cached_property
     def totals(self) -> pd.DataFrame:
         """By `key` and `in_graph`: the `launches`, and the `time_us` of them all."""
-        kernels, launched = self.kernels, self.launches.groupby(["subject", "key"])["weight"].sum()
+        kernels = self.kernels
+        launched = self.launches.groupby(["subject", "key"])["stands_for"].sum()
         plain = launched.groupby("key").sum().drop(-1, errors="ignore")
         per_launch = self._graph_contents["count"]
         in_graphs = per_launch * launched.groupby("subject").sum().reindex(
@@ -71,7 +80,9 @@ class Process:
         counted = pd.concat(
             {False: plain, True: in_graphs.groupby("key").sum()}, names=["in_graph"]
         )
-        traced = kernels.groupby(CELL)["weight"].sum()
+        is_counted = kernels["graph"].map(self.log.executables).isin(self.launches["subject"])
+        traced = kernels["weight"].mask(is_counted, 1)
+        traced = traced.groupby([kernels[column] for column in CELL]).sum()
         # Some launches are traced without passing through the library, and others the reverse.
         count = pd.concat([counted.reorder_levels(CELL), traced]).groupby(CELL).max()
         count = count[count > 0]

@@ -54,7 +54,8 @@ def work_us(process: Process, segments: pd.DataFrame) -> float:
     timed_us = kernels["work_us"] @ kernels["weight"] + segments["time_us"] @ segments["weight"]
     expected_us = process.expected_us * launches["weight"]
     covered_us = expected_us[launches["is_traced"] | launches["segment"].isin(segments.index)].sum()
-    return float(timed_us * expected_us.sum() / covered_us if covered_us else timed_us)
+    whole_us = process.expected_us @ launches["stands_for"]
+    return float(timed_us * whole_us / covered_us if covered_us else timed_us)
 
 
 def event_windows(process: Process, segments: pd.DataFrame) -> pd.DataFrame:
