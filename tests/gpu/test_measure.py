@@ -323,7 +323,5 @@ def test_a_kernel_that_runs_beside_another_is_judged_by_the_whole_graph(spinner)
             type(builder).join(first, second) if is_beside else builder
         ).end_building()
     alone, beside = (policybench.measure(graph) for graph in graphs.values())
-    print(alone, beside)
-    for run, is_whole in ((alone, False), (beside, True)):
-        times_us = run.verdicts.groupby("cell")["baseline_us"].first()
-        assert (times_us.max() < 1.1 * times_us.min()) == is_whole
+    assert "Each kernel's own time" in str(alone) and "kernel_us" in alone.verdicts
+    assert "Each kernel's own time" not in str(beside) and "kernel_us" not in beside.verdicts

@@ -236,6 +236,9 @@ static void step(const char *name, char **rest) {
   if (!strncmp(name, "steps=", 6)) steps = atoi(name + 6);
   if (IS("steals")) repeat_step(steals, 0, FIRST);
   if (IS("chain") || IS("chain-graph")) repeat_step(chain, IS("chain-graph"), FIRST);
+  for (int i = 1; IS("many-shapes") && i <= 36; i++) {
+    for (int j = 0; j < 8; j++) launch((Kernel){&gemm, 4 * i, 4, SPREAD, 0, 1}, 0);
+  }
   if (IS("batches")) repeat_step(batch, 0, FIRST);
   if (IS("chain-threads")) chain_in_threads();
   if (IS("short-lived")) short_lived_streams();

@@ -75,7 +75,7 @@ def test_a_long_run_is_watched_only_in_part_and_counted_whole(watched):
 
 
 def test_a_graphs_launches_are_counted_while_they_are_not_watched(watched):
-    run, seen = watched("between=sync,sleep steps=15000 chain-graph")
-    assert seen["traced"] < 6 * 15000 / 32 * 0.7 and ruled_blocks(run) == [100]
-    assert run.kernels["count"].min() == pytest.approx(15000, rel=0.02)
+    run, seen = watched("between=sync,sleep steps=15000 chain-graph steps=500" + " chain-graph" * 6)
+    assert seen["traced"] < 6 * 18000 / 64 and ruled_blocks(run) == [100]
+    assert run.kernels["count"].min() == pytest.approx(18000, rel=0.02)
     assert parts_of(run)[0].saving.share == pytest.approx(4 / 60.3, abs=0.005)

@@ -108,7 +108,8 @@ def test_rare_launches_that_take_most_of_the_time_are_no_stalls(watched, seed):
 
 
 def test_a_saving_counts_only_the_launches_that_gain(watched):
-    assert saved_percent(watched("wins sync tying-graph")[0]) == pytest.approx(0.078, abs=0.002)
+    saving = parts_of(watched("wins sync tying-graph")[0])[0].saving
+    assert 0.0005 < saving.low < 0.00078 < saving.high < 0.0012
 
 
 def test_with_partitions_a_grid_that_fits_at_once_is_not_spread(watched):

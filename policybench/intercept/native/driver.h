@@ -44,109 +44,109 @@ typedef struct {
 } KernelNode;
 
 // Those that are wrapped: the symbol, and how cuGetProcAddress is asked for it.
-#define HOOKED(X)                                                     \
-  X(cuInit, cuInit, 2000, 0)                                          \
-  X(cuGetProcAddress, cuGetProcAddress, 11030, 0)                     \
-  X(cuGetProcAddress_v2, cuGetProcAddress, 12000, 0)                  \
-  X(cuLaunchKernel, cuLaunchKernel, 7000, 0)                          \
-  X(cuLaunchKernel_ptsz, cuLaunchKernel, 7000, 1)                     \
-  X(cuLaunchKernelEx, cuLaunchKernelEx, 11060, 0)                     \
-  X(cuLaunchKernelEx_ptsz, cuLaunchKernelEx, 11060, 1)                \
-  X(cuGreenCtxCreate, cuGreenCtxCreate, 12040, 0)                     \
-  X(cuFuncSetAttribute, cuFuncSetAttribute, 9000, 0)                  \
-  X(cuKernelSetAttribute, cuKernelSetAttribute, 12000, 0)             \
-  X(cuGraphInstantiate, cuGraphInstantiate, 10000, 0)                 \
-  X(cuGraphInstantiate_v2, cuGraphInstantiate, 11000, 0)              \
+#define HOOKED(X)                                                              \
+  X(cuInit, cuInit, 2000, 0)                                                   \
+  X(cuGetProcAddress, cuGetProcAddress, 11030, 0)                              \
+  X(cuGetProcAddress_v2, cuGetProcAddress, 12000, 0)                           \
+  X(cuLaunchKernel, cuLaunchKernel, 7000, 0)                                   \
+  X(cuLaunchKernel_ptsz, cuLaunchKernel, 7000, 1)                              \
+  X(cuLaunchKernelEx, cuLaunchKernelEx, 11060, 0)                              \
+  X(cuLaunchKernelEx_ptsz, cuLaunchKernelEx, 11060, 1)                         \
+  X(cuGreenCtxCreate, cuGreenCtxCreate, 12040, 0)                              \
+  X(cuFuncSetAttribute, cuFuncSetAttribute, 9000, 0)                           \
+  X(cuKernelSetAttribute, cuKernelSetAttribute, 12000, 0)                      \
+  X(cuGraphInstantiate, cuGraphInstantiate, 10000, 0)                          \
+  X(cuGraphInstantiate_v2, cuGraphInstantiate, 11000, 0)                       \
   X(cuGraphInstantiateWithFlags, cuGraphInstantiateWithFlags, 11040, 0)        \
   X(cuGraphInstantiateWithParams, cuGraphInstantiateWithParams, 12000, 0)      \
   X(cuGraphInstantiateWithParams_ptsz, cuGraphInstantiateWithParams, 12000, 1) \
-  X(cuGraphLaunch, cuGraphLaunch, 10000, 0)                           \
-  X(cuGraphLaunch_ptsz, cuGraphLaunch, 10000, 1)                      \
-  X(cuGraphExecDestroy, cuGraphExecDestroy, 10000, 0)                 \
-  X(cuGraphExecUpdate, cuGraphExecUpdate, 10020, 0)                   \
-  X(cuGraphExecUpdate_v2, cuGraphExecUpdate, 12000, 0)                \
-  X(cuStreamDestroy_v2, cuStreamDestroy, 4000, 0)                     \
-  WAITING(X)                                                          \
-  CAPTURING(X)                                                        \
-  UNLOADING(X)                                                        \
-  ENDING_CONTEXT(X)                                                   \
+  X(cuGraphLaunch, cuGraphLaunch, 10000, 0)                                    \
+  X(cuGraphLaunch_ptsz, cuGraphLaunch, 10000, 1)                               \
+  X(cuGraphExecDestroy, cuGraphExecDestroy, 10000, 0)                          \
+  X(cuGraphExecUpdate, cuGraphExecUpdate, 10020, 0)                            \
+  X(cuGraphExecUpdate_v2, cuGraphExecUpdate, 12000, 0)                         \
+  X(cuStreamDestroy_v2, cuStreamDestroy, 4000, 0)                              \
+  WAITING(X)                                                                   \
+  CAPTURING(X)                                                                 \
+  UNLOADING(X)                                                                 \
+  ENDING_CONTEXT(X)                                                            \
   EDITING(X)
 
 // In these the host waits for the GPU.
-#define WAITING(X)                                                    \
-  X(cuStreamSynchronize, cuStreamSynchronize, 2000, 0)                \
-  X(cuStreamSynchronize_ptsz, cuStreamSynchronize, 7000, 1)           \
-  X(cuEventSynchronize, cuEventSynchronize, 2000, 0)                  \
-  X(cuCtxSynchronize, cuCtxSynchronize, 2000, 0)                      \
-  X(cuCtxSynchronize_v2, cuCtxSynchronize, 13000, 0)                  \
-  X(cuMemcpyDtoH_v2, cuMemcpyDtoH, 3020, 0)                           \
+#define WAITING(X)                                          \
+  X(cuStreamSynchronize, cuStreamSynchronize, 2000, 0)      \
+  X(cuStreamSynchronize_ptsz, cuStreamSynchronize, 7000, 1) \
+  X(cuEventSynchronize, cuEventSynchronize, 2000, 0)        \
+  X(cuCtxSynchronize, cuCtxSynchronize, 2000, 0)            \
+  X(cuCtxSynchronize_v2, cuCtxSynchronize, 13000, 0)        \
+  X(cuMemcpyDtoH_v2, cuMemcpyDtoH, 3020, 0)                 \
   X(cuMemcpyDtoH_v2_ptds, cuMemcpyDtoH, 7000, 1)
 
-#define CAPTURING(X)                                                  \
-  X(cuStreamBeginCapture_v2, cuStreamBeginCapture, 10010, 0)          \
-  X(cuStreamBeginCapture_v2_ptsz, cuStreamBeginCapture, 10010, 1)     \
+#define CAPTURING(X)                                                    \
+  X(cuStreamBeginCapture_v2, cuStreamBeginCapture, 10010, 0)            \
+  X(cuStreamBeginCapture_v2_ptsz, cuStreamBeginCapture, 10010, 1)       \
   X(cuStreamBeginCaptureToGraph, cuStreamBeginCaptureToGraph, 12030, 0) \
   X(cuStreamBeginCaptureToGraph_ptsz, cuStreamBeginCaptureToGraph, 12030, 1)
 
 // After these, a function's handle may come to mean another function.
-#define UNLOADING(X)                                                  \
-  X(cuModuleUnload, cuModuleUnload, 2000, 0)                          \
+#define UNLOADING(X)                         \
+  X(cuModuleUnload, cuModuleUnload, 2000, 0) \
   X(cuLibraryUnload, cuLibraryUnload, 12000, 0)
 
 // So it may after these, and our events may be gone.
-#define ENDING_CONTEXT(X)                                             \
-  X(cuCtxDestroy_v2, cuCtxDestroy, 4000, 0)                           \
-  X(cuDevicePrimaryCtxReset, cuDevicePrimaryCtxReset, 7000, 0)        \
-  X(cuDevicePrimaryCtxReset_v2, cuDevicePrimaryCtxReset, 11000, 0)    \
-  X(cuDevicePrimaryCtxRelease, cuDevicePrimaryCtxRelease, 7000, 0)    \
+#define ENDING_CONTEXT(X)                                          \
+  X(cuCtxDestroy_v2, cuCtxDestroy, 4000, 0)                        \
+  X(cuDevicePrimaryCtxReset, cuDevicePrimaryCtxReset, 7000, 0)     \
+  X(cuDevicePrimaryCtxReset_v2, cuDevicePrimaryCtxReset, 11000, 0) \
+  X(cuDevicePrimaryCtxRelease, cuDevicePrimaryCtxRelease, 7000, 0) \
   X(cuDevicePrimaryCtxRelease_v2, cuDevicePrimaryCtxRelease, 11000, 0)
 
 // These change an executable graph, which is their first argument.
 #define EDIT(X, name, version) X(name, name, version, 0)
-#define EDITING(X)                                                    \
-  EDIT(X, cuGraphExecKernelNodeSetParams, 10010)                      \
+#define EDITING(X)                                                               \
+  EDIT(X, cuGraphExecKernelNodeSetParams, 10010)                                 \
   X(cuGraphExecKernelNodeSetParams_v2, cuGraphExecKernelNodeSetParams, 12000, 0) \
-  EDIT(X, cuGraphExecMemcpyNodeSetParams, 10020)                      \
-  EDIT(X, cuGraphExecMemsetNodeSetParams, 10020)                      \
-  EDIT(X, cuGraphExecHostNodeSetParams, 10020)                        \
-  EDIT(X, cuGraphExecChildGraphNodeSetParams, 11010)                  \
-  EDIT(X, cuGraphExecEventRecordNodeSetEvent, 11010)                  \
-  EDIT(X, cuGraphExecEventWaitNodeSetEvent, 11010)                    \
-  EDIT(X, cuGraphExecExternalSemaphoresSignalNodeSetParams, 11020)    \
-  EDIT(X, cuGraphExecExternalSemaphoresWaitNodeSetParams, 11020)      \
-  EDIT(X, cuGraphExecBatchMemOpNodeSetParams, 11070)                  \
-  EDIT(X, cuGraphExecNodeSetParams, 12020)                            \
+  EDIT(X, cuGraphExecMemcpyNodeSetParams, 10020)                                 \
+  EDIT(X, cuGraphExecMemsetNodeSetParams, 10020)                                 \
+  EDIT(X, cuGraphExecHostNodeSetParams, 10020)                                   \
+  EDIT(X, cuGraphExecChildGraphNodeSetParams, 11010)                             \
+  EDIT(X, cuGraphExecEventRecordNodeSetEvent, 11010)                             \
+  EDIT(X, cuGraphExecEventWaitNodeSetEvent, 11010)                               \
+  EDIT(X, cuGraphExecExternalSemaphoresSignalNodeSetParams, 11020)               \
+  EDIT(X, cuGraphExecExternalSemaphoresWaitNodeSetParams, 11020)                 \
+  EDIT(X, cuGraphExecBatchMemOpNodeSetParams, 11070)                             \
+  EDIT(X, cuGraphExecNodeSetParams, 12020)                                       \
   EDIT(X, cuGraphNodeSetEnabled, 11060)
 
 // Those that are only called, with their parameters.
-#define CALLED(X)                                                     \
-  X(cuDriverGetVersion, int *)                                        \
-  X(cuCtxGetDevice, int *)                                            \
-  X(cuCtxGetCurrent, void **)                                         \
-  X(cuDeviceGetName, char *, int, int)                                \
-  X(cuDeviceGetUuid_v2, unsigned char *, int)                         \
-  X(cuDeviceGetAttribute, int *, int, int)                            \
-  X(cuKernelGetFunction, Function *, void *)                          \
-  X(cuFuncGetName, const char **, Function)                           \
-  X(cuFuncGetAttribute, int *, int, Function)                         \
+#define CALLED(X)                                                              \
+  X(cuDriverGetVersion, int *)                                                 \
+  X(cuCtxGetDevice, int *)                                                     \
+  X(cuCtxGetCurrent, void **)                                                  \
+  X(cuDeviceGetName, char *, int, int)                                         \
+  X(cuDeviceGetUuid_v2, unsigned char *, int)                                  \
+  X(cuDeviceGetAttribute, int *, int, int)                                     \
+  X(cuKernelGetFunction, Function *, void *)                                   \
+  X(cuFuncGetName, const char **, Function)                                    \
+  X(cuFuncGetAttribute, int *, int, Function)                                  \
   X(cuOccupancyMaxActiveBlocksPerMultiprocessor, int *, Function, int, size_t) \
-  X(cuOccupancyMaxActiveClusters, int *, Function, const Config *)    \
-  X(cuThreadExchangeStreamCaptureMode, int *)                         \
-  X(cuStreamIsCapturing, Stream, int *)                               \
-  X(cuStreamWaitEvent, Stream, Event, unsigned)                       \
-  X(cuEventCreate, Event *, unsigned)                                 \
-  X(cuEventRecord, Event, Stream)                                     \
-  X(cuEventElapsedTime, float *, Event, Event)                        \
-  X(cuStreamQuery, Stream)                                            \
-  X(cuGraphUpload, Executable, Stream)                                \
-  X(cuEventDestroy_v2, Event)                                         \
-  X(cuGraphClone, Graph *, Graph)                                     \
-  X(cuGraphDestroy, Graph)                                            \
-  X(cuGraphGetNodes, Graph, Node *, size_t *)                         \
-  X(cuGraphNodeGetType, Node, int *)                                  \
-  X(cuGraphChildGraphNodeGetGraph, Node, Graph *)                     \
-  X(cuGraphKernelNodeGetParams_v2, Node, KernelNode *)                \
-  X(cuGraphKernelNodeGetAttribute, Node, int, AttributeValue *)       \
+  X(cuOccupancyMaxActiveClusters, int *, Function, const Config *)             \
+  X(cuThreadExchangeStreamCaptureMode, int *)                                  \
+  X(cuStreamIsCapturing, Stream, int *)                                        \
+  X(cuStreamWaitEvent, Stream, Event, unsigned)                                \
+  X(cuEventCreate, Event *, unsigned)                                          \
+  X(cuEventRecord, Event, Stream)                                              \
+  X(cuEventElapsedTime, float *, Event, Event)                                 \
+  X(cuStreamQuery, Stream)                                                     \
+  X(cuGraphUpload, Executable, Stream)                                         \
+  X(cuEventDestroy_v2, Event)                                                  \
+  X(cuGraphClone, Graph *, Graph)                                              \
+  X(cuGraphDestroy, Graph)                                                     \
+  X(cuGraphGetNodes, Graph, Node *, size_t *)                                  \
+  X(cuGraphNodeGetType, Node, int *)                                           \
+  X(cuGraphChildGraphNodeGetGraph, Node, Graph *)                              \
+  X(cuGraphKernelNodeGetParams_v2, Node, KernelNode *)                         \
+  X(cuGraphKernelNodeGetAttribute, Node, int, AttributeValue *)                \
   X(cuGraphKernelNodeSetAttribute, Node, int, const AttributeValue *)
 
 #define AS_NUMBER(name, ...) NUMBER_##name,

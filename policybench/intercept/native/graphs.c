@@ -108,8 +108,10 @@ static Result launch_one_of(Executable executable, Stream stream,
                             Result (*launch)(Executable, Stream)) {
   Family *family = family_of(executable, false);
   if (!family || is_capturing(stream)) return launch(executable, stream);
-  const bool is_watched = mode == WATCHING;
-  if (mode == RESTING) count_unwatched(family);
+  if (!family->subject.is_known) end_rest();  // or its time would be missing from the whole
+  const Mode now = mode;
+  const bool is_watched = now == WATCHING;
+  if (now == RESTING) count_unwatched(family);
   const Turn turn = is_watched ? take_turn(&family->subject, stream, true) : (Turn){0};
   Result result;
   if (family->last_launch) {

@@ -134,6 +134,7 @@ unsigned executable_number(Executable executable);  // as the records give it, o
 // timing.c
 
 void start_timing(void);
+void end_rest(void);  // watch the remainder of this slice of time
 
 // segments.c
 
@@ -173,6 +174,8 @@ typedef struct Subject {
   // Called after the window in which a round ends. It begins the next, if it can.
   void (*renew)(struct Subject *subject, Stream stream);
   struct Subject *next_due;
+  unsigned launches;     // a graph's, while it is new
+  atomic_bool is_known;  // whether a graph has been watched for long enough to be thinned
 } Subject;
 
 // How one launch is made, as it is logged. intercept/log.py has the same layout.

@@ -19,6 +19,13 @@ static void next_slice(unsigned slice) {
   if (!is_watched) set_tracing(false);
 }
 
+void end_rest(void) {
+  Mode resting = RESTING;
+  if (!atomic_compare_exchange_strong(&mode, &resting, WATCHING)) return;
+  halvings = 0;
+  rest_count++;
+}
+
 // Flushing as it goes means that a killed program still leaves a run.
 static void *keep_time(void *unused) {
   const double begins_s = clock_ns(CLOCK_MONOTONIC) / 1e9 + settings.skip_s;

@@ -13,15 +13,16 @@ enum {
   WINDOW_WITHOUT_A_WAIT = 32,
   LONGEST_WINDOW = 4096,  // in launches of any kind
   WINDOWS_PER_GROWTH = 2048,
-  WINDOWS_PER_TRACED = 32,
+  WINDOWS_PER_TRACED = 64,
   // A new shape is traced for its time. Unless launches are chained it may overlap nothing after
   // all, and then a few more of its durations can settle it.
   FIRST_TRACED_IF_CHAINED = 2,
   FIRST_TRACED = 48,
-  // What watching a graph's launch costs the program, in kernels. See timing.c. It counts
-  // once the graph has had its first rounds, so that thinning leaves it enough for a verdict.
+  // What watching a graph's launch costs the program, in kernels. See timing.c.
   COST_OF_A_GRAPH = 512,
-  FIRST_WINDOW_PAIRS = 24,
+  // A graph is new until it has had either.
+  FIRST_WINDOWS = 48,
+  FIRST_LAUNCHES = 1024,
   OVERLAP_LASTS = 512,  // launches, after the latest sign of it
   PAUSE_NS = 200000,
   PATIENCE_NS = 2000000,
@@ -162,8 +163,11 @@ Turn take_turn(Subject *subject, Stream stream, bool is_chained) {
   }
   gpu->last_launch_ns = clock_ns(CLOCK_MONOTONIC);
   turn.at_ms = (now_ns - started_ns) / 1000000;
-  const bool is_costly = subject->is_graph && subject->in_windows.dealt > 2 * FIRST_WINDOW_PAIRS;
-  kernels_watched += is_costly ? COST_OF_A_GRAPH : 1;
+  if (subject->is_graph && !subject->is_known) {
+    subject->is_known =
+        ++subject->launches > FIRST_LAUNCHES || subject->in_windows.dealt > FIRST_WINDOWS;
+  }
+  kernels_watched += subject->is_known ? COST_OF_A_GRAPH : 1;
   pthread_mutex_unlock(&gpu->lock);
   turn.is_taken = true;
   return turn;
