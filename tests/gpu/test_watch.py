@@ -44,7 +44,7 @@ JAX = """
 import jax, jax.numpy as jnp
 x = jnp.ones((2048, 2048), jnp.bfloat16)
 step = jax.jit(lambda x: jnp.tanh(x @ x) @ x)
-for _ in range(200):
+for _ in range(2000):  # its launches may overlap, and windows need that many
     y = step(x)
 assert float(y[0, 0]) == 2048
 """
