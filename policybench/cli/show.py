@@ -18,6 +18,7 @@ def show(
     from policybench.api.run import parts_of, read_all
     from policybench.model.values import choice
     from policybench.report.labels import distinguishing_axes
+    from policybench.report.presenters.base import presenter_of
     from policybench.report.text.blocks import print_blocks
     from policybench.report.text.export import EXPORTERS
     from policybench.report.text.screen import run_screen, trouble_lines
@@ -27,6 +28,12 @@ def show(
     run = read_all(runs)
     if format == "table":
         print_blocks(run_screen(parts_of(run), everything))
+    elif (
+        format == "markdown"
+        and len(run.runs) == 1
+        and (text := presenter_of(parts_of(run)[0]).markdown())
+    ):
+        typer.echo(text, nl=False)
     else:
         for part in run.runs:
             trouble = [

@@ -76,7 +76,7 @@ def _messages(worker: Worker, work: Pass) -> Iterator[Any]:
     while True:
         limit_s = timeout_s if busy and busy.is_launching else max(timeout_s, SETUP_LIMIT_S)
         try:
-            message = worker.receive(limit_s)
+            messages = worker.receive(limit_s)
         except WorkerLost as lost:
             if busy:
                 yield Measurement(
@@ -87,12 +87,13 @@ def _messages(worker: Worker, work: Pass) -> Iterator[Any]:
                     f"A worker was lost before its first launch: {lost}"
                 ) from None
             return
-        if message is None:
-            return
-        busy = message if isinstance(message, Busy) else None
-        if not busy:
-            has_reported = True
-            yield message
+        for message in messages:
+            if message is None:
+                return
+            busy = message if isinstance(message, Busy) else None
+            if not busy:
+                has_reported = True
+                yield message
 
 
 def fresh_workers(

@@ -20,7 +20,7 @@ def visit_each(
     """
     for index, seen in earlier.items():
         measurement = yield whole_visit(job, job.cells[index], replicate, seen)
-        process.send(measurement)
+        process.send_later(measurement)
         if measurement.status == "failed":
             return
 

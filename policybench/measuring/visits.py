@@ -46,6 +46,8 @@ class Process:
 
     device: Device
     send: Send
+    send_later: Send
+    """With the next message, which saves waking the parent. Nothing may use the GPU meanwhile."""
     began_s: float
     """On the monotonic clock, when the process began to take the GPU."""
 
@@ -68,17 +70,23 @@ class Busy:
 
 
 def make_pass(work: Pass, backend: Backend, send: Send) -> None:
-    """A worker's task. It sends the topology first, and None last."""
+    """A worker's task. It sends the topology, then lists of messages. The last message is None."""
     began_s = time.monotonic()
     device = backend.open(work.job.gpu, (work.job.spec.seed, work.replicate))
     send(device.topology())
-    visitor = Visitor(work.job, work.replicate, device, send)
-    visits = work.route(Process(device, send, began_s))
+    waiting: list[Any] = []
+
+    def send_now(message: Any) -> None:
+        send([*waiting, message])
+        waiting.clear()
+
+    visitor = Visitor(work.job, work.replicate, device, send_now)
+    visits = work.route(Process(device, send_now, waiting.append, began_s))
     with suppress(StopIteration):
         visit = next(visits)
         while True:
             visit = visits.send(visitor.measure(visit))
-    send(None)
+    send_now(None)
 
 
 class Visitor:

@@ -58,8 +58,9 @@ def test_a_table_that_slows_the_program_fails(verify):
     assert verify(f"{METRIC} --higher-is-better", "{} steals").returncode == 0
 
 
-def test_markdown_keeps_the_command_as_text(verify):
-    text = verify(f"{METRIC} --format markdown", "{} wins '<b>|@you'").stdout
+def test_markdown_keeps_the_command_as_text(verify, cli):
+    text = verify(f"{METRIC} --format markdown --out run", "{} wins '<b>|@you'").stdout
+    assert cli("show run --format markdown").stdout == text
     assert "| before | after |" in text and "<b>" not in text and "@you" not in text
 
 

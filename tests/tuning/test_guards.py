@@ -94,7 +94,9 @@ def in_this_process(_, passes):
     """In place of the engine's workers. Each pass still opens the GPU anew."""
     for work in passes:
         make_pass(work, request.BACKEND, (sent := []).append)
-        yield from (each for each in sent if each is not None and not isinstance(each, Busy))
+        yield sent[0]
+        messages = (each for together in sent[1:] for each in together)
+        yield from (each for each in messages if each is not None and not isinstance(each, Busy))
 
 
 @pytest.fixture

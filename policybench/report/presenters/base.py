@@ -80,6 +80,10 @@ class Presenter(ABC):
         yield from self.next_steps()
         yield from self._policy_table()
 
+    def markdown(self) -> str | None:
+        """In place of the table of verdicts, for `show --format markdown`."""
+        return None
+
     def safety(self, everything: bool, prefix: str = "") -> Iterator[Block]:
         """Whether one policy serves under all the conditions."""
         return iter(())
