@@ -17,7 +17,7 @@ from policybench.api.publish import publish
 from policybench.api.run import Run
 from policybench.errors import UsageError
 from policybench.intercept.library import library
-from policybench.intercept.program import parse_command, program_name
+from policybench.intercept.program import as_text, parse_command, program_name
 from policybench.measuring import provenance
 from policybench.measuring.progress import progress_bars
 from policybench.measuring.storing import finished_run
@@ -65,7 +65,7 @@ def verify(
     if values.flag("higher_is_better", higher_is_better) and not pattern:
         raise UsageError("--higher-is-better needs --metric, as less wall time is always better.")
     runs = values.integer("runs", runs, _FEWEST_PAIRS, 10_000)
-    settings = Verification(tuple(words), metric, bool(higher_is_better), runs)
+    settings = Verification(as_text(words), metric, bool(higher_is_better), runs)
     method = {"seed": parse_seed(seed), "threshold": values.threshold("threshold", threshold)}
     if not rules:
         raise UsageError("The table is empty, so there is nothing to verify.")

@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, Any
 from policybench.errors import PolicybenchError
 from policybench.intercept.library import library
 from policybench.intercept.log import Log, read_logs
-from policybench.intercept.program import parse_command, program_name, run_preloaded
+from policybench.intercept.program import as_text, parse_command, program_name, run_preloaded
 from policybench.measuring import request
 from policybench.model import values
 from policybench.model.kinds import Program, WatchedRun
@@ -85,7 +85,7 @@ def watch(
                 logs.append(list(read_logs(Path(scratch))))
         pool.shutdown()
         notes = dict.fromkeys(note for each in logs for log in each for note in log.notes)
-        program = Program(tuple(words), options, tuple(statuses), notes=tuple(notes))
+        program = Program(as_text(words), options, tuple(statuses), notes=tuple(notes))
         return _stored(folder, program, logs, method, gpus)
 
 

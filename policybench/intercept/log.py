@@ -43,6 +43,9 @@ _TRACED = _record(
     halvings="u1",
 )
 
+EXTRA_SLICE = 255
+"""As `halvings`: a rest that was cut short, for which the other slices already stand."""
+
 Where = tuple[int, LaunchKey]
 """A launch, on the GPU of that index in its process."""
 

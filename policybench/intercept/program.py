@@ -11,6 +11,7 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from policybench.errors import UsageError
+from policybench.intercept.library import NAME
 from policybench.model import values
 
 _OURS = ("TABLE", "LOG", "CUPTI", "KERNELS", "SKIP_MS", "DURATION_MS", "SEED", "INDEPENDENT_BLOCKS")
@@ -31,16 +32,32 @@ def parse_command(given: object) -> list[str]:
 
 def program_name(command: Sequence[str]) -> str:
     """The script's name, rather than its interpreter's."""
-    script = next((word for word in command if word.endswith((".py", ".sh"))), command[0])
+    words = as_text(command)
+    script = next((word for word in words if word.endswith((".py", ".sh"))), words[0])
     return Path(script).stem.replace(",", " ") or "program"
+
+
+def without_library() -> dict[str, str]:
+    """This environment, less any table that is already applied through it."""
+    ours = {f"POLICYBENCH_{name}" for name in _OURS}
+    environment = {name: value for name, value in os.environ.items() if name not in ours}
+    preloads = environment.pop("LD_PRELOAD", "").replace(":", " ").split()
+    others = " ".join(each for each in preloads if Path(each).name != NAME)
+    return {**environment, "LD_PRELOAD": others} if others else environment
 
 
 def preloading(library: Path, settings: Mapping[str, object]) -> dict[str, str]:
     """The environment for a program that is to load the library."""
+    environment = without_library()
     ours = {f"POLICYBENCH_{name}": str(settings.get(name) or "") for name in _OURS}
     # Last, as a sanitizer that the user preloads insists on being first.
-    preload = " ".join(filter(None, [os.environ.get("LD_PRELOAD"), str(library)]))
-    return {**os.environ, **ours, "LD_PRELOAD": preload}
+    preload = " ".join(filter(None, [environment.get("LD_PRELOAD"), str(library)]))
+    return {**environment, **ours, "LD_PRELOAD": preload}
+
+
+def as_text(command: Sequence[str]) -> tuple[str, ...]:
+    """For storing. An argument can hold bytes that are not UTF-8."""
+    return tuple(os.fsencode(word).decode("utf-8", "replace") for word in command)
 
 
 def run_preloaded(command: Sequence[str], library: Path, settings: Mapping[str, object]) -> int:

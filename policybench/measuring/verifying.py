@@ -1,6 +1,5 @@
 """Run a program with a policy table and without it, and take its figure from each run."""
 
-import os
 import re
 import subprocess
 import tempfile
@@ -12,7 +11,7 @@ from pathlib import Path
 
 from policybench.errors import UsageError
 from policybench.intercept.log import Log, read_logs
-from policybench.intercept.program import preloading
+from policybench.intercept.program import preloading, without_library
 from policybench.model import values
 
 _NUMBER = re.compile(
@@ -42,7 +41,7 @@ class Runner:
         side = "with the table" if with_table else "without the table"
         with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as name:
             settings, printed = {"TABLE": self.table, "LOG": name}, Path(name, "output")
-            environment = preloading(self.library, settings) if with_table else dict(os.environ)
+            environment = preloading(self.library, settings) if with_table else without_library()
             status, wall_s = self._timed(environment, printed)
             text, logs = printed.read_text("utf-8", "replace"), list(read_logs(Path(name)))
         if status:

@@ -118,6 +118,17 @@ static void repeat_step(void (*step)(CUstream), int in_graph, CUstream stream) {
   if (in_graph) cuGraphExecDestroy(executable);
 }
 
+static void leave(int number) { exit(0); }
+
+static void new_graph(int launches) {
+  Graph captured = {0};
+  CUgraphExec executable;
+  launch((Kernel){&gemm, 264, 4, SPREAD, 0, 1}, (CUstream)&captured);
+  cuGraphInstantiate(&executable, (CUgraph)&captured, 0);
+  for (int i = 0; i < launches; i++) cuGraphLaunch(executable, FIRST);
+  cuGraphExecDestroy(executable);
+}
+
 static void *chain_on_own_stream(void *unused) {
   return repeat_step(chain, 0, CU_STREAM_PER_THREAD), unused;
 }
@@ -238,6 +249,20 @@ static void step(const char *name, char **rest) {
   if (IS("chain") || IS("chain-graph")) repeat_step(chain, IS("chain-graph"), FIRST);
   for (int i = 1; IS("many-shapes") && i <= 36; i++) {
     for (int j = 0; j < 8; j++) launch((Kernel){&gemm, 4 * i, 4, SPREAD, 0, 1}, 0);
+  }
+  if (IS("exit-in-handler")) signal(SIGALRM, leave), ualarm(30000, 0);
+  for (int i = 0; IS("legacy") && i < 400; i++) {
+    launch((Kernel){&gemm, 264, 4, SPREAD, 0, 1}, 0),
+        launch((Kernel){&plain, 1, 0, 0, 0, 1}, FIRST);
+    cuStreamSynchronize((CUstream)22), launch((Kernel){&plain, 2, 0, 0, 0, 1}, SECOND);
+  }
+  if (IS("burst")) new_graph(8000), usleep(600000);
+  for (int i = 0; IS("plain-for-long") && i < 20; i++, usleep(100000)) {
+    for (int j = 0; j < 1000; j++) launch((Kernel){&plain, 264, 0, 0, 0, 10}, FIRST);
+  }
+  for (int i = 0; IS("new-graphs") && i < 200; i++, usleep(10000)) {
+    new_graph(1);
+    for (int j = 0; j < 50; j++) launch((Kernel){&gemm, 528, 4, SPREAD, 0, 1}, FIRST);
   }
   if (IS("batches")) repeat_step(batch, 0, FIRST);
   if (IS("chain-threads")) chain_in_threads();

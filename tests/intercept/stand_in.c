@@ -120,11 +120,17 @@ static Kernel from_config(const CUlaunchConfig *config, CUfunction function) {
   return k;
 }
 
+// An event on the legacy stream is a barrier. Only a launch there, before or after it, excuses one.
+static _Thread_local int was_on_legacy, has_barrier;
+static int is_legacy(CUstream stream) { return !stream || stream == CU_STREAM_LEGACY; }
+
 static CUresult launch(Kernel k, CUstream stream, void **args, int is_per_thread) {
   if (!k.blocks) return CUDA_ERROR_INVALID_VALUE;
   k.work = *(int *)args[0], k.spill_ns = *(int *)args[1];
   if (is_per_thread && !stream) stream = CU_STREAM_PER_THREAD;
   Graph *capture = (uintptr_t)stream > 100 ? (Graph *)stream : NULL;
+  if (has_barrier && !is_legacy(stream)) abort();
+  was_on_legacy = is_legacy(stream), has_barrier = 0;
   LOCKED(capture ? (void)(capture->kernels[capture->count++] = k)
                  : (correlation++, run(&k, 0, stream)),
          counts.per_thread += is_per_thread);
@@ -209,6 +215,7 @@ CUresult cuEventCreate(CUevent *event, unsigned flags) {
 CUresult cuEventDestroy(CUevent event) { return free(event), 0; }
 CUresult cuEventRecord(CUevent event, CUstream stream) {
   MAY_FAIL;
+  has_barrier |= is_legacy(stream) && !was_on_legacy;
   return LOCKED(*(uint64_t *)event = *usable_clock(stream), counts.events++), 0;
 }
 CUresult cuEventElapsedTime_(float *ms, CUevent start, CUevent end) __asm__("cuEventElapsedTime");

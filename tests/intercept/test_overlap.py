@@ -1,9 +1,12 @@
 """Where kernels overlap, `watch` goes by the program's time. The stand-in's clock is the truth."""
 
+import subprocess
+
 import pytest
 
 import policybench
 from policybench.api.run import parts_of
+from policybench.intercept.program import preloading
 from policybench.model.policy_table import table_text
 from tests.intercept.test_apply import preloaded
 
@@ -79,3 +82,24 @@ def test_a_graphs_launches_are_counted_while_they_are_not_watched(watched):
     assert seen["traced"] < 6 * 18000 / 64 and ruled_blocks(run) == [100]
     assert run.kernels["count"].min() == pytest.approx(18000, rel=0.02)
     assert parts_of(run)[0].saving.share == pytest.approx(4 / 60.3, abs=0.005)
+
+
+def test_a_burst_of_launches_does_not_hide_the_work_that_follows(watched):
+    assert parts_of(watched("burst plain-for-long")[0])[0].saving.share < 0.025
+
+
+def test_launches_beside_new_graphs_are_not_counted_twice(watched):
+    kernels = watched("burst new-graphs")[0].kernels.set_index("blocks")
+    assert kernels.loc[528, "count"] == pytest.approx(10000, rel=0.25)
+
+
+def test_no_event_is_a_barrier_between_the_programs_streams(watched):
+    run, seen = watched("legacy")
+    assert run.meta["program"]["exit_statuses"] == [0] and seen["events"] > 400
+
+
+def test_a_signals_handler_may_exit_in_mid_launch(build, tmp_path):
+    environment = preloading(build.library, {"CUPTI": build.driver, "LOG": tmp_path})
+    command = [build.program, "exit-in-handler", "steps=100000000", "chain"]
+    for _ in range(10):
+        assert subprocess.run(command, env=environment, timeout=10).returncode == 0

@@ -111,3 +111,20 @@ def test_stopping_early_keeps_the_interval_honest():
         seen = (outcome(pairs[:count].assign(resolution=0), settings, 0) for count in looks(20))
         misses += any(each["verdict"] != "unclear" for each in seen)
     assert misses <= 0.06 * 400
+
+
+def test_a_table_that_the_shell_already_applies_is_no_part_of_the_baseline(
+    build, verify, monkeypatch
+):
+    monkeypatch.setenv("LD_PRELOAD", str(build.library))
+    monkeypatch.setenv("POLICYBENCH_TABLE", "table.toml")
+    assert verify(METRIC, "{} steals").returncode == 1
+
+
+def test_figures_that_are_one_last_digit_apart_give_no_verdict():
+    pairs = pd.DataFrame({"before": [10.0] * 20, "after": 11.0, "resolution": 1.0})
+    assert outcome(pairs, Verification((), "", False, 20), 0.005)["verdict"] == "unclear"
+
+
+def test_an_argument_need_not_be_utf_8(verify):
+    assert verify(f"{METRIC} --runs 2", "{} wins caf\udce9").returncode == 0

@@ -47,7 +47,8 @@ def test_the_screen_answers_each_question(watched):
         "gemm",
         (264, 1, 1),
     )
-    assert list(policybench.verdicts(run)["verdict"]).count("faster") == 1
+    with pytest.warns(UserWarning, match="One replicate"):
+        assert list(policybench.verdicts(run)["verdict"]).count("faster") == 1
 
 
 def test_every_command_reads_a_watched_run(build, script, cli):

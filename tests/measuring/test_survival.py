@@ -131,7 +131,7 @@ def test_a_disk_that_fills_in_the_middle_of_a_line(script, tmp_path):
 
 
 def test_a_disk_that_fills_while_the_tables_are_written(script, sweep, monkeypatch):
-    def full(*arguments):
+    def full(*arguments, **options):
         raise OSError(28, "No space left on device")
 
     script(log="log")

@@ -168,7 +168,7 @@ KINDS = {
     ),
     "function": (function, ["LOAD_BALANCING for gemm", "from 20.0 to 14.0 us", "LaunchConfig("]),
     "tune": (tuned, ["Best for gemv", "That saves", "LaunchConfig("]),
-    "watch": (lambda _, watched: watched("wins ties big")[0], ["That saves", "policybench apply"]),
+    "watch": (lambda _, watched: watched("wins ties big")[0], ["table saves", "policybench apply"]),
     "nothing": (lambda _, watched: watched("plain")[0], ["Nothing to gain"]),
     "failed": (failed, ["2 cells failed", "expected a ';'"]),
     "one policy": (one_policy, ["No policy was measured"]),

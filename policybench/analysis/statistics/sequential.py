@@ -4,8 +4,6 @@ Stopping at the first interval that happens to be clear would make it too narrow
 looked at only a few times, which are fixed beforehand, and each interval allows for all of them.
 """
 
-from dataclasses import replace
-
 import numpy as np
 import pandas as pd
 
@@ -24,10 +22,18 @@ def after_over_before(pairs: pd.DataFrame, most_pairs: int) -> dict[str, float]:
     """`pairs` has the figures `before` and `after`, and the `resolution` they were printed to."""
     logs = np.log(pairs["after"] / pairs["before"])
     mean = Estimate.of_mean(logs.mean(), logs.std(), len(logs))
-    # Rounded figures can agree every time, and then more of them do not make the mean more exact.
-    rounding = (pairs["resolution"] / pairs["before"]).max() / np.sqrt(12)
-    estimate = replace(mean, error=np.maximum(mean.error, rounding))
-    return {name: float(end) for name, end in estimate.as_ratio(len(looks(most_pairs))).items()}
+    ends = {name: float(end) for name, end in mean.as_ratio(len(looks(most_pairs))).items()}
+    # Rounded figures can be a last digit apart every time, however little they differ.
+    half = np.minimum(pairs["resolution"], pairs[["before", "after"]].min(axis=1)) / 2
+    low, high = (
+        np.log((pairs["after"] + side * half) / (pairs["before"] - side * half)).mean()
+        for side in (-1, 1)
+    )
+    return {
+        "ratio": ends["ratio"],
+        "ratio_low": min(ends["ratio_low"], float(np.exp(low))),
+        "ratio_high": max(ends["ratio_high"], float(np.exp(high))),
+    }
 
 
 def as_time_ratio(ratio: dict[str, float], higher_is_better: bool) -> dict[str, float]:

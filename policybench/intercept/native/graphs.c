@@ -127,14 +127,22 @@ static Result launch_one_of(Executable executable, Stream stream,
   return result;
 }
 
+static Result launch_graph(Executable executable, Stream stream,
+                           Result (*launch)(Executable, Stream)) {
+  calls_under_way++;
+  const Result result = launch_one_of(executable, stream, launch);
+  calls_under_way--;
+  return result;
+}
+
 EXPORTED Result cuGraphLaunch(Executable executable, Stream stream) {
   if (!REAL(cuGraphLaunch)) return NOT_INITIALIZED;
-  return launch_one_of(executable, named_stream(stream, false), REAL(cuGraphLaunch));
+  return launch_graph(executable, named_stream(stream, false), REAL(cuGraphLaunch));
 }
 
 EXPORTED Result cuGraphLaunch_ptsz(Executable executable, Stream stream) {
   if (!REAL(cuGraphLaunch_ptsz)) return NOT_INITIALIZED;
-  return launch_one_of(executable, named_stream(stream, true), REAL(cuGraphLaunch_ptsz));
+  return launch_graph(executable, named_stream(stream, true), REAL(cuGraphLaunch_ptsz));
 }
 
 EXPORTED Result cuGraphExecDestroy(Executable executable) {

@@ -46,11 +46,13 @@ static bool launch_with_policy(const Config *config, Function function, void **a
 }
 
 #define LAUNCH(config, is_per_thread, as_it_is)                                     \
+  calls_under_way++;                                                                \
   Turn turn = {0};                                                                  \
   const bool is_made =                                                              \
       launch_with_policy(config, function, arguments, extra, is_per_thread, &turn); \
   const Result result = is_made ? 0 : as_it_is;                                     \
   end_turn(turn, result);                                                           \
+  calls_under_way--;                                                                \
   return result
 
 #define WRAP_LAUNCHES(suffix, is_per_thread)                                                    \

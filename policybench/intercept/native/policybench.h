@@ -64,6 +64,9 @@ extern _Atomic pid_t owner;
 extern _Atomic uint64_t started_ns, kernels_watched;
 // In a long run, one slice of time in 2^halvings is watched. A window never spans a rest.
 extern atomic_uint halvings, rest_count;
+enum { EXTRA_SLICE = 255 };  // as `halvings`: the other slices already stand for this one
+// Launches and waits of this thread. They hold locks, and a signal's handler may call exit().
+extern _Thread_local volatile int calls_under_way;
 bool is_own_process(void);
 uint64_t clock_ns(clockid_t clock);
 
@@ -191,6 +194,7 @@ Turn take_turn(Subject *subject, Stream stream, bool is_chained);
 void end_turn(Turn turn, Result of_launch);
 void before_waiting(void);
 void before_losing_stream(Stream stream);  // NULL for any
+void before_losing_code(void);
 void before_losing_context(void);
 void before_losing_subject(Subject *subject);
 

@@ -22,7 +22,7 @@ static void log_gpus(void) {
 static void after_fork(void) { mode = IDLE; }
 
 static void at_exit(void) {
-  if (!is_own_process()) return;
+  if (!is_own_process() || calls_under_way) return;
   if (mode == APPLYING) report_unused_table();
   if (settings.cupti) before_losing_context(), stop_tracing();
   flush_log();

@@ -92,6 +92,16 @@ static Segment *new_segment(Stopwatch *stopwatch, Stream stream) {
   return segment;
 }
 
+// An event on the legacy stream waits for the other streams, and holds up their later work. So it
+// must directly follow a launch of the program's there, which does the same.
+static void mark_legacy_stream(Segment *segment) {
+  for (struct Lane *lane = segment->lanes; lane < segment->lanes + segment->lane_count; lane++) {
+    if (lane->stream != LEGACY_STREAM || lane->is_marked || segment->ending == UNUSABLE) continue;
+    RELAXED_ABOUT_CAPTURE(lane->is_marked = record(&lane->end, LEGACY_STREAM));
+    if (!lane->is_marked) segment->ending = UNUSABLE;
+  }
+}
+
 unsigned join_segment(Stopwatch *stopwatch, unsigned device, unsigned window, Stream stream) {
   if (!stopwatch->is_running) {
     RELAXED_ABOUT_CAPTURE(stopwatch->open = new_segment(stopwatch, stream));
@@ -100,6 +110,9 @@ unsigned join_segment(Stopwatch *stopwatch, unsigned device, unsigned window, St
   Segment *segment = stopwatch->open;
   if (!segment) return 0;
   segment->device = device, segment->window = window;
+  if (stream != LEGACY_STREAM && uses_stream(stopwatch, LEGACY_STREAM)) {
+    if (is_in_its_context(stopwatch)) mark_legacy_stream(segment);
+  }
   struct Lane *lane = segment->lanes;
   while (lane < segment->lanes + segment->lane_count && !is_same(lane, stream)) lane++;
   if (lane == segment->lanes + MOST_STREAMS) {
@@ -141,7 +154,8 @@ static void mark_unmarked(Stopwatch *stopwatch, Segment *segment) {
 }
 
 void mark_streams(Stopwatch *stopwatch) {
-  if (!stopwatch->open || !is_in_its_context(stopwatch)) return;
+  if (!stopwatch->open || stopwatch->open->ending == UNUSABLE) return;
+  if (!is_in_its_context(stopwatch)) return;
   RELAXED_ABOUT_CAPTURE(mark_unmarked(stopwatch, stopwatch->open));
 }
 
@@ -168,7 +182,8 @@ Stream end_segment(Stopwatch *stopwatch, Ending ending) {
   if (!segment || segment->ending == UNUSABLE || !are_all_marked(segment)) {
     return recycle(stopwatch, segment), NULL;
   }
-  const Stream stream = segment->lanes[0].stream;
+  const bool avoids_first = segment->lanes[0].stream == LEGACY_STREAM && segment->lane_count > 1;
+  const Stream stream = segment->lanes[avoids_first].stream;
   *(stopwatch->pending ? &stopwatch->newest->next : &stopwatch->pending) = segment;
   stopwatch->newest = segment, stopwatch->pending_count++;
   RELAXED_ABOUT_CAPTURE(collect(stopwatch));

@@ -8,6 +8,7 @@ _Atomic Mode mode = IDLE;
 _Atomic pid_t owner;
 _Atomic uint64_t started_ns, kernels_watched;
 atomic_uint halvings, rest_count;
+_Thread_local volatile int calls_under_way;
 
 static const char *setting(const char *name) {
   const char *value = getenv(name);

@@ -247,7 +247,7 @@ EXPORTED Result cuGreenCtxCreate(void **context, void *resources, int device, un
   return CALL(cuGreenCtxCreate, context, resources, device, flags);
 }
 
-#define WRAP_UNLOADING(name, ...) WRAP_WITH(name, (void)0)
+#define WRAP_UNLOADING(name, ...) WRAP_WITH(name, before_losing_code())
 #define WRAP_ENDING_CONTEXT(name, ...) WRAP_WITH(name, before_losing_context())
 #define WRAP_WITH(name, action)             \
   EXPORTED Result name(void *what) {        \

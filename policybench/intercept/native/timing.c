@@ -6,14 +6,22 @@
 
 // After so many kernels, only every second slice of time is watched, then every fourth, and so on.
 // So the logs, and what watching costs, grow with the logarithm of the run's length.
-enum { KERNELS_PER_HALVING = 500000, TICK_US = 10000, TICKS_PER_SLICE = 25 };
+// A group of slices always ends first, so a burst of launches cannot hide all that follows it.
+enum { KERNELS_PER_HALVING = 500000, MOST_HALVINGS = 12, TICK_US = 10000, TICKS_PER_SLICE = 25 };
 
 static void next_slice(unsigned slice) {
+  static unsigned level, group_start;
   flush_trace();
-  halvings = kernels_watched / KERNELS_PER_HALVING;
+  if (slice - group_start >= 1u << level) {
+    group_start = slice;
+    if (kernels_watched >= KERNELS_PER_HALVING && level < MOST_HALVINGS) {
+      kernels_watched = 0;
+      level++;
+    }
+  }
+  halvings = level;
   // One slice of each group, at a place that differs, so as not to keep step with the program.
-  const unsigned group = 1u << halvings;
-  const bool is_watched = slice % group == mixed(settings.seed + slice / group) % group;
+  const bool is_watched = slice - group_start == mixed(settings.seed + group_start) % (1u << level);
   Mode before = is_watched ? RESTING : WATCHING;
   if (atomic_compare_exchange_strong(&mode, &before, is_watched ? WATCHING : RESTING)) rest_count++;
   if (!is_watched) set_tracing(false);
@@ -22,7 +30,7 @@ static void next_slice(unsigned slice) {
 void end_rest(void) {
   Mode resting = RESTING;
   if (!atomic_compare_exchange_strong(&mode, &resting, WATCHING)) return;
-  halvings = 0;
+  halvings = EXTRA_SLICE;
   rest_count++;
 }
 

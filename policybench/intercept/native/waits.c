@@ -4,8 +4,11 @@
 // None has more than six parameters, and all are passed in integer registers.
 #define WRAP_WITH(name, action)                                                \
   EXPORTED Result name(void *a, void *b, void *c, void *d, void *e, void *f) { \
+    calls_under_way++;                                                         \
     action;                                                                    \
-    return CALL(name, a, b, c, d, e, f);                                       \
+    const Result result = CALL(name, a, b, c, d, e, f);                        \
+    calls_under_way--;                                                         \
+    return result;                                                             \
   }
 
 #define WRAP_WAIT(name, ...) WRAP_WITH(name, before_waiting())

@@ -201,7 +201,12 @@ static void drop_stream(Gpu *gpu, void *stream) {
   if (!stream || uses_stream(&gpu->stopwatch, stream)) end_segment(&gpu->stopwatch, ON_TIME);
 }
 
-static void drop_events(Gpu *gpu, void *unused) { (void)unused, put_away(&gpu->stopwatch); }
+// So that no graph is renewed once what it refers to is gone.
+static void drop_window(Gpu *gpu, void *unused) { (void)unused, end_window(gpu, UNUSABLE); }
+
+static void drop_events(Gpu *gpu, void *unused) {
+  drop_window(gpu, unused), put_away(&gpu->stopwatch);
+}
 
 static void drop_subject(Gpu *gpu, void *subject) {
   for (Subject **link = &gpu->due; *link; link = &(*link)->next_due) {
@@ -210,5 +215,6 @@ static void drop_subject(Gpu *gpu, void *subject) {
 }
 
 void before_losing_stream(Stream stream) { for_each_gpu(drop_stream, stream); }
+void before_losing_code(void) { for_each_gpu(drop_window, NULL); }
 void before_losing_context(void) { for_each_gpu(drop_events, NULL); }
 void before_losing_subject(Subject *subject) { for_each_gpu(drop_subject, subject); }

@@ -6,7 +6,7 @@ from functools import cached_property
 import numpy as np
 import pandas as pd
 
-from policybench.intercept.log import Log
+from policybench.intercept.log import EXTRA_SLICE, Log
 from policybench.model.launches import LaunchKey
 
 CELL = ["key", "in_graph"]
@@ -25,7 +25,7 @@ class Process:
     def launches(self) -> pd.DataFrame:
         """Each launch of a kernel or a graph, in the host's order. A graph's `key` is -1.
 
-        One `stands_for` its weight in launches, or for its part of a graph's known count.
+        A graph's launch `stands_for` its part of that graph's known count.
         """
         rows = self._own(self.log.launches)
         numbers = {n: self._number(key) for n, (_, key) in self.log.subjects.items()}
@@ -34,7 +34,7 @@ class Process:
         share = rows["weight"] / rows.groupby("subject")["weight"].transform("sum")
         count = unwatched + rows.groupby("subject")["weight"].transform("size")
         is_graph = rows["subject"].isin(self.log.executables.values()) | (unwatched > 0)
-        return rows.assign(stands_for=(share * count).where(is_graph, rows["weight"]))
+        return rows.assign(stands_for=(share * count).where(is_graph, rows["stands_for"]))
 
     @cached_property
     def kernels(self) -> pd.DataFrame:
@@ -81,10 +81,12 @@ class Process:
             {False: plain, True: in_graphs.groupby("key").sum()}, names=["in_graph"]
         )
         is_counted = kernels["graph"].map(self.log.executables).isin(self.launches["subject"])
-        traced = kernels["weight"].mask(is_counted, 1)
+        traced = kernels["stands_for"].mask(is_counted, 1)
         traced = traced.groupby([kernels[column] for column in CELL]).sum()
         # Some launches are traced without passing through the library, and others the reverse.
-        count = pd.concat([counted.reorder_levels(CELL), traced]).groupby(CELL).max()
+        seen = self.launches.groupby("key").size().drop(-1, errors="ignore")
+        seen = pd.concat({False: seen}, names=["in_graph"]).reorder_levels(CELL)
+        count = pd.concat([counted.reorder_levels(CELL), traced, seen]).groupby(CELL).max()
         count = count[count > 0]
         return pd.DataFrame({"launches": count, "time_us": count * self._mean_us(count.index)})
 
@@ -122,10 +124,12 @@ class Process:
         return mean_us.fillna(mean_us.groupby(symbols).transform("mean")).fillna(0)
 
     def _own(self, records: np.ndarray) -> pd.DataFrame:
-        """A row's `weight` is how many it stands for, as a long run is watched only in part."""
+        """A long run is watched only in part, so a row has a `weight`, and `stands_for` others."""
         rows = pd.DataFrame(records[records["device"] == self.device])
         rows = rows.astype(dict.fromkeys(rows.select_dtypes("integer"), "int64"))
-        return rows.assign(weight=2.0 ** rows["halvings"])
+        is_extra = rows["halvings"] == EXTRA_SLICE
+        weight = 2.0 ** rows["halvings"].mask(is_extra, 0)
+        return rows.assign(weight=weight, stands_for=weight.mask(is_extra, 0))
 
     def _key_of(self, subject: int) -> int:
         return self._number(self.log.subjects.get(subject, (0, UNKNOWN))[1])

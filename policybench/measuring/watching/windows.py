@@ -49,12 +49,13 @@ def _usual_us(segments: pd.DataFrame) -> pd.Series:
 
 def work_us(process: Process, segments: pd.DataFrame) -> float:
     """For how long the GPU worked, or was between kernels that were queued."""
-    launches, kernels = process.launches, process.kernels
-    segments = segments[segments["is_sound"]]
+    kernels, segments = process.kernels, segments[segments["is_sound"]]
     timed_us = kernels["work_us"] @ kernels["weight"] + segments["time_us"] @ segments["weight"]
-    expected_us = process.expected_us * launches["weight"]
-    covered_us = expected_us[launches["is_traced"] | launches["segment"].isin(segments.index)].sum()
-    whole_us = process.expected_us @ launches["stands_for"]
+    # The kernels' durations say what share of the whole was timed.
+    covered_us = (
+        kernels["time_us"] @ kernels["weight"] + segments["expected_us"] @ segments["weight"]
+    )
+    whole_us = process.totals["time_us"].sum()
     return float(timed_us * whole_us / covered_us if covered_us else timed_us)
 
 
