@@ -84,17 +84,24 @@ WRAP_INSTANTIATE(cuGraphInstantiateWithFlags, WITH_FLAGS, flags, flags)
 WRAP_INSTANTIATE(cuGraphInstantiateWithParams, WITH_PARAMS, *flags_and_more, flags_and_more)
 WRAP_INSTANTIATE(cuGraphInstantiateWithParams_ptsz, WITH_PARAMS, *flags_and_more, flags_and_more)
 
-static Result launch_twin(Family *family, Executable twin, Executable own, Stream stream,
+// While nothing is watched, only the program's executable runs, and the driver keeps that in order.
+// It then gets no event, which would cost every launch some microseconds.
+static Result launch_twin(Family *family, Turn *turn, Executable own, Stream stream,
                           Result (*launch)(Executable, Stream)) {
   const bool has_moved = stream != family->last_stream || pthread_self() != family->last_thread;
-  if (family->has_launched && has_moved) CALL(cuStreamWaitEvent, stream, family->last_launch, 0);
+  const bool must_wait = family->has_launched && has_moved;
+  const bool is_in_order =
+      !must_wait || (family->is_marked && !CALL(cuStreamWaitEvent, stream, family->last_launch, 0));
+  const Executable twin =
+      turn->subject && is_in_order ? family->twins[turn->is_traced ? TRACED_TWIN : turn->side] : NULL;
   const bool is_made = twin && !launch(twin, stream);
   const Result result = is_made ? 0 : launch(own, stream);
-  if (!result) {
-    family->has_launched = !CALL(cuEventRecord, family->last_launch, stream);
-    family->last_stream = stream, family->last_thread = pthread_self();
-  }
-  if ((twin && !is_made) || !family->has_launched || mode == IDLE) drop_twins(family);
+  if (!is_made) turn->round = 0;
+  if (result) return result;
+  const bool wants_mark = turn->subject && family->copy;
+  family->is_marked = wants_mark && !CALL(cuEventRecord, family->last_launch, stream);
+  family->has_launched = true, family->last_stream = stream, family->last_thread = pthread_self();
+  if ((twin && !is_made) || wants_mark != family->is_marked || mode == IDLE) drop_twins(family);
   return result;
 }
 
@@ -112,13 +119,11 @@ static Result launch_one_of(Executable executable, Stream stream,
   const Mode now = mode;
   const bool is_watched = now == WATCHING;
   if (now == RESTING) count_unwatched(family);
-  const Turn turn = is_watched ? take_turn(&family->subject, stream, true) : (Turn){0};
+  Turn turn = is_watched ? take_turn(&family->subject, stream, true) : (Turn){0};
   Result result;
   if (family->last_launch) {
     pthread_mutex_lock(&family->lock);
-    const Executable twin =
-        turn.subject ? family->twins[turn.is_traced ? TRACED_TWIN : turn.side] : NULL;
-    result = launch_twin(family, twin, executable, stream, launch);
+    result = launch_twin(family, &turn, executable, stream, launch);
     pthread_mutex_unlock(&family->lock);
   } else {
     result = launch(executable, stream);

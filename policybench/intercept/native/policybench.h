@@ -244,7 +244,7 @@ typedef struct {
   Event last_launch;
   Stream last_stream;
   pthread_t last_thread;
-  bool has_launched;
+  bool has_launched, is_marked;  // the latter if `last_launch` follows the latest launch
   _Atomic uint64_t unwatched;  // launches while the watch was resting
 } Family;
 bool make_twins(Family *family, Graph graph);
