@@ -14,7 +14,8 @@ from policybench.api.apply import export
 from policybench.measuring.in_process import job_in_process
 from policybench.measuring.request import make_request
 from policybench.model.launches import LaunchKey
-from policybench.model.policy_table import Rule, table_text
+from policybench.model.policy_table import table_text
+from policybench.model.rule import Rule
 
 CELLS = {
     "kernel": ["fma", "read", "skew", "rmsnorm", "gemv"],

@@ -1,6 +1,7 @@
 """Which launches should change policy, and to which."""
 
 from collections.abc import Callable, Sequence
+from typing import Any
 
 import pandas as pd
 
@@ -10,7 +11,7 @@ from policybench.model.axes import NO_CLUSTER
 from policybench.model.launches import KEY_COLUMNS, LaunchKey
 from policybench.model.metadata import Metadata
 from policybench.model.policies import POLICIES, UNSET
-from policybench.model.policy_table import Rule
+from policybench.model.rule import Rule
 from policybench.model.symbols import readable_name
 
 
@@ -62,12 +63,16 @@ def policy_table(cells: pd.DataFrame, judged: pd.DataFrame, meta: Metadata) -> l
     has_policy = (cells["symbol"] != "") & (cells["cluster_shape"] != NO_CLUSTER)
     known = cells.loc[cells["kernel"].isin(kernels) & has_policy, ["cell", *KEY_COLUMNS]]
     return [
-        Rule(
-            meta.gpu.name,
-            LaunchKey.of_cell(row),
-            row.policy,
-            remark=f"{readable_name(row.symbol)}: {row.ratio:.2f} ({row.ratio_low:.2f} to "
-            f"{row.ratio_high:.2f}) of its {row.baseline_us:.1f} us under {row.present}",
+        Rule.spanning(
+            meta.gpu.name, key := LaunchKey.of_cell(row), key, row.policy, False, remark(row)
         )
         for row in as_judged(changes(judged.merge(known), KEY_COLUMNS)).itertuples()
     ]
+
+
+def remark(row: Any) -> str:
+    """What a table says beside a rule."""
+    return (
+        f"{readable_name(row.symbol)}: {row.ratio:.2f} ({row.ratio_low:.2f} to "
+        f"{row.ratio_high:.2f}) of its {row.baseline_us:.1f} us under {row.present}"
+    )

@@ -1,79 +1,99 @@
-"""What a watched program's cluster launches add up to."""
+"""What a watched program's launches add up to: by shape, by kernel, and what is still open."""
 
 import math
+from dataclasses import dataclass
 
+import numpy as np
 import pandas as pd
 
 from policybench.analysis.judges.watch import WatchedResults
-from policybench.model.launches import Launch
 from policybench.model.settings_text import with_node
-from policybench.model.symbols import readable_name
 from policybench.model.values import shape_name
 
-GAINS, NEEDS_MORE, KEEPS, CANNOT_CARE, LEFT_ALONE = range(5)
-_FEW_WAVES, _SMALL_TAIL, _MANY_IDLE = 4, 0.25, 0.05
+GAINS, NEEDS_MORE, KEEPS = "gains", "needs more launches", "best as it is"
+ONE_PER_SM, LEFT_ALONE, NO_CLUSTERS = "one block per SM", "left alone", "no clusters"
+_LARGE_GAIN = 0.3  # of a kernel's time: what a shape with no figure yet may have at stake
+_LAUNCHES_FOR_A_VERDICT = {"kernel": 20, "events": 400}
+_MOST_TIMES_LONGER = 1000
 
 
-def outcomes(results: WatchedResults, launches: tuple[Launch, ...], busy_us: float) -> pd.DataFrame:
-    """A row for each launch shape, the costliest first. `share` is of all kernels' time."""
-    changes = results.changes.set_index("params")
-    # A launch may be made both in a graph and outside it. The one that took more time speaks.
-    usual_modes = {
-        (with_node("", each.node), "graph" if each.in_graphs_us > each.busy_us / 2 else "stream")
-        for each in launches
-    }
-    verdicts = results.verdicts
-    verdicts = verdicts[pd.MultiIndex.from_frame(verdicts[["params", "launch"]]).isin(usual_modes)]
-    could_gain = (verdicts["verdict"] == "unclear") & ~(
-        verdicts["ratio_low"] >= 1 - results.meta.method.threshold
-    )
-    is_open = could_gain.groupby(verdicts["params"]).any()
+def shapes(results: WatchedResults) -> pd.DataFrame:
+    """A row for each shape of cluster launch, the costliest first, with the figures of its band.
 
-    def outcome(launch: Launch) -> int:
-        tests = {
-            GAINS: with_node("", launch.node) in changes.index,
-            LEFT_ALONE: launch.left_alone,
-            CANNOT_CARE: launch.occupancy == 1,
-            NEEDS_MORE: is_open.get(with_node("", launch.node), True),
-        }
-        return next((name for name, holds in tests.items() if holds), KEEPS)
-
+    `share` is of all kernels' time.
+    """
+    (record,) = results.meta.kernels.values()
+    launches = record.found_launches()
     table = pd.DataFrame(
         {
-            "params": with_node("", launch.node),
-            "name": readable_name(launch.symbol),
-            "cluster": shape_name(launch.cluster or ()),
-            "blocks": launch.blocks,
-            "shared_bytes": launch.shared_bytes,
-            "launches": launch.count,
-            "mean_us": launch.busy_us / max(launch.count, 1),
-            "share": launch.busy_us / busy_us,
-            "outcome": outcome(launch),
-            "left_alone": launch.left_alone,
-            "waste": waste(launch, results.meta.gpu.sm_count),
+            "launch": launches,
+            "params": [with_node("", launch.node) for launch in launches],
+            "cluster": [shape_name(launch.cluster or ()) for launch in launches],
         }
-        for launch in launches
+        | {
+            name: [getattr(launch, name) for launch in launches]
+            for name in ("symbol", "blocks", "shared_bytes", "count", "busy_us", "left_alone")
+        }
     )
-    table = table.join(changes[["policy", "ratio", "ratio_low", "ratio_high"]], on="params")
-    table = table.assign(saves=table["params"].map(results.savings))
-    return table.sort_values("share", ascending=False, ignore_index=True)
+    # A launch may be made both in a graph and outside it. The one with more launches speaks.
+    cells = results.along_grids.sort_values("launches").drop_duplicates("params", keep="last")
+    bands = results.bands[["policy", "verdict", "ratio", "ratio_low", "ratio_high"]]
+    table = table.join(cells.set_index("params")[["band", "base_us"]], on="params")
+    table = table.join(bands, on="band")
+    is_settled = table["verdict"].isin(["same", "slower"]) | (
+        table["ratio_low"] >= 1 - results.meta.method.threshold
+    )
+    tests = {
+        GAINS: table["verdict"] == "faster",
+        LEFT_ALONE: table["left_alone"] != "",
+        ONE_PER_SM: np.array([launch.occupancy == 1 for launch in launches], bool),
+        KEEPS: is_settled,
+    }
+    return table.assign(
+        outcome=np.select([*tests.values()], [*tests], NEEDS_MORE),
+        share=table["busy_us"] / results.meta.program.busy_us,
+        base_us=table["base_us"].fillna(table["busy_us"] / table["count"].clip(lower=1)),
+    ).sort_values("share", ascending=False, ignore_index=True)
 
 
-def waste(launch: Launch, sm_count: int) -> str:
-    """How its cluster size or grid loses a wave or leaves SMs idle, under its own policy."""
-    size = math.prod(launch.cluster or ())
-    if not (resident := (launch.resident_clusters or 0) * size) or not launch.occupancy:
-        return ""
-    blocks, slots = launch.blocks, sm_count * launch.occupancy
-    waves, tail = -(-blocks // resident), (blocks - 1) % resident + 1
-    fewer = f"{resident * (waves - 1):,} blocks would not"
-    if -(-blocks // slots) < waves <= _FEW_WAVES:
-        return f"loses a wave, as clusters of {size} fit {resident:,} of {slots:,} blocks; {fewer}"
-    if 1 < waves <= _FEW_WAVES and tail <= _SMALL_TAIL * resident:
-        return f"takes a wave for its last {tail:,} blocks; {fewer}"
-    if (idle := sm_count - blocks) >= _MANY_IDLE * sm_count and blocks < resident:
-        return f"leaves at least {idle} SMs idle; {resident:,} blocks would fill a wave"
-    if blocks >= resident and resident <= (1 - _MANY_IDLE) * slots:
-        unused = 1 - resident / slots
-        return f"leaves {unused:.0%} of the SMs' room unused with any grid, in clusters of {size}"
-    return ""
+def kernels(results: WatchedResults, by_shape: pd.DataFrame) -> pd.DataFrame:
+    """A row for each kernel, with clusters or without, the costliest first.
+
+    Its `outcome` is that of most of its time, unless some of its shapes gain.
+    """
+    program = results.meta.program
+    plain = [(k.symbol, k.launches, k.time_us, NO_CLUSTERS) for k in program.plain_kernels]
+    columns = ["symbol", "count", "busy_us", "outcome"]
+    rows = pd.DataFrame([*by_shape[columns].itertuples(index=False), *plain], columns=columns)
+    rows = rows.groupby(["symbol", "outcome"], as_index=False).sum()
+    rows = rows.assign(gains=rows["outcome"] == GAINS).sort_values(["gains", "busy_us"])
+    table = rows.groupby("symbol").agg({"count": "sum", "busy_us": "sum", "outcome": "last"})
+    table = table.assign(share=table["busy_us"] / program.busy_us)
+    return table.sort_values("share", ascending=False).reset_index()
+
+
+@dataclass(frozen=True)
+class StillOpen:
+    """The shapes that need more launches."""
+
+    at_stake: float
+    """The most that they could yet save, as a share of all kernels' time."""
+    times_longer: int
+    """For how much longer to watch, to settle about half of that."""
+
+
+def still_open(results: WatchedResults, by_shape: pd.DataFrame) -> StillOpen:
+    rows = by_shape[by_shape["outcome"] == NEEDS_MORE]
+    stakes = rows["share"] * (1 - rows["ratio_low"]).clip(0, _LARGE_GAIN).fillna(_LARGE_GAIN)
+    if not stakes.sum() > 0:
+        return StillOpen(0, 1)
+    threshold, windows = results.meta.method.threshold, results.tables.own.get("windows")
+    by_events = windows is not None and (windows["timed_by"] == "events").any()
+    wanted = _LAUNCHES_FOR_A_VERDICT["events" if by_events else "kernel"]
+    # An interval narrows with the root of the launches, and has to clear the threshold.
+    room = (rows["ratio"] - (1 - threshold)).abs().clip(lower=max(threshold, 0.01))
+    factors = ((rows["ratio_high"] - rows["ratio"]) / room) ** 2
+    factors = factors.fillna(wanted / rows["count"].clip(lower=1)).sort_values()
+    median = factors[stakes[factors.index].cumsum() >= stakes.sum() / 2].iloc[0]
+    rounded = float(f"{math.ceil(min(median, _MOST_TIMES_LONGER)):.1g}")
+    return StillOpen(stakes.sum(), max(2, int(rounded)))

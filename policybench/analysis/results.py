@@ -23,7 +23,7 @@ from policybench.analysis.verdicts import judge
 from policybench.model.axes import CHOICES, CONDITIONS
 from policybench.model.metadata import Metadata
 from policybench.model.policies import CONTROL
-from policybench.model.policy_table import Rule
+from policybench.model.rule import Rule
 from policybench.model.settings_text import parse_settings, settings_text
 from policybench.store.folders import incomplete
 from policybench.store.tables import Tables, launch_table

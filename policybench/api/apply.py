@@ -15,7 +15,8 @@ from policybench.intercept import library
 from policybench.intercept.log import Log, read_logs
 from policybench.intercept.program import parse_command, run_preloaded
 from policybench.model import values
-from policybench.model.policy_table import Rule, is_plain, read_table, table_text
+from policybench.model.policy_table import is_plain, read_table, table_text
+from policybench.model.rule import Rule
 from policybench.store.folders import POLICY_TABLE
 
 ENVIRONMENT = "policybench.env"

@@ -136,6 +136,11 @@ class Run:
         return self._own_table("windows", "watch")
 
     @cached_property
+    def bands(self) -> pd.DataFrame:
+        """From `watch`: verdicts pooled over neighbouring grids. A `faster` band is a rule."""
+        return self._own_table("bands", "watch")
+
+    @cached_property
     def verified(self) -> pd.DataFrame:
         """From `verify`: the figure before and after, their ratio, and the verdict."""
         return self._own_table("verified", "verify")

@@ -27,8 +27,9 @@ from policybench.model.kinds import Verification, VerifiedRun
 from policybench.model.measurement import Measurement
 from policybench.model.metadata import GpuInfo
 from policybench.model.policies import UNSET
-from policybench.model.policy_table import Rule, table_text
+from policybench.model.policy_table import table_text
 from policybench.model.records import CallerRecord
+from policybench.model.rule import Rule
 from policybench.model.spec import parse_seed
 from policybench.store.folders import POLICY_TABLE, program_folder, writing_to
 from policybench.workloads.function import cell_of, program_cell

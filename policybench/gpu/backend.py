@@ -11,7 +11,7 @@ from policybench.gpu import environment
 from policybench.gpu.interface import Device
 from policybench.model.metadata import GpuInfo
 from policybench.model.policies import POLICIES
-from policybench.model.policy_table import Rule
+from policybench.model.rule import Rule
 from policybench.workloads.cuda_source import Binary, Source
 
 

@@ -12,7 +12,7 @@ from policybench.model.cells import Cell, Params
 from policybench.model.launches import Launch
 from policybench.model.metadata import GpuInfo
 from policybench.model.policies import Topology
-from policybench.model.policy_table import Rule
+from policybench.model.rule import Rule
 from policybench.workloads.cuda_source import Binary, Source
 from policybench.workloads.workload import Stager
 

@@ -19,7 +19,7 @@ def _record(size: int, **fields: str) -> np.dtype:
 
 
 # As `Turn` in policybench.h, and `Traced` in tracing.c.
-_LAUNCH = _record(
+LAUNCH = _record(
     24,
     subject="u4",
     segment="u4",
@@ -31,7 +31,7 @@ _LAUNCH = _record(
     is_traced="?",
     may_overlap="?",
 )
-_TRACED = _record(
+TRACED = _record(
     32,
     start_ns="u8",
     end_ns="u8",
@@ -119,7 +119,7 @@ class Log:
 
 def read_logs(folder: Path) -> Iterator[Log]:
     for path in sorted(folder.glob("*.log")):
-        log = Log(_records(path, ".launches", _LAUNCH), _records(path, ".kernels", _TRACED))
+        log = Log(_records(path, ".launches", LAUNCH), _records(path, ".kernels", TRACED))
         with path.open(errors="replace") as lines:
             # A kill or a full disk can cut a line short, and so lose what a later one refers to.
             for line in (line for line in lines if line.endswith("\n")):

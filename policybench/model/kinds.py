@@ -53,6 +53,14 @@ class TunedRun(Metadata, frozen=True, kw_only=True, tag="tune"):
     }
 
 
+class KernelTime(Struct, frozen=True):
+    """All the launches of one kernel."""
+
+    symbol: str
+    launches: int
+    time_us: float
+
+
 class Program(Struct, frozen=True):
     """A watched program."""
 
@@ -67,6 +75,8 @@ class Program(Struct, frozen=True):
     """For how long that GPU worked. Kernels that overlap count once."""
     span_us: float = 0.0
     """From the first launch to the last."""
+    plain_kernels: tuple[KernelTime, ...] = ()
+    """The costliest of those that it launched without clusters."""
 
 
 class WatchedRun(Metadata, frozen=True, kw_only=True, tag="watch"):

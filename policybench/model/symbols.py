@@ -2,10 +2,16 @@
 
 import ctypes
 import functools
+import itertools
 import re
+from collections.abc import Iterable
 from typing import Any
 
 _LONGEST_NAME = 48
+_WORD = re.compile(r"b?f\d+|\d+|(?:(?!b?f\d)[A-Za-z])+")
+_MODULE = re.compile(
+    r"(?P<length>\d{2,})(?P<marker>_GLOBAL__N__|_INTERNAL_|__)[0-9a-f]{8}_(?P<name_bytes>\d+)_"
+)
 
 
 @functools.lru_cache(maxsize=4096)
@@ -35,6 +41,40 @@ def short_name(symbol: str) -> str:
     return (name or symbol)[:_LONGEST_NAME]
 
 
+def distinct_names(symbols: Iterable[str]) -> dict[str, str]:
+    """A name to show for each. Kernels of one name get the arguments in which they differ."""
+    alike: dict[str, list[str]] = {}
+    for symbol in dict.fromkeys(symbols):
+        alike.setdefault(readable_name(symbol).partition("<")[0], []).append(symbol)
+    names = {}
+    for name, own in alike.items():
+        words = [_WORD.findall(demangled(symbol)) for symbol in own]
+        ends = [f"<{', '.join(each)}>" if each else "" for each in _differences(words)]
+        for number, (symbol, end) in enumerate(zip(own, ends, strict=True), 1):
+            names[symbol] = name + end + (f" #{number}" if ends.count(end) > 1 else "")
+    return names
+
+
+def _differences(words: list[list[str]]) -> list[list[str]]:
+    """For each list, its words at the places where it parts from others that began like it."""
+    found: list[list[str]] = [[] for _ in words]
+    for column in itertools.zip_longest(*words, fillvalue=""):
+        seen: dict[tuple[str, ...], set[str]] = {}
+        for own, word in zip(found, column, strict=True):
+            seen.setdefault(tuple(own), set()).add(word)
+        for own, word in zip(found, column, strict=True):
+            own += [word] if len(seen[tuple(own)]) > 1 else []
+    return [[*filter(None, own)] for own in found]
+
+
+def shortened(name: str, width: int) -> str:
+    """It loses its middle, as what tells kernels apart stands at the end."""
+    if len(name) <= width:
+        return name
+    end = min(max(len(name) - len(name.partition("<")[0]), width // 4), 2 * width // 3)
+    return f"{name[: width - end - 3]}...{name[-end:]}"
+
+
 def readable_name(symbol: str) -> str:
     """A name to show. The first template argument is kept, as it tells library kernels apart."""
     if generated := re.match(r"kernel_cutlass_(?:kernel_)?(\w+?)_object_at", symbol):
@@ -57,3 +97,18 @@ def _demangler() -> Any:
         return None
     demangle.restype = ctypes.c_char_p
     return demangle
+
+
+def portable(symbol: str) -> str:
+    """With * for what nvcc derives from the source's path, as it does for an unnamed namespace."""
+    while found := _MODULE.search(symbol):
+        marker, start = found["marker"], found.start("marker")
+        name_bytes = int(found["name_bytes"])
+        file_end = found.end() + name_bytes + 1
+        # The length stands before the marker, where it may follow the digits of another name.
+        digits = found["length"]
+        size = next((n for n in (2, 3) if start + int(digits[-n:]) >= file_end), len(digits))
+        end = start + int(digits[-size:]) + (2 if marker == "__" else 0)
+        file = symbol[found.start("name_bytes") : file_end]
+        symbol = f"{symbol[: start - size]}*{marker}*_{file}*{symbol[max(end, file_end) :]}"
+    return symbol

@@ -80,3 +80,9 @@ def effort(method: Method) -> str:
         f" (+{method.extra_replicates} processes where unclear)" if method.extra_replicates else ""
     )
     return f"{method.replicates} x {method.rounds}{most} rounds{extra}"
+
+
+def percent(share: float) -> str:
+    size = abs(share)
+    decimals = sum(0 < size < bound for bound in (0.5, 0.01, 0.001))
+    return f"{share:.{decimals}%}"

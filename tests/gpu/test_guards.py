@@ -13,7 +13,7 @@ from policybench.model.axes import AXES
 from policybench.model.cells import Cell
 from policybench.model.launches import LaunchKey
 from policybench.model.policies import POLICIES, UNSET
-from policybench.model.policy_table import Rule
+from policybench.model.rule import Rule
 from policybench.workloads.function import cell_of
 from policybench.workloads.workload import Unlaunchable
 

@@ -13,7 +13,8 @@ from policybench.api.run import parts_of
 from policybench.intercept import library
 from policybench.intercept.log import read_logs
 from policybench.model.launches import LaunchKey
-from policybench.model.policy_table import Rule, is_plain, read_table, table_text
+from policybench.model.policy_table import is_plain, read_table, table_text
+from policybench.model.rule import Rule
 from tests.drive import ROOT, finish, start
 from tests.intercept.conftest import built
 

@@ -1,25 +1,27 @@
 """The judge of a watched program: does its GPU work get done sooner under another policy?"""
 
-from collections.abc import Iterator
-from dataclasses import dataclass, replace
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
 import pandas as pd
 
+from policybench.analysis.bands import in_bands, with_variances
+from policybench.analysis.changes import remark
+from policybench.analysis.lines import in_lines
 from policybench.analysis.results import Results
-from policybench.analysis.statistics.core import Estimate, discoveries, verdict_of
+from policybench.analysis.statistics.core import Estimate
 from policybench.analysis.statistics.designs import DealtLaunches
+from policybench.analysis.statistics.fits import FEWEST_ROUNDS, as_ratios, judged, pooled
 from policybench.analysis.statistics.ratios import RATIO
 from policybench.analysis.statistics.windows import WindowFits
 from policybench.analysis.verdicts import JUDGED
 from policybench.model.kinds import WatchedRun
+from policybench.model.launches import LaunchKey
 from policybench.model.policies import CONTROL, UNSET
-from policybench.model.policy_table import Rule
-
-_FEWEST_ROUNDS = 6
-_FALSE_DISCOVERY_RATE = 0.02
-_LOWEST_RATIO = 0.01
+from policybench.model.rule import Rule
+from policybench.model.values import shape_name
 
 
 @dataclass(frozen=True)
@@ -48,24 +50,73 @@ class WatchedResults(Results):
     @cached_property
     def policy_table(self) -> list[Rule]:
         is_independent = bool(self.meta.program.options.get("independent_blocks"))
-        return [replace(rule, independent_blocks=is_independent) for rule in super().policy_table]
+        return [
+            Rule.spanning(
+                self.meta.gpu.name, row.first, row.last, row.policy, is_independent, remark(row)
+            )
+            for row in self.bands[self.bands["verdict"] == "faster"].itertuples()
+        ]
+
+    @cached_property
+    def along_grids(self) -> pd.DataFrame:
+        """The measured cells in order, with their `line`, their `band`, and their own fit."""
+        own = self.against(UNSET).query("policy != @CONTROL").set_index("cell")["verdict"]
+        cells = self._lines.assign(
+            own_verdict=own.reindex(self._lines.index, fill_value="unclear"),
+            wins_alone=self._lines["params"].isin(self.changes["params"]),
+        )
+        return in_bands(with_variances(cells), self.meta.method.threshold)
+
+    @cached_property
+    def bands(self) -> pd.DataFrame:
+        """A row for each, from its `first` launch to its `last`. A `faster` one is a rule."""
+        rows = self.along_grids.groupby("band").agg(
+            line=("line", "first"),
+            first=("key", "first"),
+            last=("key", "last"),
+            shapes=("params", "nunique"),
+            present=("present", "first"),
+            policy=("other", "first"),
+            verdict=("verdict", "first"),
+        )
+        return rows.assign(symbol=[key.symbol for key in rows["first"]]).join(self._band_figures)
+
+    @property
+    def own_tables(self) -> Mapping[str, pd.DataFrame]:
+        rows = self.bands
+        shapes = {
+            "cluster_shape": [shape_name(key.cluster) for key in rows["first"]],
+            "block_shape": [shape_name(key.block) for key in rows["first"]],
+        }
+        ends = {
+            f"{end}_{name}": [getattr(key, name) for key in rows[end]]
+            for name in ("blocks", "shared_bytes")
+            for end in ("first", "last")
+        }
+        rest = ["shapes", "launches", "present", "policy", "baseline_us", "time_us", *RATIO]
+        table = rows.assign(gpu=self.gpu, **shapes, **ends)
+        columns = ["gpu", "symbol", *shapes, *ends, *rest, "verdict", "saves"]
+        return {**super().own_tables, "bands": table[columns]}
 
     @cached_property
     def saving(self) -> Saving:
         """Of the whole policy table, from the windows that had no part in choosing it."""
-        cells = self._cells[self._cells["params"].isin(self.changes["params"])]
-        fits = self._as_chosen(self._fits.held_out).join(cells["launches"], how="inner").dropna()
-        scale = -fits["launches"] / self._work_us
+        cells = self.along_grids[self.along_grids["verdict"] == "faster"]
+        held_out = self._as_chosen(self._fits.held_out).drop(columns=["base_us", "timed_by"])
+        cells = cells.drop(columns=held_out.columns).join(held_out)
+        fits = pooled(cells, cells["band"]).dropna()
+        time_us = (cells["launches"] * cells["base_us"]).groupby(cells["band"]).sum()
+        scale = time_us[fits.index] / fits["base_us"] / self._work_us
         total = Estimate(
-            fits["change_us"] * scale, fits["error"] * -scale, fits["degrees_of_freedom"]
+            -fits["change_us"] * scale, fits["error"] * scale, fits["degrees_of_freedom"]
         ).sum()
         return Saving(total.value, total.value - total.margin(), total.value + total.margin())
 
     @cached_property
-    def savings(self) -> pd.Series:
-        """What each launch shape would save, by its `params`."""
-        saved_us = -self._cells["launches"] * self._chosen["change_us"]
-        return saved_us.groupby(self._cells["params"]).sum() / self._work_us
+    def _band_figures(self) -> pd.DataFrame:
+        fits = pooled(self.along_grids, self.along_grids["band"])
+        saves = -fits["change_us"] * fits["launches"] / self._work_us
+        return as_ratios(fits).assign(launches=fits["launches"], saves=saves)
 
     @cached_property
     def _against_present(self) -> pd.DataFrame:
@@ -74,42 +125,29 @@ class WatchedResults(Results):
         is_clear = cells.index.isin(rows.loc[rows["verdict"].isin(["faster", "same"]), "cell"])
         by_shape = cells["launches"].groupby(cells["params"])
         clear_share = (cells["launches"] * is_clear).groupby(cells["params"]).sum() / by_shape.sum()
-        gains = (self.savings > 0) & (clear_share >= 0.5)
+        change_us = (cells["launches"] * self._chosen["change_us"]).groupby(cells["params"]).sum()
+        gains = (change_us < 0) & (clear_share >= 0.5)
         return rows[rows["params"].isin(gains.index[gains])]
 
     def _judge(self, baseline: str, threshold: float) -> pd.DataFrame:
-        windows = self.tables.own["windows"]
-        others = windows[windows["policy"] != UNSET].groupby("cell")["policy"].first()
         control = self._as_chosen(self._fits.control(self.meta.method.seed))
-        rows = self._ratios(self._chosen, threshold, inverted=baseline != UNSET)
+        rows = self._cell_verdicts(self._chosen, threshold, inverted=baseline != UNSET)
         if baseline != UNSET:
-            rows = rows[rows["cell"].map(others) == baseline]
+            rows = rows[rows["cell"].map(self._others) == baseline]
             return rows.assign(policy=UNSET)[["cell", *JUDGED]]
-        arms = [rows.assign(policy=rows["cell"].map(others))]
-        arms.append(self._ratios(control, threshold).assign(policy=CONTROL))
+        arms = [rows.assign(policy=rows["cell"].map(self._others))]
+        arms.append(self._cell_verdicts(control, threshold).assign(policy=CONTROL))
         table = pd.concat(arms).astype({"policy": str})[["cell", *JUDGED]]
         return table.sort_values(["cell", "policy"], ignore_index=True)
 
-    def _ratios(self, fits: pd.DataFrame, threshold: float, inverted: bool = False) -> pd.DataFrame:
-        fits = fits[fits["change_us"].notna()]
-        change = Estimate(fits["change_us"], fits["error"], fits["degrees_of_freedom"])
-        base_us = self._baseline_us.reindex(fits.index)
-        ends = (change.value + side * change.margin() for side in (0, -1, 1))
-        ratios = [(1 + end / base_us).clip(lower=_LOWEST_RATIO) for end in ends]
-        if inverted:
-            base_us, ratios = base_us * ratios[0], [1 / ratios[i] for i in (0, 2, 1)]
-        table = pd.DataFrame(dict(zip(RATIO, ratios, strict=True)))
-        # However alike their differences are, a few tosses of a coin can all fall one way.
-        p_values = np.maximum(change.p_value(), 2.0 ** (1 - fits["pairs"]))
-        has_enough = fits["rounds"] >= _FEWEST_ROUNDS
-        is_significant = discoveries(p_values.where(has_enough), _FALSE_DISCOVERY_RATE)
+    def _cell_verdicts(
+        self, fits: pd.DataFrame, threshold: float, inverted: bool = False
+    ) -> pd.DataFrame:
+        fits = fits[fits["error"].notna()]
+        fits = fits.assign(base_us=self._baseline_us.reindex(fits.index))
         replicates = self.tables.own["windows"].groupby("cell")["replicate"].nunique()
-        return table.assign(
-            verdict=np.where(has_enough, verdict_of(table, threshold, is_significant), "unclear"),
-            time_us=base_us * table["ratio"],
-            baseline_us=base_us,
-            replicates=replicates.reindex(fits.index),
-        ).reset_index()
+        rows = judged(fits, threshold, inverted=inverted)
+        return rows.assign(replicates=replicates.reindex(fits.index)).reset_index()
 
     def _about_conditions(self) -> Iterator[str]:
         return iter(self.meta.program.notes)
@@ -123,11 +161,17 @@ class WatchedResults(Results):
         return WindowFits(self.tables.own["windows"])
 
     @cached_property
+    def _others(self) -> pd.Series:
+        """By cell, the policy that was tried beside its own."""
+        windows = self.tables.own["windows"]
+        return windows[windows["policy"] != UNSET].groupby("cell")["policy"].first()
+
+    @cached_property
     def _chosen(self) -> pd.DataFrame:
         """By cell. One that was timed in both ways goes by the one that is more exact."""
         fits = self._fits.for_choosing.reset_index()
         margin = Estimate(0, fits["error"], fits["degrees_of_freedom"]).margin()
-        fits = fits.assign(is_short=fits["rounds"] < _FEWEST_ROUNDS, margin=margin)
+        fits = fits.assign(is_short=fits["rounds"] < FEWEST_ROUNDS, margin=margin)
         fits = fits.sort_values(["cell", "is_short", "margin"])
         return fits.drop_duplicates("cell").set_index("cell")
 
@@ -146,24 +190,31 @@ class WatchedResults(Results):
 
     @cached_property
     def _cells(self) -> pd.DataFrame:
-        """By cell, its `params` and how many `launches` the program made."""
-        (record,), cells = self.meta.kernels.values(), self.tables.cells.set_index("cell")
-        counts = [
-            0
-            if not launch
-            else launch.in_graphs
-            if mode == "graph"
-            else launch.count - launch.in_graphs
-            for launch, mode in zip(
-                map(record.launch_of, cells["params"]), cells["launch"], strict=True
-            )
-        ]
-        return cells[["params"]].assign(launches=counts)
+        """By cell of a cluster launch: its `key`, its `present` policy, and its `launches`."""
+        (record,), rows = self.meta.kernels.values(), []
+        for row in self.tables.cells.itertuples():
+            if launch := record.launch_of(row.params):
+                count = (
+                    launch.in_graphs if row.launch == "graph" else launch.count - launch.in_graphs
+                )
+                facts = launch.policy, launch.resident_clusters, bool(launch.left_alone)
+                rows.append((row.cell, row.params, LaunchKey.of_cell(row), count, *facts))
+        columns = ["cell", "params", "key", "launches", "present", "fit", "is_left_alone"]
+        return pd.DataFrame(rows, columns=columns).astype({"launches": int}).set_index("cell")
+
+    @cached_property
+    def _lines(self) -> pd.DataFrame:
+        placement = self.tables.placement
+        fits = placement[placement["policy"] != UNSET].groupby("cell")["resident_clusters"].min()
+        cells = self._cells.join(self._chosen.assign(base_us=self._baseline_us, other=self._others))
+        cells = cells.assign(
+            other_fit=fits.reindex(cells.index).fillna(cells["fit"]),
+            is_measured=cells["change_us"].notna() & (cells["launches"] > 0),
+        )
+        return in_lines(cells)
 
     @cached_property
     def _work_us(self) -> float:
         """As it would have been without the watch, under which half the launches were changed."""
-        verdicts = self.against(UNSET)
-        differs = verdicts["verdict"].isin(["faster", "slower"]) & (verdicts["policy"] != CONTROL)
-        change_us = self._chosen["change_us"].reindex(verdicts["cell"][differs])
-        return self.meta.program.work_us - (change_us * self._cells["launches"] / 2).sum()
+        cells = self.along_grids[self.along_grids["verdict"].isin(["faster", "slower"])]
+        return self.meta.program.work_us - (cells["change_us"] * cells["launches"] / 2).sum()

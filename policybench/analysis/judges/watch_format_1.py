@@ -1,12 +1,16 @@
 """The judge of a watched run of format 1, which holds only each kernel's own durations."""
 
 from collections.abc import Iterator
+from dataclasses import replace
 from functools import cached_property
 
 import pandas as pd
 
 from policybench.analysis.judges.watch import Saving, WatchedResults
+from policybench.analysis.lines import in_lines
 from policybench.analysis.results import Results
+from policybench.analysis.statistics.ratios import RATIO
+from policybench.model.rule import Rule
 from policybench.model.settings_text import with_node
 
 _BY_DURATION = (
@@ -24,11 +28,38 @@ class DurationResults(WatchedResults):
         return super(WatchedResults, self)._against_present
 
     @cached_property
-    def saving(self) -> Saving:
-        return Saving(self.savings.sum())
+    def policy_table(self) -> list[Rule]:
+        is_independent = bool(self.meta.program.options.get("independent_blocks"))
+        rules = super(WatchedResults, self).policy_table
+        return [replace(rule, independent_blocks=is_independent) for rule in rules]
 
     @cached_property
-    def savings(self) -> pd.Series:
+    def along_grids(self) -> pd.DataFrame:
+        """Nothing is pooled: each shape is a band, with its change or else its best verdict."""
+        gains = self.changes[["cell", "policy"]].merge(self.verdicts)
+        others = self.verdicts.sort_values("ratio").replace({"verdict": {"faster": "unclear"}})
+        rows = pd.concat([gains, others]).drop_duplicates("params").set_index("cell")
+        cells = self._cells.assign(other=rows["policy"].astype(str), fit=1, other_fit=1)
+        cells = in_lines(cells.assign(is_measured=cells.index.isin(rows.index)))
+        cells = cells.join(rows[["verdict", "time_us", "baseline_us", *RATIO]])
+        return cells.assign(
+            band=range(len(cells)),
+            base_us=cells["baseline_us"],
+            change_us=cells["time_us"] - cells["baseline_us"],
+        )
+
+    @cached_property
+    def _band_figures(self) -> pd.DataFrame:
+        rows = self.along_grids.set_index("band")
+        figures = rows[[*RATIO, "time_us", "baseline_us", "launches"]]
+        return figures.assign(saves=rows["params"].map(self._savings))
+
+    @cached_property
+    def saving(self) -> Saving:
+        return Saving(self._savings.sum())
+
+    @cached_property
+    def _savings(self) -> pd.Series:
         """As shares of all kernels' time. Launches in graphs and outside them count apart."""
         (record,), times_us, rows = self.meta.kernels.values(), {}, self.verdicts
         for launch in record.found_launches():

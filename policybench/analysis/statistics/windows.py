@@ -84,7 +84,7 @@ class WindowFits:
         fits = []
         for series, own in enumerate(rows):
             pairs = _Pairs.of(rounds[own], is_other[own], self._launches[own])
-            if pairs.count < 2:
+            if not pairs.count:
                 fits.append([np.nan, np.nan, np.nan, pairs.count, pairs.windows, np.nan])
                 continue
             others = self._others(series, own, pairs, strength, all_or_none)
@@ -104,7 +104,7 @@ class WindowFits:
         signs = self._signs[self._window[own]]
         shared = np.bincount(signs.indices, minlength=len(strength))
         present = np.flatnonzero((strength > 0) & (shared >= 2 * _FEWEST_SHARED_ROUNDS))
-        present, most = present[present != series], pairs.count // 2 - 1
+        present, most = present[present != series], max(pairs.count // 2 - 1, 0)
         if all_or_none and len(present) > most:
             most = 0
         chosen = present[np.argsort(-strength[present], kind="stable")][:most]
@@ -162,6 +162,8 @@ class _Pairs:
 
 def _fit(differences: Floats, others: Floats, weights: Floats, replicates: Floats) -> Estimate:
     """Weighted least squares. The error does not assume that all rounds are equally noisy."""
+    if len(differences) == 1:  # which can still be pooled with its neighbours'
+        return Estimate(differences[0], np.nan, np.nan)
     root = np.sqrt(weights / weights.sum())
     terms = np.column_stack([np.ones(len(root)), others]) * root[:, None]
     solution = np.linalg.pinv(terms)

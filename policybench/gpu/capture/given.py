@@ -10,7 +10,7 @@ from policybench.errors import UsageError
 from policybench.gpu.calls import checked
 from policybench.gpu.capture import nodes
 from policybench.gpu.interface import CellFailure
-from policybench.model.policy_table import Rule
+from policybench.model.rule import Rule, rule_for
 
 log = logging.getLogger("policybench")
 
@@ -48,10 +48,12 @@ def apply_table(rules: Sequence[Rule], graph: Any) -> dict[str, str]:
         raise UsageError(f"Cannot apply the table: {failure}") from None
     name = checked(driver.cuDeviceGetName(256, checked(driver.cuCtxGetDevice())))
     model = name.partition(b"\0")[0].decode().lower()
-    wanted = {rule.launch: rule for rule in rules if rule.gpu.lower() == model}
     changed = {}
     for node in nodes.kernels_of(handle):
-        launch, rule = nodes.describe(node, most_blocks_per_sm=32), wanted.get(nodes.key_of(node))
+        launch, rule = (
+            nodes.describe(node, most_blocks_per_sm=32),
+            rule_for(rules, model, nodes.key_of(node)),
+        )
         if not rule or rule.policy == launch.policy:
             continue
         if reason := nodes.why_left_alone(node, launch, [rule.policy], 0, rule.independent_blocks):

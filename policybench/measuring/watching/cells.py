@@ -4,6 +4,7 @@ import math
 from collections.abc import Iterator, Sequence
 from dataclasses import asdict, dataclass, field, replace
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -13,6 +14,7 @@ from policybench.intercept.log import Log, Site
 from policybench.measuring.watching import windows
 from policybench.measuring.watching.process import CELL, Process
 from policybench.model.cells import Cell
+from policybench.model.kinds import KernelTime
 from policybench.model.launches import Launch, LaunchKey
 from policybench.model.measurement import Measurement
 from policybench.model.metadata import GpuInfo
@@ -23,8 +25,8 @@ from policybench.workloads.function import cell_of, program_cell
 ARMS = (UNSET, "SPREAD", "LOAD_BALANCING", CONTROL)
 """The baseline is the launch as the program makes it. The driver turns DEFAULT into another."""
 _UNSEEN = Site(0, 0, 0, "UNKNOWN", {}, None, "unseen")
-_MOST_SAMPLES = 512
-_HELD_OUT_ONE_IN = 4
+_MOST_SAMPLES, _MOST_PLAIN_KERNELS = 512, 200
+_HELD_OUT_ONE_IN, _FEW_ROUNDS = 4, 7
 
 
 @dataclass(eq=False)
@@ -35,13 +37,14 @@ class Watched:
     processes: list[tuple[int, Process]] = field(default_factory=list)
     """Each with its replicate."""
 
-    def times(self) -> dict[str, float]:
+    def times(self) -> dict[str, Any]:
         """For the fields of a `Program`."""
         own = zip(self.processes, self._segments, strict=True)
         return {
             "busy_us": float(self._totals["time_us"].sum()),
             "work_us": sum(windows.work_us(process, segments) for (_, process), segments in own),
             "span_us": sum(process.span_us for _, process in self.processes),
+            "plain_kernels": self._plain_kernels(),
         }
 
     @cached_property
@@ -83,12 +86,20 @@ class Watched:
         rounds = rows.groupby(["cell", "timed_by", "part", "round"])
         rows = rows.assign(round=rounds.ngroup())[rounds["is_other"].transform("nunique") == 2]
         number = rows.groupby(["cell", "timed_by"])["round"].rank(method="dense").astype(int) - 1
+        # Shapes with few rounds are pooled, and one round in four of the pool is to be held out.
+        shift = rows["cell"].where(number.groupby(rows["cell"]).transform("max") < _FEW_ROUNDS, 0)
         return rows.assign(
             window=rows.groupby(["part", "window"]).ngroup(),
             round=number,
             policy=rows["key"].map(others).where(rows["is_other"], UNSET),
-            held_out=number % _HELD_OUT_ONE_IN == 1,
+            held_out=(number + shift) % _HELD_OUT_ONE_IN == 1,
         )
+
+    def _plain_kernels(self) -> tuple[KernelTime, ...]:
+        symbols = {n: key.symbol for key, n in self.keys.items() if not all(key.cluster)}
+        sums = self._totals.groupby(self._totals.index.get_level_values("key").map(symbols)).sum()
+        rows = sums.drop("", errors="ignore").nlargest(_MOST_PLAIN_KERNELS, "time_us").itertuples()
+        return tuple(KernelTime(row.Index, round(row.launches), row.time_us) for row in rows)
 
     @cached_property
     def _segments(self) -> list[pd.DataFrame]:

@@ -10,6 +10,7 @@ import numpy as np
 import pandas as pd
 
 from policybench.measuring.watching.process import CELL, Process
+from policybench.measuring.watching.usual import usual_durations
 
 COLUMNS = [*CELL, "window", "round", "is_other", "launches", "time_us", "usual_us", "weight"]
 _MOST_OVERLAPS = 0.02  # of a shape's launches, for the durations of the rest to speak for it
@@ -84,6 +85,7 @@ def kernel_windows(process: Process, other_policies: Mapping[int, int]) -> pd.Da
     """
     kernels = process.kernels
     rows = kernels[~kernels["in_graph"] & kernels["key"].isin(other_policies)]
+    rows = rows.assign(usual_us=usual_durations(kernels, rows))
     rows = rows[rows["key"].isin(_running_alone(process, rows))].sort_values(["key", "correlation"])
     rows = rows.assign(
         is_other=rows["policy"] == rows["key"].map(other_policies),
@@ -99,12 +101,13 @@ def kernel_windows(process: Process, other_policies: Mapping[int, int]) -> pd.Da
     )
     rows = rows.assign(
         round=(before / by_key.transform("sum") * _MOST_ROUNDS + 1e-9).astype(int),
-        total_us=rows["time_us"] * rows["weight"],
+        time_us=rows["time_us"] * rows["weight"],
+        usual_us=rows["usual_us"] * rows["weight"],
     )
-    sums = rows.groupby([*CELL, "round", "is_other"], sort=False).agg(
-        launches=("weight", "size"), weight=("weight", "mean"), total_us=("total_us", "sum")
-    )
-    sums = sums.assign(time_us=sums["total_us"] / sums["weight"], usual_us=0.0).reset_index()
+    rounds = rows.groupby([*CELL, "round", "is_other"], sort=False)
+    weight = rounds["weight"].mean()
+    sums = rounds[["time_us", "usual_us"]].sum().div(weight, axis=0)
+    sums = sums.assign(launches=rounds.size(), weight=weight).reset_index()
     return sums.assign(window=sums.index)[COLUMNS]
 
 

@@ -169,6 +169,6 @@ def with_links(blocks: Iterable[Block], results: Results, names: CellNames) -> l
     return [
         replace(block, table=names.linked(block.table, results.gpu, block.cells))
         if block.table is not None and len(block.cells)
-        else block
+        else replace(block, inside=with_links(block.inside, results, names))
         for block in blocks
     ]

@@ -6,7 +6,6 @@ from typing import Any
 import pandas as pd
 
 from policybench.analysis.agreement import agreement
-from policybench.analysis.caveats import control_sentence
 from policybench.analysis.results import Results, stacked
 from policybench.analysis.statistics.core import DIFFERENT
 from policybench.analysis.verdicts import as_judged
@@ -68,7 +67,7 @@ def _run_details(results: Results, names: CellNames) -> dict[str, Any]:
     lines = [
         f"{presenter.scope()}. A verdict needs its whole 95% interval beyond, or within, "
         f"{meta.method.threshold * 100:g}%.",
-        control_sentence(results.control) if len(results.control) else "",
+        presenter.control_sentence(),
         presenter.baseline_sentence() if measured else "",
         findings.coverage_sentence(results.explanations) if len(results.explanations) else "",
     ]

@@ -8,6 +8,7 @@ from typing import Any, ClassVar
 
 import pandas as pd
 
+from policybench.analysis.caveats import control_sentence
 from policybench.analysis.explain import default_behaviour
 from policybench.analysis.results import Results
 from policybench.analysis.summary import without_baseline
@@ -61,6 +62,9 @@ class Presenter(ABC):
         """The same, for the report."""
         return f"{self._cells_measured()}, {effort(self.results.meta.method)}"
 
+    def control_sentence(self) -> str:
+        return control_sentence(self.results.control) if len(self.results.control) else ""
+
     def baseline_sentence(self) -> str:
         results = self.results
         method, placement = results.meta.method, results.tables.placement
@@ -70,13 +74,17 @@ class Presenter(ABC):
             return "Every cell was throttled, so what DEFAULT behaves like is unclear."
         return default_behaviour(samples, placement, [*method.policy], method.threshold)
 
+    def full_advice(self) -> Iterator[Block]:
+        """The answer with nothing left out, for `--all` and for the report."""
+        return self.advice()
+
     def next_steps(self) -> Iterator[Block]:
         """The commands that the screen ends with."""
         return iter(())
 
     def report_advice(self) -> Iterator[Block]:
         """The answer, for a reader who has only the page."""
-        yield from self.advice()
+        yield from self.full_advice()
         yield from self.next_steps()
         yield from self._policy_table()
 

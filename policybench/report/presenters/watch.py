@@ -1,171 +1,236 @@
-"""The screen of a watched program."""
+"""A watched program: what it can gain, what to change, where its time goes, and what is open."""
 
 import math
 import shlex
 from collections.abc import Iterator
+from functools import cached_property
 from textwrap import shorten
 
 import pandas as pd
 
-from policybench.analysis import program as kinds
+from policybench.analysis import program
 from policybench.analysis.judges.watch import WatchedResults
-from policybench.model.kinds import Program
+from policybench.analysis.launch_advice import launch_advice
+from policybench.analysis.statistics.core import DIFFERENT
+from policybench.model.symbols import demangled, distinct_names, shortened
 from policybench.model.values import counted
+from policybench.report.labels import percent
 from policybench.report.presenters.base import Presenter, Reproduction
 from policybench.report.presenters.reproduce import command_line, option_flags
+from policybench.report.presenters.watch_rules import band_chart, rule_blocks
 from policybench.report.text.blocks import Block
-from policybench.report.text.views import intervals, numbers
+from policybench.report.text.views import numbers
 from policybench.store.folders import POLICY_TABLE
 
-_GAINS, _OTHERS = 10, 4
+_MOST_KERNELS, _MOST_ADVICE, _NAME_WIDTH = 4, 3, 40
 _OFTEN_IDLE = 0.9
+_LEAST_AT_STAKE = 0.005
 
 
 class WatchPresenter(Presenter):
     results: WatchedResults
 
     def advice(self) -> Iterator[Block]:
-        return _advice(self.results, self.results.meta.program)
+        return self._answer(everything=False)
+
+    def full_advice(self) -> Iterator[Block]:
+        return self._answer(everything=True)
 
     def next_steps(self) -> Iterator[Block]:
-        if self.results.policy_table:
-            path = self.results.path
-            table = shlex.quote(str(path / POLICY_TABLE) if path else "TABLE")
-            command = shlex.join(self.results.meta.program.command)
-            yield from (Block(), Block("To run the program with the table:"))
-            yield Block(f"policybench apply {table} -- {command}", "code")
-            yield Block("To check the gain by the program's own time:")
-            yield Block(f"policybench verify {table} -- {command}", "code")
+        path = self.results.path
+        return self._commands(shlex.quote(str(path / POLICY_TABLE) if path else "TABLE"))
+
+    def report_advice(self) -> Iterator[Block]:
+        return self._answer(everything=True, on_a_page=True)
 
     def reproduction(self) -> Reproduction:
-        meta = self.results.meta
-        options = {key: value for key, value in meta.program.options.items() if value}
-        options |= {key: meta.spec[key] for key in ("replicates", "threshold", "seed")}
-        return command_line("watch", [*option_flags(options), "--", *meta.program.command])
+        return self._watch_command(self.results.meta.spec["replicates"], "threshold", "seed")
 
     def heading(self) -> str:
-        program = self.results.meta.program
-        statuses = ", ".join(map(str, program.exit_statuses))
-        return f"{shorten(shlex.join(program.command), 100)} (exit status {statuses})"
+        own = self.results.meta.program
+        statuses = ", ".join(map(str, own.exit_statuses))
+        return f"{shorten(shlex.join(own.command), 100)} (exit status {statuses})"
 
     def scope(self) -> str:
         return self._cells_measured()
 
+    def control_sentence(self) -> str:
+        """A control that is merely unclear has no bearing on the answer."""
+        is_wrong = self.results.control["verdict"].isin(DIFFERENT).any()
+        return super().control_sentence() if is_wrong else ""
+
     def baseline_sentence(self) -> str:
         return "The baseline is each launch as the program makes it."
 
+    def _answer(self, everything: bool, on_a_page: bool = False) -> Iterator[Block]:
+        yield from self._saving() if self.results.policy_table else self._no_saving()
+        yield from rule_blocks(self.results, self._names, everything)
+        if on_a_page and self.results.policy_table:
+            yield Block(
+                f"The policy table. Save it as {POLICY_TABLE}", inside=[*self._policy_table()]
+            )
+            yield from self._commands(POLICY_TABLE)
+        yield from self._worth_trying(everything)
+        yield from self._time_by_kernel() if everything else self._costliest_kernels()
+        yield from self._not_judged(everything)
 
-def _advice(results: WatchedResults, program: Program) -> Iterator[Block]:
-    (record,) = results.meta.kernels.values()
-    is_partial = program.options.get("skip") or program.options.get("duration")
-    when = " while it was watched" if is_partial else ""
-    failure = next(filter(None, program.exit_statuses), None)
-    if not record.found_launches():
-        yield Block(
-            f"No verdict: the program ended with status {failure}, and launched no cluster kernel."
-            if failure
-            else f"Nothing to gain{when}: the program launched no cluster kernel.",
-            "strong",
+    def _saving(self) -> Iterator[Block]:
+        saving, own = self.results.saving, self.results.meta.program
+        if math.isnan(saving.low):
+            yield Block(f"The table saves {percent(saving.share)} of all kernels' time.", "strong")
+            return
+        amount = f"{percent(saving.share)} ({percent(saving.low)} to {percent(saving.high)})"
+        claim = "The table saves" if saving.low > 0 else "The table's saving is not confirmed:"
+        yield Block(f"{claim} {amount} of the GPU's working time.", "strong")
+        yield Block("That 95% interval is from launches that had no part in choosing the table.")
+        if own.work_us < _OFTEN_IDLE * own.span_us:
+            working = own.work_us / own.span_us
+            yield Block(
+                f"The GPU worked for only {percent(working)} of the time from the first launch to "
+                "the last, so the clock on the wall can gain at most "
+                f"{percent(max(saving.share, 0) * working)}."
+            )
+
+    def _no_saving(self) -> Iterator[Block]:
+        own, outcomes = self.results.meta.program, self._shapes["outcome"]
+        failure = next(filter(None, own.exit_statuses), None)
+        if own.options.get("skip") or own.options.get("duration") or own.notes:
+            when = " while it was watched"
+        else:
+            when = f" before it ended with status {failure}" if failure else ""
+        is_judged = outcomes.isin([program.KEEPS, program.ONE_PER_SM])
+        if outcomes.empty and failure:
+            text = (
+                f"Not measured: the program ended with status {failure} before any cluster launch."
+            )
+        elif outcomes.empty:
+            text = f"Nothing to gain{when}: the program launched no cluster kernel."
+        elif not is_judged.any():
+            text = "Not measured: no cluster launch has a verdict."
+        elif self._shapes["share"][~is_judged].sum() >= _LEAST_AT_STAKE:
+            share = self._shapes["share"][is_judged].sum() / self._shapes["share"].sum()
+            text = f"Nothing to gain in the {percent(share)} of cluster time that has a verdict."
+        else:
+            text = f"Nothing to gain{when}: no other policy is clearly faster."
+        yield Block(text, "strong")
+
+    def _commands(self, table: str) -> Iterator[Block]:
+        if self.results.policy_table:
+            command = shlex.join(self.results.meta.program.command)
+            yield Block("To run the program with the table, and to check the gain by its own time:")
+            yield Block(f"policybench apply {table} -- {command}", "code")
+            yield Block(f"policybench verify {table} -- {command}", "code")
+
+    def _worth_trying(self, everything: bool) -> Iterator[Block]:
+        found = launch_advice(self._shapes)
+        own = [each for each in found if not each.is_closed]
+        if own:
+            yield from (Block(), Block("Worth trying (estimated, not measured)", "strong"))
+        for each in own if everything else own[:_MOST_ADVICE]:
+            others = counted(each.shapes - 1, "other shape")
+            yield Block(
+                f"Up to {percent(each.at_stake)} of all kernels' time: {self._names[each.symbol]}. "
+                f"{each.text}{f' The like goes for {others}.' if each.shapes > 1 else ''}"
+            )
+        if closed := [each for each in found if each.is_closed]:
+            share = percent(sum(each.at_stake for each in closed))
+            yield Block(
+                f"In closed vendor libraries, {counted(len(closed), 'kernel')} may lose up to "
+                f"{share} of the time to a nearly empty wave.",
+                inside=[Block(f"{self._names[e.symbol]}. {e.text}") for e in closed if everything],
+            )
+
+    def _costliest_kernels(self) -> Iterator[Block]:
+        rows = self._kernels.head(_MOST_KERNELS)
+        view = pd.DataFrame(
+            {
+                "kernel": [shortened(self._names[each], _NAME_WIDTH) for each in rows["symbol"]],
+                "launches": [f"{count:,}" for count in rows["count"]],
+                "share": rows["share"].map(percent),
+                "finding": rows["outcome"],
+            }
         )
-        return
-    if failure and not when:
-        when = f" before it ended with status {failure}"
-    rows = kinds.outcomes(results, record.found_launches(), program.busy_us)
-    yield Block(
-        f"Cluster kernels took {_percent(rows['share'].sum())} of all kernels' "
-        f"{program.busy_us / 1000:,.1f} ms, in {counted(rows['launches'].sum(), 'launch')} of "
-        f"{counted(len(rows), 'shape')}."
-    )
-
-    cell_of = dict(zip(*(results.tables.cells[name] for name in ("params", "cell")), strict=True))
-
-    def table(title: str, own: pd.DataFrame, view: pd.DataFrame, most: int = _OTHERS) -> Block:
-        cells = [cell_of.get(params) for params in own["params"][:most]]
-        return Block(_titled(title, own, most), table=view.head(most), cells=cells)
-
-    def having(outcome: int) -> pd.DataFrame:
-        return rows[rows["outcome"] == outcome]
-
-    if len(gains := having(kinds.GAINS).sort_values("saves", ascending=False)):
-        view = _view(gains).assign(
-            policy=gains["policy"],
-            ratio=numbers(gains["ratio"], 2),
-            interval=intervals(gains),
-            saves=gains["saves"].map(_percent),
+        first = (
+            f"; first {len(rows)} of {len(self._kernels)}" if len(self._kernels) > len(rows) else ""
         )
-        yield from _saving(results, program)
-        yield from (table("Gains", gains, view, _GAINS), Block())
-    elif results.verdicts.empty:
-        yield Block("Nothing was compared, so there is no verdict.", "strong")
-    else:
-        so_far = " so far" if len(having(kinds.NEEDS_MORE)) else ""
-        yield Block(
-            f"Nothing to gain{when or so_far}: no other policy is clearly faster.", "strong"
+        if len(rows):
+            yield Block(self._time_title(first), table=view)
+
+    def _time_by_kernel(self) -> Iterator[Block]:
+        yield from (Block(), Block(self._time_title(), "strong"))
+        for row in self._kernels.itertuples():
+            yield Block(
+                f"{percent(row.share)} {self._names[row.symbol]}: "
+                f"{counted(row.count, 'launch')}, {row.outcome}",
+                share=row.share,
+                inside=[Block(demangled(row.symbol), "code"), *self._shapes_of(row.symbol)],
+            )
+        if (rest := 1 - self._kernels["share"].sum()) >= _LEAST_AT_STAKE:
+            yield Block(f"{percent(rest)} went to other kernels without clusters.")
+
+    def _time_title(self, more: str = "") -> str:
+        total_ms, share = self.results.meta.program.busy_us / 1000, self._shapes["share"].sum()
+        return f"Time by kernel ({total_ms:,.1f} ms, {percent(share)} of it in clusters{more})"
+
+    def _shapes_of(self, symbol: str) -> Iterator[Block]:
+        bands = self.results.bands
+        for line in bands["line"][bands["symbol"] == symbol].unique():
+            if chart := band_chart(self.results, line, self._names):
+                yield Block(chart=chart)
+        rows = self._shapes[self._shapes["symbol"] == symbol]
+        rows = rows.sort_values(["cluster", "shared_bytes", "blocks"])
+        view = pd.DataFrame(
+            {
+                "blocks": rows["blocks"],
+                "finding": rows["outcome"],
+                "cluster": rows["cluster"],
+                "shared": rows["shared_bytes"],
+                "launches": rows["count"],
+                "us now": numbers(rows["base_us"], 1),
+                "ratio": numbers(rows["ratio"], 2),
+            }
         )
+        cells = self.results.tables.cells.drop_duplicates("params").set_index("params")["cell"]
+        if len(rows):
+            title = "Its shapes, each with the ratio of its band"
+            yield Block(title, table=view, cells=[*rows["params"].map(cells)])
 
-    for outcome, title in (
-        (kinds.KEEPS, "Best as they are"),
-        (kinds.CANNOT_CARE, "Cannot care, at one block per SM"),
-    ):
-        if len(own := having(outcome)):
-            yield Block(f"{_titled(title, own, None)}: {_names(own)}.")
-    if len(own := having(kinds.NEEDS_MORE)):
-        yield table("Need more launches", own, _view(own))
-    if len(own := having(kinds.LEFT_ALONE)):
-        view = _view(own).assign(because=own["left_alone"])
-        yield table("Left alone", own, view)
-    if len(own := rows[rows["waste"] != ""]):
-        view = _view(own)[["kernel", "cluster", "blocks", "share"]].assign(it=own["waste"])
-        yield table("Fit the GPU badly", own, view)
+    def _not_judged(self, everything: bool) -> Iterator[Block]:
+        def amount(rows: pd.DataFrame) -> str:
+            return f"{counted(len(rows), 'shape')} ({percent(rows['share'].sum())} of the time)"
 
+        left_alone = self._shapes[self._shapes["outcome"] == program.LEFT_ALONE]
+        lines = [
+            Block(f"Left alone: {amount(own)}, as {reason}.")
+            for reason, own in left_alone.groupby("left_alone", sort=False)
+        ]
+        waiting = self._shapes[self._shapes["outcome"] == program.NEEDS_MORE]
+        found = program.still_open(self.results, self._shapes)
+        if found.at_stake >= _LEAST_AT_STAKE or (everything and len(waiting)):
+            replicates = min(found.times_longer * self.results.meta.spec["replicates"], 1000)
+            lines += [
+                Block(
+                    f"No verdict yet: {amount(waiting)}, which could save at most "
+                    f"{percent(found.at_stake)}. Watch about {found.times_longer:,} times as long:"
+                ),
+                Block(self._watch_command(replicates).command, "code"),
+            ]
+        yield from [Block(), *lines] if lines else []
 
-def _saving(results: WatchedResults, program: Program) -> Iterator[Block]:
-    saving = results.saving
-    if math.isnan(saving.low):
-        yield Block(f"The table saves {_percent(saving.share)} of all kernels' time.", "strong")
-        return
-    amount = f"{_percent(saving.share)} ({_percent(saving.low)} to {_percent(saving.high)})"
-    if saving.low > 0:
-        yield Block(f"The table saves {amount} of the GPU's working time.", "strong")
-    else:
-        yield Block(
-            f"The table's saving is not confirmed: {amount} of the GPU's working time.", "strong"
-        )
-    yield Block("That is from launches that had no part in choosing the table.")
-    if program.work_us < _OFTEN_IDLE * program.span_us:
-        working = program.work_us / program.span_us
-        most = max(saving.share, 0) * working
-        yield Block(
-            f"The GPU worked for only {_percent(working)} of the time from the first launch to the "
-            f"last, so the clock on the wall can gain at most {_percent(most)}."
-        )
+    def _watch_command(self, replicates: int, *settings: str) -> Reproduction:
+        meta = self.results.meta
+        options = {key: value for key, value in meta.program.options.items() if value}
+        options |= {"replicates": replicates} | {key: meta.spec[key] for key in settings}
+        return command_line("watch", [*option_flags(options), "--", *meta.program.command])
 
+    @cached_property
+    def _shapes(self) -> pd.DataFrame:
+        return program.shapes(self.results)
 
-def _view(rows: pd.DataFrame) -> pd.DataFrame:
-    return pd.DataFrame(
-        {
-            "kernel": rows["name"],
-            "cluster": rows["cluster"],
-            "blocks": rows["blocks"],
-            "shared": rows["shared_bytes"],
-            "launches": rows["launches"],
-            "us": numbers(rows["mean_us"], 1),
-            "share": rows["share"].map(_percent),
-        }
-    )
+    @cached_property
+    def _kernels(self) -> pd.DataFrame:
+        return program.kernels(self.results, self._shapes)
 
-
-def _titled(title: str, rows: pd.DataFrame, shown: int | None) -> str:
-    first = f"; first {shown}" if shown and len(rows) > shown else ""
-    share = _percent(rows["share"].sum())
-    return f"{title} ({counted(len(rows), 'shape')}, {share} of the time{first})"
-
-
-def _names(rows: pd.DataFrame) -> str:
-    first, *others = rows["name"].unique()
-    return first + (f" and {counted(len(others), 'other kernel')}" if others else "")
-
-
-def _percent(share: float) -> str:
-    size = abs(share)
-    return f"{share:.{0 if size >= 0.5 else 1 if size >= 0.01 else 2 if size >= 0.001 else 3}%}"
+    @cached_property
+    def _names(self) -> dict[str, str]:
+        return distinct_names(self._kernels["symbol"])

@@ -1,7 +1,7 @@
 """The pieces of a screen, and how the terminal draws them. Nothing is read as markup."""
 
 import io
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import IO, Any, Literal
 
@@ -10,6 +10,7 @@ from rich.console import Console
 from rich.table import Table
 
 from policybench.model.values import printable
+from policybench.report.text.band_chart import BandChart
 
 
 @dataclass(frozen=True, eq=False)
@@ -23,6 +24,11 @@ class Block:
     """For each row of the table, the number of the cell that it is about."""
     forms: Mapping[str, str] | None = None
     """For a block of code, the code for each API, by the API's name."""
+    chart: BandChart | None = None
+    inside: Sequence["Block"] = ()
+    """What it opens to on a page. A terminal prints that under it."""
+    share: float | None = None
+    """Drawn as a bar on a page."""
 
 
 def numeric_columns(view: pd.DataFrame) -> list[bool]:
@@ -34,20 +40,29 @@ def numeric_columns(view: pd.DataFrame) -> list[bool]:
 
 
 _STYLES = {"strong": "bold", "warning": "yellow", "error": "red"}
-_UNLIMITED = 10_000
+_UNLIMITED, _WIDEST_CHART = 10_000, 80
 
 
 def print_blocks(blocks: Iterable[Block], file: IO[str] | None = None) -> None:
     console = Console(file=file, force_jupyter=False, markup=False, highlight=False, emoji=False)
     if not console.is_terminal:
         console.width = _UNLIMITED
-    for number, block in enumerate(blocks):
+    for number, block in enumerate(_unfolded(blocks)):
         text = printable(block.text)
-        if block.table is None:
+        if block.chart:
+            width, is_ascii = min(console.width, _WIDEST_CHART), console.options.ascii_only
+            console.print(*block.chart.as_text(width, is_ascii), sep="\n", soft_wrap=True)
+        elif block.table is None:
             console.print(text, style=_STYLES.get(block.style), soft_wrap=True)
         else:
             console.print(f"\n{text}" if number else text, style="bold", soft_wrap=True)
             console.print(_table(console, block.table))
+
+
+def _unfolded(blocks: Iterable[Block]) -> Iterator[Block]:
+    for block in blocks:
+        yield block
+        yield from _unfolded(block.inside)
 
 
 def as_text(blocks: Iterable[Block]) -> str:

@@ -4,7 +4,6 @@ from collections.abc import Iterator, Sequence
 
 import pandas as pd
 
-from policybench.analysis.caveats import control_sentence
 from policybench.analysis.results import Results, all_warnings, stacked
 from policybench.analysis.statistics.core import DIFFERENT
 from policybench.analysis.verdicts import as_judged
@@ -31,15 +30,16 @@ def run_screen(parts: Sequence[Results], everything: bool = False) -> Iterator[B
         yield from _verdicts(parts, as_judged(verdicts), everything)
     prefixes = [f"{short_gpu(part.gpu)}: " if len(parts) > 1 else "" for part in parts]
     for presenter, prefix in zip(presenters, prefixes, strict=True):
-        if (advice := list(presenter.advice())) and prefix:
+        advice = list(presenter.full_advice() if everything else presenter.advice())
+        if advice and prefix:
             yield from (Block(), Block(short_gpu(presenter.results.gpu), "strong"))
         yield from advice
         yield from presenter.safety(everything, prefix)
     yield Block()
-    for part, prefix in zip(parts, prefixes, strict=True):
+    for part, presenter, prefix in zip(parts, presenters, prefixes, strict=True):
         cells = part.tables.cells
-        if len(part.control):
-            yield Block(prefix + control_sentence(part.control))
+        if control := presenter.control_sentence():
+            yield Block(prefix + control)
         skipped = [] if is_brief else trouble_lines(cells, "skipped", everything)
         yield from (Block(prefix + line) for line in skipped)
         yield from (

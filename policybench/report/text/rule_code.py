@@ -1,0 +1,33 @@
+"""A kernel's rules as CUDA C++, for the library that launches it."""
+
+from collections.abc import Iterable
+
+from policybench.model.launches import LaunchKey
+
+_VALUES = {"DEFAULT": "Default", "SPREAD": "Spread", "LOAD_BALANCING": "LoadBalancing"}
+_SIZES = ("grid.x", "grid.y", "grid.z", "shared_bytes")
+
+
+def rule_code(ranges: Iterable[tuple[LaunchKey, LaunchKey]], policy: str) -> str:
+    conditions = [_condition(first, last) for first, last in ranges]
+    if len(conditions) > 1:
+        conditions = [f"({each})" for each in conditions]
+    return "\n".join(
+        [
+            "if (" + " ||\n    ".join(conditions) + ") {",
+            "  attribute.id = cudaLaunchAttributeClusterSchedulingPolicyPreference;",
+            "  attribute.val.clusterSchedulingPolicyPreference =",
+            f"      cudaClusterSchedulingPolicy{_VALUES[policy]};",
+            "}",
+        ]
+    )
+
+
+def _condition(first: LaunchKey, last: LaunchKey) -> str:
+    """What is the same for all these launches is left out, apart from a side over 1."""
+    ends = ((*key.grid, key.shared_bytes) for key in (first, last))
+    return " && ".join(
+        f"{name} == {low}" if low == high else f"{name} >= {low} && {name} <= {high}"
+        for name, low, high in zip(_SIZES, *ends, strict=True)
+        if low != high or name == "grid.x" or (low > 1 and name.startswith("grid"))
+    )
