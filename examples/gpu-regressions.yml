@@ -22,7 +22,7 @@ jobs:
     runs-on: [self-hosted, linux, x64]
     timeout-minutes: 30
     steps:
-      - uses: actions/checkout@v4
+      - uses: actions/checkout@v5
 
       - name: Install policybench
         env:
@@ -33,7 +33,7 @@ jobs:
           echo "$RUNNER_TEMP/venv/bin" >> "$GITHUB_PATH"
 
       - name: Fetch main's latest baseline
-        uses: actions/cache/restore@v4
+        uses: actions/cache/restore@v5
         with:
           path: policybench-baseline
           key: policybench-baseline-${{ github.run_id }}-${{ github.run_attempt }}
@@ -59,7 +59,7 @@ jobs:
         if: ${{ !cancelled() && steps.sweep.outcome == 'success' }}
         run: policybench report policybench-run -o policybench-report.html
 
-      - uses: actions/upload-artifact@v4
+      - uses: actions/upload-artifact@v6
         if: ${{ !cancelled() }}
         with:
           name: policybench-${{ github.run_attempt }}
@@ -74,7 +74,7 @@ jobs:
           rm -rf policybench-baseline
           cp -r policybench-run policybench-baseline
 
-      - uses: actions/cache/save@v4
+      - uses: actions/cache/save@v5
         if: ${{ !cancelled() && steps.promote.outcome == 'success' }}
         with:
           path: policybench-baseline

@@ -5,6 +5,8 @@ class PolicybenchError(Exception):
     """A problem whose message names the cause and the fix."""
 
     exit_status = 1
+    signal = 0
+    """If a signal killed the user's program, the command line ends by that signal too."""
 
 
 class UsageError(PolicybenchError, ValueError):

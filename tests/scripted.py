@@ -78,6 +78,9 @@ class Scripted:
     def current_gpu(self):
         return None
 
+    def processes(self, gpu):
+        return self.conditions.get("other_processes", 0)
+
     def preload(self):
         pass
 

@@ -1,5 +1,6 @@
 """What docs/architecture.md promises of the code."""
 
+import functools
 import graphlib
 import re
 import shutil
@@ -50,7 +51,7 @@ def test_a_new_kind_of_run_is_a_type_a_judge_and_a_presenter():
 
 def test_nothing_else_asks_for_the_kind_of_a_run_or_a_workload():
     asks = re.compile(r"isinstance\([\w.]+, \w+(Run|Record)\)|meta\.(tuning|program)\b")
-    its_own = re.compile(r"(judges|presenters)/|measuring/tuning/|format_1")
+    its_own = re.compile(r"(judges|presenters)/|measuring/tuning/|analysis/program|format_1")
     for path in (ROOT / "policybench").rglob("*.py"):
         assert its_own.search(str(path)) or not asks.search(path.read_text()), path
 
@@ -85,6 +86,7 @@ def test_the_files_of_the_c_library_call_each_other_in_one_direction(tmp_path):
     sources = sorted(library.SOURCE.glob("*.c"))
     subprocess.run([*library.compiler(), "-c", "-fPIC", *sources], cwd=tmp_path, check=True)
 
+    @functools.cache
     def symbols(source, flag):
         command = ["nm", "-g", "-j", flag, tmp_path / f"{source.stem}.o"]
         return set(subprocess.check_output(command, text=True).split())

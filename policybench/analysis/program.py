@@ -27,7 +27,7 @@ def shapes(results: WatchedResults) -> pd.DataFrame:
     table = pd.DataFrame(
         {
             "launch": launches,
-            "params": [with_node("", launch.node) for launch in launches],
+            "params": pd.Series([with_node("", launch.node) for launch in launches], dtype=object),
             "cluster": [shape_name(launch.cluster or ()) for launch in launches],
         }
         | {

@@ -2,6 +2,7 @@
 
 import itertools
 import logging
+import os
 import shlex
 import shutil
 import tempfile
@@ -11,15 +12,41 @@ from pathlib import Path
 from typing import Any
 
 from policybench.errors import UsageError
-from policybench.intercept import library
-from policybench.intercept.log import Log, read_logs
-from policybench.intercept.program import parse_command, run_preloaded
+from policybench.intercept import causes, library
+from policybench.intercept.applied import Applied
+from policybench.intercept.program import Ending, parse_command, preloading, run_program
 from policybench.model import values
 from policybench.model.policy_table import is_plain, read_table, table_text
 from policybench.model.rule import Rule
-from policybench.store.folders import POLICY_TABLE
+from policybench.store.folders import POLICY_TABLE, writing_to
 
-ENVIRONMENT = "policybench.env"
+ENVIRONMENT, SCRIPT = "policybench.env", "policybench.sh"
+_REBUILD = "For another processor, or a C library older than glibc 2.28, run: sh rebuild.sh"
+_REBUILD_SCRIPT = f"""\
+# Builds the library for this machine. CC may name a compiler for another.
+cd "$(dirname "$0")" &&
+  ${{CC:-cc}} {shlex.join(library.FLAGS)} source/*.c {shlex.join(library.LIBRARIES)} -o new.so &&
+  mv new.so {library.NAME}
+"""
+_SCRIPT = """\
+# Source this to apply the table to the programs that the shell then starts.
+# Bash and zsh find its folder wherever it is moved. In another shell, set POLICYBENCH_FOLDER then.
+policybench_folder={folder}
+if [ -n "${{BASH_VERSION:-}}" ]; then
+  policybench_folder=$(dirname "$BASH_SOURCE")
+elif [ -n "${{ZSH_VERSION:-}}" ]; then
+  policybench_folder=$(dirname "$0")
+fi
+policybench_folder=$(CDPATH= cd "${{POLICYBENCH_FOLDER:-$policybench_folder}}" && pwd)
+case $policybench_folder in
+  '' | *[:[:space:]]*) echo "policybench: its folder needs a path with no space or colon." >&2 ;;
+  *)
+    export LD_PRELOAD="${{LD_PRELOAD:+$LD_PRELOAD }}$policybench_folder/{library}"
+    export POLICYBENCH_TABLE="$policybench_folder/{table}"
+    ;;
+esac
+unset policybench_folder
+"""
 log = logging.getLogger("policybench")
 
 
@@ -42,32 +69,18 @@ def apply(table: Any, graph: Any) -> dict[str, str]:
     return changed
 
 
-def apply_to_program(table: Any, command: object) -> int:
-    """Returns the program's exit status."""
+def apply_to_program(table: Any, command: object) -> Ending:
     rules, words = rules_of(table), parse_command(command)
     with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as name:
-        scratch = Path(name)
-        (scratch / POLICY_TABLE).write_text(table_text(rules), "utf-8")
+        scratch = causes.prepare(Path(name))
+        with writing_to(scratch):
+            (scratch / POLICY_TABLE).write_text(table_text(rules), "utf-8")
         # A process that the program starts may outlive it, and `scratch`.
         settings = {"TABLE": library.kept(scratch / POLICY_TABLE, "tables"), "LOG": scratch}
-        status = run_preloaded(words, library.library(scratch), settings)
-        logs = list(read_logs(scratch))
-    for note in dict.fromkeys(note for each in logs for note in each.notes):
-        log.warning("policybench: %s", note)
-    if not any(site.other for each in logs for site in each.sites.values()):
-        log.warning(
-            "policybench: the table changed nothing, as %s.", why_nothing_changed(rules, logs)
-        )
-    return status
-
-
-def why_nothing_changed(rules: Sequence[Rule], logs: Sequence[Log]) -> str:
-    if not rules:
-        return "it is empty"
-    if any(each.sites for each in logs):
-        return "the launches that it names are left alone"
-    models = " or ".join(dict.fromkeys(rule.gpu for rule in rules))
-    return f"the program made none of its launches on {models}, or has their policies already"
+        ending = run_program(words, preloading(library.library(scratch), settings))
+        lines = Applied.read(rules, scratch, words).lines()
+    log.warning("policybench: %s", values.printable("\n".join(lines)))
+    return ending
 
 
 def export(table: Any, folder: Path) -> list[str]:
@@ -76,10 +89,9 @@ def export(table: Any, folder: Path) -> list[str]:
     if not library.can_be_preloaded(folder):
         raise UsageError(f"LD_PRELOAD cannot name {folder}. Choose a path with no space or colon.")
     lines = [f"LD_PRELOAD={folder / library.NAME}", f"POLICYBENCH_TABLE={folder / POLICY_TABLE}"]
-    rebuild = ["cc", *library.FLAGS, *library.LIBRARIES]
     notes = [
         "# Set these for the program, with the paths that this folder has where it runs.",
-        f"# For an older C library, rebuild: {shlex.join(rebuild)} source/*.c -o {library.NAME}",
+        f"# {_REBUILD}",
     ]
     is_exported = (
         isinstance(table, str | PathLike)
@@ -97,13 +109,25 @@ def export(table: Any, folder: Path) -> list[str]:
         folder.mkdir(parents=True, exist_ok=True)
         with tempfile.TemporaryDirectory(dir=folder) as scratch:
             # Replaced, not overwritten: a running program may have the old one loaded.
-            built = library.library(Path(scratch))
+            built = library.cached_library(Path(scratch))
             Path(shutil.copy(built, Path(scratch, "new"))).replace(folder / library.NAME)
+        for stale in (folder / "source").glob("*.c"):
+            if stale.read_bytes().count(b'#include "policybench.h"'):  # of an earlier release
+                stale.unlink()
         shutil.copytree(library.SOURCE, folder / "source", dirs_exist_ok=True)
         _write_plain_table(rules, folder / POLICY_TABLE)
-        (folder / ENVIRONMENT).write_text("\n".join([*notes, *lines, ""]), "utf-8")
+        (folder / ENVIRONMENT).write_bytes(os.fsencode("\n".join([*notes, *lines, ""])))
+        names = {"folder": shlex.quote(str(folder)), "library": library.NAME, "table": POLICY_TABLE}
+        (folder / SCRIPT).write_bytes(os.fsencode(_SCRIPT.format(**names)))
+        (folder / "rebuild.sh").write_text(_REBUILD_SCRIPT)
     except OSError as error:
         raise UsageError(f"Cannot write to {folder}: {error.strerror}.") from None
+    log.warning(
+        "To apply it, source %s, or set the variables in %s. %s",
+        folder / SCRIPT,
+        ENVIRONMENT,
+        _REBUILD,
+    )
     return lines
 
 
@@ -131,7 +155,7 @@ def rules_of(table: Any) -> Sequence[Rule]:
 
     if not isinstance(table, Run | str | PathLike):
         raise values.rejected("table", table, "a policy table's file, a Run or a run's folder")
-    return [
+    found = [
         rule
         for part in parts_of(table if isinstance(table, Run) else load(table))
         for rule in (
@@ -140,3 +164,4 @@ def rules_of(table: Any) -> Sequence[Rule]:
             else part.policy_table
         )
     ]
+    return list(dict.fromkeys(found))

@@ -1,6 +1,7 @@
 """What `doctor` tries: the smallest real sweep, and building the native library."""
 
 import tempfile
+from collections.abc import Sequence
 from contextlib import closing
 from functools import partial
 from pathlib import Path
@@ -8,7 +9,7 @@ from threading import Event
 
 from policybench.errors import NoGpuError
 from policybench.gpu.environment import Finding
-from policybench.intercept.library import compiler, library
+from policybench.intercept.library import compiler, library, require_driver
 from policybench.measuring import request
 from policybench.measuring.engine import fresh_workers, messages_from
 from policybench.measuring.job import make_job
@@ -42,14 +43,18 @@ def try_gpu(gpu: GpuInfo) -> Finding:
     )
 
 
-def watch_findings() -> list[Finding]:
+def watch_findings(gpus: Sequence[GpuInfo] = ()) -> list[Finding]:
     def native_library() -> str:
         with tempfile.TemporaryDirectory() as scratch:
             library(Path(scratch))
         return f"{compiler()[0]} builds the library that watch and apply use"
 
-    findings = []
-    for subject, check in (("C compiler", native_library), ("CUPTI", request.BACKEND.cupti)):
+    def driver() -> str:
+        require_driver(gpus)
+        return "it is new enough for watch, apply, verify and measure"
+
+    findings, checks = [], [("C compiler", native_library), ("CUPTI", request.BACKEND.cupti)]
+    for subject, check in [*checks, ("driver", driver)] if gpus else checks:
         try:
             findings.append(Finding(subject, True, str(check())))
         except NoGpuError as error:

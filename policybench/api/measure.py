@@ -6,6 +6,7 @@ from typing import Any
 from policybench.api import publish
 from policybench.api.run import Run, StrPath
 from policybench.errors import PolicybenchError
+from policybench.intercept.library import require_driver
 from policybench.measuring.in_process import job_in_process
 from policybench.measuring.provenance import describe
 from policybench.measuring.replicate import measure_cell
@@ -52,6 +53,7 @@ def measure(
     folder = None if out is None else values.path(out)
     if folder:
         require_vacant(folder)
+    require_driver(request.backend.gpus())
     with job_in_process(request, device) as (job, gpu):
         meta = describe(MeasuredRun, request.backend, job).with_topology(gpu.topology())
         # Each partition takes a capture of its own, so its cells go together.

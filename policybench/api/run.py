@@ -23,7 +23,7 @@ from policybench.model.presets import THRESHOLD
 from policybench.model.values import counted
 from policybench.store.files import stored_form
 from policybench.store.folders import incomplete
-from policybench.store.reader import find_runs, read_run
+from policybench.store.reader import find_runs, read_run, stopped_watches
 
 StrPath = str | PathLike[str]
 log = logging.getLogger("policybench")
@@ -229,10 +229,19 @@ def load(path: StrPath | Iterable[StrPath], *more: StrPath) -> Run:
 
 
 def read_all(paths: Sequence[Path]) -> Run:
-    folders = {folder.resolve(): folder for path in paths for folder in find_runs(path)}
+    folders = {folder.resolve(): folder for path in paths for folder in runs_at(path)}
     if not folders:
         raise UsageError("No run was given. Name a run's folder, or a folder of runs.")
     return combined([read(folder) for folder in folders.values()])
+
+
+def runs_at(path: Path) -> list[Path]:
+    """The run at `path`, or those inside it. A watch that was stopped first gets its run."""
+    for folder in stopped_watches(path):
+        from policybench.api.watched_run import finish_stopped_watch
+
+        finish_stopped_watch(folder)
+    return find_runs(path)
 
 
 def read(folder: Path) -> Results:

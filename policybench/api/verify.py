@@ -12,16 +12,17 @@ import pandas as pd
 
 from policybench.analysis.judges.verify import outcome
 from policybench.analysis.statistics.sequential import looks
-from policybench.api.apply import rules_of, why_nothing_changed
+from policybench.api.apply import rules_of
 from policybench.api.publish import publish
 from policybench.api.run import Run
 from policybench.errors import UsageError
+from policybench.intercept.applied import Applied
 from policybench.intercept.library import library
 from policybench.intercept.program import as_text, parse_command, program_name
 from policybench.measuring import provenance
 from policybench.measuring.progress import progress_bars
 from policybench.measuring.storing import finished_run
-from policybench.measuring.verifying import Figure, Runner, parse_metric
+from policybench.measuring.verifying import Runner, parse_metric
 from policybench.model import values
 from policybench.model.kinds import Verification, VerifiedRun
 from policybench.model.measurement import Measurement
@@ -31,6 +32,7 @@ from policybench.model.policy_table import table_text
 from policybench.model.records import CallerRecord
 from policybench.model.rule import Rule
 from policybench.model.spec import parse_seed
+from policybench.model.values import counted
 from policybench.store.folders import POLICY_TABLE, program_folder, writing_to
 from policybench.workloads.function import cell_of, program_cell
 
@@ -77,12 +79,12 @@ def verify(
         tempfile.TemporaryDirectory() as scratch,
     ):
         (plain := Path(scratch, POLICY_TABLE)).write_text(table_text(rules), "utf-8")
-        runner = Runner(words, library(Path(scratch)), plain, pattern)
+        runner = Runner(words, library(Path(scratch)), plain, rules, pattern)
         with progress_bars(progress) as (bars, draw):
             bar = bars.add_task("verify", total=runs, doing="warming up")
             draw()
             runner.run(with_table=False)
-            gpu, notes = _what_changed(runner.run(with_table=True), rules)
+            gpu, notes = _what_changed(runner.run(with_table=True).applied)
             settings = msgspec.structs.replace(settings, notes=notes)
             try:
                 for pair in _pairs(runner, runs, random.Random(method["seed"])):
@@ -100,16 +102,17 @@ def verify(
         return _stored(folder, settings, method, gpu, rules, pairs)
 
 
-def _what_changed(warm_up: Figure, rules: Sequence[Rule]) -> tuple[GpuInfo, tuple[str, ...]]:
-    """The GPU on which the table changed a launch, and what the library had to say."""
-    notes = tuple(dict.fromkeys(note for log in warm_up.logs for note in log.notes))
-    for log in warm_up.logs:
+def _what_changed(applied: Applied | None) -> tuple[GpuInfo, tuple[str, ...]]:
+    """The GPU on which the table changed a launch, and what there is to say about it."""
+    assert applied
+    unused = applied.counts.count(0)
+    stale = f"{unused:,} of the {counted(len(applied.rules), 'rule')} changed no launch."
+    for log in applied.logs:
         for (device, _), site in log.sites.items():
-            if site.other:
-                return log.gpus[device], notes
-    why = " ".join(notes) or "Watch the program again for a table that fits it."
+            if site.other and log.changed_by_rule.any() and device in log.gpus:
+                return log.gpus[device], (*applied.notes, *[stale] * bool(unused))
     raise UsageError(
-        f"The table changed no launch, as {why_nothing_changed(rules, warm_up.logs)}. {why}"
+        "\n".join(["The table changed no launch, so there is no verdict.", *applied.details()])
     )
 
 
@@ -161,7 +164,12 @@ def _stored(
         times_us = [wall_us[arm] for arm in order]
         measurements.append(Measurement(0, pair["pair"], "ok", orders=[order], times_us=[times_us]))
     results = finished_run(
-        folder, meta, [cell_of(program_cell(name), None)], measurements, pairs=pairs
+        folder,
+        meta,
+        [cell_of(program_cell(name), None)],
+        measurements,
+        is_claimed=True,
+        pairs=pairs,
     )
     with writing_to(folder):
         (folder / POLICY_TABLE).write_text(table_text(rules), "utf-8")

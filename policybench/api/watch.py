@@ -1,33 +1,45 @@
 """`policybench.watch`. The program starts before pandas is imported."""
 
 import importlib
+import logging
+import shlex
 import tempfile
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import replace
+from contextlib import ExitStack, contextmanager, suppress
 from os import PathLike
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+import msgspec
+
 from policybench.errors import PolicybenchError
-from policybench.intercept.library import library
-from policybench.intercept.log import Log, read_logs
-from policybench.intercept.program import as_text, parse_command, program_name, run_preloaded
-from policybench.measuring import request
+from policybench.intercept import causes
+from policybench.intercept.library import library, require_driver
+from policybench.intercept.program import (
+    Ending,
+    as_text,
+    parse_command,
+    preloading,
+    program_name,
+    run_program,
+)
+from policybench.measuring import provenance, request
+from policybench.measuring.watching.company import noting_company
 from policybench.model import values
-from policybench.model.kinds import Program, WatchedRun
-from policybench.model.metadata import GpuInfo
+from policybench.model.kinds import Program
 from policybench.model.presets import THRESHOLD
-from policybench.model.records import CallerRecord
 from policybench.model.spec import parse_seed
 from policybench.store.folders import (
-    gpu_folder_name,
     program_folder,
+    writing_to,
 )
+from policybench.store.watch_logs import Watch, WatchLogs
 from policybench.workers.process import cores
 
 if TYPE_CHECKING:
     from policybench.api.run import Run
+log = logging.getLogger("policybench")
 _SPARE_CORES = 4  # with fewer, importing beside the program could disturb it
 
 
@@ -66,83 +78,66 @@ def watch(
     }
     method = {"seed": seed, "threshold": values.threshold("threshold", threshold)}
     gpus, cupti = request.BACKEND.gpus(), request.BACKEND.cupti()
-    settings = {
+    require_driver(gpus)
+    settings: dict[str, Any] = {
         "CUPTI": cupti,
         "SKIP_MS": round(1000 * options["skip"]),
         "DURATION_MS": round(1000 * (options["duration"] or 0)),
         "KERNELS": "\n".join(patterns),
         "INDEPENDENT_BLOCKS": int(options["independent_blocks"]),
     }
-    statuses: list[int] = []
-    logs: list[list[Log]] = []
-    with program_folder(out, program_name(words)) as folder, ThreadPoolExecutor(1) as pool:
-        if cores() >= _SPARE_CORES:
-            pool.submit(importlib.import_module, "policybench.api.publish")
-        while len(statuses) < replicates and not any(statuses):
-            with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as scratch:
-                own = {**settings, "LOG": scratch, "SEED": seed + len(statuses)}
-                statuses.append(run_preloaded(words, library(Path(scratch)), own))
-                logs.append(list(read_logs(Path(scratch))))
-        pool.shutdown()
-        notes = dict.fromkeys(note for each in logs for log in each for note in log.notes)
-        program = Program(as_text(words), options, tuple(statuses), notes=tuple(notes))
-        return _stored(folder, program, logs, method, gpus)
+    program = Program(as_text(words), options, ())
+    packages = provenance.packages(request.BACKEND)
+    watch = Watch(provenance.now(), program, method, tuple(gpus), packages, provenance.git_state())
+    with program_folder(out, program_name(words)) as folder, ExitStack() as stack:
+        files = WatchLogs(folder)
+        with writing_to(folder):
+            stack.enter_context(files.locked())
+        stack.enter_context(_keeping_logs(files))
+        with ThreadPoolExecutor(1) as pool:
+            if cores() >= _SPARE_CORES:
+                pool.submit(importlib.import_module, "policybench.api.watched_run")
+            for number in range(replicates):
+                ending = _run_once(words, settings | {"SEED": seed + number}, files, watch)
+                if ending.status or ending.asked_to_end:
+                    break
+        from policybench.api.watched_run import run_from_logs
+
+        return run_from_logs(files, watch)
 
 
-def _stored(
-    out: Path,
-    program: Program,
-    logs: list[list[Log]],
-    method: dict[str, Any],
-    gpus: Sequence[GpuInfo],
-) -> "Run":
-    import msgspec
-
-    from policybench.api.publish import publish
-    from policybench.api.run import combined
-    from policybench.measuring import provenance
-    from policybench.measuring.storing import finished_run
-    from policybench.measuring.watching.cells import ARMS, by_gpu
-
-    if not (found := by_gpu(logs)):
-        raise _nothing_timed(program, used_cuda=any(logs))
-    name, known, parts = program_name(program.command), {gpu.uuid: gpu for gpu in gpus}, []
-    for watched in found:
-        gpu = replace(known.get(watched.gpu.uuid, watched.gpu), name=watched.gpu.name)
-        cells, measurements = watched.measured(name, method["seed"])
-        rounds = [len(each.orders) for each in measurements if each.orders] or [0]
-        spec: dict[str, Any] = {
-            "kernel": [name],
-            "params": {name: {}},
-            "policy": ARMS[:-1],
-            "baseline": ARMS[0],
-        }
-        spec |= {"replicates": len(logs), "rounds": min(rounds), "max_rounds": max(rounds)}
-        meta = WatchedRun.new(
-            created=provenance.now(),
-            spec=spec | method,
-            arms=ARMS,
-            gpu=gpu,
-            packages=provenance.packages(request.BACKEND),
-            kernels={name: CallerRecord(None, None, launches=(*watched.launches.values(),))},
-            git=provenance.git_state(),
-            program=msgspec.structs.replace(program, **watched.times()),
-        )
-        folder = out if len(found) == 1 else out / gpu_folder_name(gpu)
-        parts.append(
-            finished_run(folder, meta, cells, measurements, windows=watched.windows.to_dict("list"))
-        )
-        publish(parts[-1], folder)
-    return combined(parts)
-
-
-def _nothing_timed(program: Program, used_cuda: bool) -> PolicybenchError:
-    why = " ".join(program.notes) or (
-        "It launched none while it was watched. Check --skip and --duration."
-        if used_cuda
-        else "It never started CUDA, or did so where LD_PRELOAD does not reach, as in a container."
+def _run_once(words: list[str], settings: dict[str, Any], files: WatchLogs, watch: Watch) -> Ending:
+    before = watch.program
+    with writing_to(files.run):
+        logs = causes.prepare(files.of_replicate(len(before.exit_statuses)))
+        files.save(watch)
+    with (
+        tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as scratch,
+        noting_company(request.BACKEND, watch.gpus, logs, watch.shared_gpus),
+    ):
+        ending = run_program(words, preloading(library(Path(scratch)), settings | {"LOG": logs}))
+    watch.program = msgspec.structs.replace(
+        before,
+        exit_statuses=(*before.exit_statuses, ending.status),
+        signal=ending.signal,
+        notes=tuple(filter(None, [*before.notes, causes.still_running(logs)])),
     )
-    status = program.exit_statuses[-1]
-    error = PolicybenchError(f"No kernel was timed; the program's exit status was {status}. {why}")
-    error.exit_status = status or 1
-    return error
+    with suppress(OSError):  # on a full disk the logs are still worth reading
+        files.save(watch)
+    return ending
+
+
+@contextmanager
+def _keeping_logs(files: WatchLogs) -> Iterator[None]:
+    """Whatever stops a watch, say how to get at what it has measured."""
+    try:
+        yield
+    except BaseException as error:
+        if not files.hold_anything():
+            files.remove()
+            raise
+        command = f"policybench show {shlex.quote(str(files.run))}"
+        log.warning("The logs are kept. To make the run from them: %s", command)
+        if isinstance(error, MemoryError):
+            raise PolicybenchError("There is too little memory to read the logs.") from None
+        raise

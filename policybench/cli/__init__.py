@@ -10,7 +10,7 @@ import typer
 
 from policybench.cli import explain, machine, show, sweep, track, tune, watch
 from policybench.cli.output import forgiving_stdout
-from policybench.cli.signals import unwind_on_signals
+from policybench.cli.signals import end_as, unwind_on_signals
 from policybench.errors import PolicybenchError
 from policybench.model.values import printable
 from policybench.version import __version__
@@ -58,4 +58,4 @@ def main() -> None:
             app(prog_name="policybench")
     except PolicybenchError as error:
         print(f"Error: {printable(error)}", file=sys.stderr)
-        sys.exit(error.exit_status)
+        end_as(error.exit_status, error.signal)

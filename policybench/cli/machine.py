@@ -26,7 +26,7 @@ def doctor() -> None:
         findings += [try_gpu(gpu) for gpu in gpus if gpu.has_clusters]
     for finding in findings:
         print(f"{'ok' if finding.ok else 'PROBLEM':8} {finding.subject}: {finding.detail}")
-    for finding in watch_findings():  # a sweep works without these
+    for finding in watch_findings(gpus):  # a sweep works without these
         print(f"{'ok' if finding.ok else 'MISSING':8} {finding.subject}: {finding.detail}")
     if not all(finding.ok for finding in findings):
         typer.echo(WITHOUT_A_GPU, err=True)

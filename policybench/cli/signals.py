@@ -2,10 +2,13 @@
 
 import os
 import signal
+import sys
 import time
 import traceback
+from contextlib import suppress
 from threading import Timer
 from types import FrameType
+from typing import NoReturn
 
 _RETRY_S, _MAX_DELAY_S = 0.02, 5.0
 
@@ -34,3 +37,18 @@ def unwind_on_signals() -> None:
 def _is_importing(frame: FrameType | None) -> bool:
     files = (each.f_code.co_filename for each, _ in traceback.walk_stack(frame))
     return "<frozen importlib._bootstrap>" in files
+
+
+def end_as(status: int, number: int) -> NoReturn:
+    """End as the user's program did. A shell stops its script only if the signal itself ends us."""
+    if number:
+        import resource
+
+        for stream in (sys.stdout, sys.stderr):
+            with suppress(OSError, ValueError):
+                stream.flush()
+        resource.setrlimit(resource.RLIMIT_CORE, (0, 0))  # ours would replace the program's
+        with suppress(OSError):  # as for SIGKILL
+            signal.signal(number, signal.SIG_DFL)
+        signal.raise_signal(number)
+    sys.exit(status)

@@ -7,6 +7,7 @@ from typing import Annotated, Any
 import typer
 
 from policybench.cli.options import Out, Values, option, switch
+from policybench.cli.signals import end_as
 from policybench.errors import UsageError
 
 Command = Annotated[list[str] | None, typer.Argument(metavar="-- COMMAND...", show_default=False)]
@@ -60,7 +61,8 @@ def watch(
     for part in run.runs:
         typer.echo(f"Stored in {part.path}", err=True)
     print_blocks(run_screen(parts_of(run)), sys.stderr)
-    raise typer.Exit(run.runs[0].meta["program"]["exit_statuses"][-1])
+    program = run.runs[0].meta["program"]
+    end_as(program["exit_statuses"][-1], program["signal"])
 
 
 def apply(
@@ -76,7 +78,8 @@ def apply(
     if bool(command) == bool(folder):
         raise UsageError("Give either -- COMMAND or --export DIR.")
     if folder is None:
-        raise typer.Exit(apply_to_program(table, command))
+        ending = apply_to_program(table, command)
+        end_as(ending.status, ending.signal)
     print(*export(table, folder), sep="\n")
 
 

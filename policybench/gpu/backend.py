@@ -26,6 +26,11 @@ class CudaBackend:
 
         return current_index()
 
+    def processes(self, gpu: GpuInfo) -> int:
+        from policybench.gpu.inventory import Monitor
+
+        return Monitor(gpu.uuid).processes() or 0
+
     def packages(self) -> Mapping[str, str]:
         from policybench.gpu.compile import nvrtc
 

@@ -24,6 +24,8 @@ from policybench.workloads.workload import Unlaunchable
 
 _TEST_DRAWS = 40
 
+_FIRST_WITH_GREEN_STREAMS = 12050
+
 
 class Lane:
     """A stream to time on, and the SMs that it can use: the whole GPU's, or a green context's."""
@@ -105,6 +107,8 @@ class Bench:
 
 
 def green_context_of(stream: Stream) -> Any:
+    if checked(driver.cuDriverGetVersion()) < _FIRST_WITH_GREEN_STREAMS:
+        return None
     status, context = driver.cuStreamGetGreenCtx(stream.handle)
     return context if not status and int(context) else None
 

@@ -18,7 +18,8 @@ _CUDA_CORE = SpecifierSet(">=1.3.1", prereleases=True)
 _CUPY = SpecifierSet(">=14", prereleases=True)
 _CUPY_NAMES = ("cupy", "cupy-cuda11x", "cupy-cuda12x", "cupy-cuda13x")
 _INSTALL = (
-    'In the policybench folder, run: pip install ".[cu13]" (".[cu12]" for a driver before 580).'
+    'In the policybench folder, run: pip install ".[cu13]" (for a driver before 580, ".[cu12]" in '
+    "an environment with no PyTorch for CUDA 13)."
 )
 WITHOUT_A_GPU = (
     "Without a GPU you can still run:\n"

@@ -141,6 +141,9 @@ class Backend(Protocol):
     def current_gpu(self) -> int | None:
         """The index of the card that this thread is using already, if any."""
 
+    def processes(self, gpu: GpuInfo) -> int:
+        """How many compute on the card, or 0 if that is not known."""
+
     def packages(self) -> Mapping[str, str]:
         """The versions of the software between policybench and the driver."""
 

@@ -51,6 +51,9 @@ class Monitor:
             self._read_at = time.monotonic()
         return self._latest
 
+    def processes(self) -> int | None:
+        return _or_none(lambda: len(self._card.compute_running_processes))
+
     def _throttle_reasons(self) -> str:
         reasons = {str(reason) for reason in self._card.current_clock_event_reasons}
         return ",".join(sorted(reasons - _HARMLESS_REASONS))

@@ -8,16 +8,20 @@ import shutil
 import subprocess
 import sys
 import tempfile
+from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import Path
 
 from policybench.cache_folder import cache_folder
 from policybench.errors import NoGpuError
+from policybench.model.metadata import GpuInfo
 
 NAME = "libpolicybench.so"
 SOURCE = Path(__file__).with_name("native")
 FLAGS = ("-std=gnu11", "-O2", "-shared", "-fPIC", "-fvisibility=hidden", "-Wl,-Bsymbolic")
-LIBRARIES = ("-ldl", "-pthread")
+# By their files' names, as an older glibc needs them and a newer one would leave them out.
+LIBRARIES = ("-Wl,--no-as-needed", "-l:libdl.so.2", "-l:libpthread.so.0")
+_OLDEST_CUDA = 12, 4  # for cuFuncGetName
 
 
 def compiler() -> list[str]:
@@ -49,16 +53,42 @@ def build(path: Path, *flags: str) -> Path:
     return path
 
 
+def require_driver(gpus: Sequence[GpuInfo]) -> None:
+    for gpu in gpus:
+        if tuple(map(int, gpu.cuda_version.split("."))) < _OLDEST_CUDA:
+            raise NoGpuError(
+                "watch, apply, verify and measure need driver 550 (CUDA 12.4) or later, and this "
+                f"one has CUDA {gpu.cuda_version}. Update it. A sweep works without that."
+            )
+
+
 def can_be_preloaded(path: Path) -> bool:
     return not set(str(path)) & set(" :\t\n")  # LD_PRELOAD has no way to quote
 
 
+def _can_hold_library(folder: Path) -> bool:
+    there = next(each for each in (folder, *folder.parents) if os.path.exists(each))  # noqa: PTH110
+    return can_be_preloaded(folder) and not os.statvfs(there).f_flag & os.ST_NOEXEC
+
+
 def library(scratch: Path) -> Path:
+    """One that a program can preload."""
+    path = cached_library(scratch)
+    if not _can_hold_library(path.parent):
+        raise NoGpuError(
+            f"A library cannot be preloaded from the cache, nor from {scratch.parent}: its path "
+            "must have no space or colon, and its disk must not be mounted noexec. "
+            "Set POLICYBENCH_CACHE to such a folder."
+        )
+    return path
+
+
+def cached_library(scratch: Path) -> Path:
     """From the cache, or else built in `scratch`. Its folder is named for its content."""
     sources = b"".join(path.read_bytes() for path in sorted(SOURCE.glob("*.[ch]")))
-    host = repr((FLAGS, platform.machine(), platform.libc_ver())).encode()
+    host = repr((FLAGS, LIBRARIES, platform.machine(), platform.libc_ver())).encode()
     cache = cache_folder()
-    if cache is None or not can_be_preloaded(cache.absolute()):
+    if cache is None or not _can_hold_library(cache.absolute()):
         return build(scratch / NAME)
     builds = f"native/{_digest(sources + host)}"
     with suppress(OSError):

@@ -1,4 +1,4 @@
-"""Read what the library wrote: for each process a file of facts, and two of fixed records."""
+"""Read what the library wrote: for each process a file of facts, and files of fixed records."""
 
 import uuid
 from collections.abc import Iterator
@@ -89,7 +89,28 @@ class Log:
     """How often each graph was launched while a long run was not being watched."""
     segments: list[tuple[int, ...]] = field(default_factory=list)
     """Its number, GPU and window, whether it ends after a pause, its start and its time."""
+    dropped: set[int] = field(default_factory=set)
+    """The graphs that lost their twins."""
+    untimed: int = 0
+    unfinished: int = 0
+    """Kernels that CUPTI gave no times: as the program ran, and when watching ended."""
+    seen: set[Where] = field(default_factory=set)
+    """Under a table: cluster launches that no rule had a new policy for."""
+    counts: np.ndarray = field(default_factory=lambda: np.empty(0))
     notes: dict[str, None] = field(default_factory=dict)
+    gaps: dict[str, None] = field(default_factory=dict)
+    """The notes which say that launches are missing."""
+
+    @property
+    def changed_by_rule(self) -> np.ndarray:
+        return self.counts[:-1]
+
+    @property
+    def has_final_counts(self) -> bool:
+        return bool(self.counts[-1:].any())
+
+    def gpu_name(self, index: int) -> str:
+        return self.gpus[index].name if index in self.gpus else ""
 
     def read(self, kind: str, rest: str) -> None:
         words = rest.split(" ")
@@ -113,13 +134,20 @@ class Log:
             self.sites[where] = site.merged(self.sites.get(where))
         elif kind == "gpu":
             self.gpus[int(words[0])] = _gpu(words)
-        elif kind == "note":
-            self.notes[rest] = None
+        elif kind == "seen":
+            self.seen.add(_where(words))
+        elif kind == "dropped":
+            self.dropped.add(int(rest))
+        elif kind in ("untimed", "unfinished"):
+            setattr(self, kind, getattr(self, kind) + int(rest))
+        elif kind in ("note", "gap"):
+            (self.notes if kind == "note" else self.gaps)[rest] = None
 
 
 def read_logs(folder: Path) -> Iterator[Log]:
     for path in sorted(folder.glob("*.log")):
         log = Log(_records(path, ".launches", LAUNCH), _records(path, ".kernels", TRACED))
+        log.counts = _records(path, ".counts", np.dtype("u8"))
         with path.open(errors="replace") as lines:
             # A kill or a full disk can cut a line short, and so lose what a later one refers to.
             for line in (line for line in lines if line.endswith("\n")):

@@ -2,21 +2,20 @@
 
 import os
 import shlex
-import signal
 import subprocess
-import threading
 import time
-from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager, suppress
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 from policybench.errors import UsageError
+from policybench.intercept.causes import note_taking_over
 from policybench.intercept.library import NAME
+from policybench.intercept.signals import signals_relayed, was_sigpipe_ignored
 from policybench.model import values
 
 _OURS = ("TABLE", "LOG", "CUPTI", "KERNELS", "SKIP_MS", "DURATION_MS", "SEED", "INDEPENDENT_BLOCKS")
-_PASSED_ON = [signal.Signals[f"SIG{n}"] for n in ("INT", "QUIT", "TERM", "HUP", "USR1", "USR2")]
-_SENDING_S = 0.05  # for a sender that goes through the processes one by one
 
 
 def parse_command(given: object) -> list[str]:
@@ -60,74 +59,29 @@ def as_text(command: Sequence[str]) -> tuple[str, ...]:
     return tuple(os.fsencode(word).decode("utf-8", "replace") for word in command)
 
 
-def run_preloaded(command: Sequence[str], library: Path, settings: Mapping[str, object]) -> int:
-    """Returns its exit status, which for a signal is 128 more than the signal's number."""
-    environment = preloading(library, settings)
-    started: list[subprocess.Popen[bytes]] = []
-    with _signals_passed_to(started):
+@dataclass(frozen=True)
+class Ending:
+    status: int
+    """As a shell gives it: for a signal, 128 more than the signal's number."""
+    signal: int
+    """The one that killed the program, or 0."""
+    asked_to_end: int
+    """A signal such as SIGTERM that reached this process meanwhile, or 0."""
+    wall_s: float
+
+
+def run_program(command: Sequence[str], environment: Mapping[str, str], **streams: Any) -> Ending:
+    note_taking_over()
+    restores = not was_sigpipe_ignored()
+    with signals_relayed() as relay:
+        began_s = time.perf_counter()
         try:
-            started.append(subprocess.Popen(command, env=environment, close_fds=False))
+            process = subprocess.Popen(
+                command, env=environment, close_fds=False, restore_signals=restores, **streams
+            )
         except OSError as error:
             raise UsageError(f"Cannot run {command[0]}: {error.strerror}.") from None
-        status = started[0].wait()
-    return status if status >= 0 else 128 - status
-
-
-@contextmanager
-def _signals_passed_to(started: Sequence[subprocess.Popen[bytes]]) -> Iterator[None]:
-    """The program decides what a signal means, and this process outlives it to report."""
-    if threading.current_thread() is not threading.main_thread():
-        yield
-        return
-    witness = _Witness()
-
-    def pass_on(number: int, frame: object) -> None:
-        if not witness.also_got(number):
-            for process in started:
-                process.send_signal(number)
-
-    before = {
-        number: signal.signal(number, pass_on)
-        for number in _PASSED_ON
-        if signal.getsignal(number) not in (signal.SIG_IGN, None)  # as under nohup
-    }
-    try:
-        yield
-    finally:
-        for number, handler in before.items():
-            signal.signal(number, handler)
-        witness.close()
-
-
-class _Witness:
-    """An idle process in our group. A signal that reaches it has reached the program too.
-
-    So it is with Ctrl-C and with most job schedulers, and a second one often means "quit now".
-    """
-
-    def __init__(self) -> None:
-        self._start()
-
-    def also_got(self, number: int) -> bool:
-        time.sleep(_SENDING_S)
-        with suppress(OSError):
-            status = Path(f"/proc/{self._process and self._process.pid}/status").read_text()
-            if int(status.partition("ShdPnd:")[2].split()[0], 16) >> (number - 1) & 1:
-                self.close()
-                self._start()
-                return True
-        return False
-
-    def close(self) -> None:
-        if self._process:
-            self._process.kill()
-            self._process.communicate()
-
-    def _start(self) -> None:
-        self._process: subprocess.Popen[bytes] | None = None
-        before = signal.pthread_sigmask(signal.SIG_BLOCK, _PASSED_ON)  # so they stay pending in it
-        with suppress(OSError):
-            self._process = subprocess.Popen(
-                "cat", stdin=subprocess.PIPE, stdout=subprocess.DEVNULL
-            )
-        signal.pthread_sigmask(signal.SIG_SETMASK, before)
+        relay.send_to(process)
+        code = process.wait()
+        wall_s = time.perf_counter() - began_s
+    return Ending(code if code >= 0 else 128 - code, max(-code, 0), relay.asked_to_end, wall_s)

@@ -1,18 +1,20 @@
 """Run a program with a policy table and without it, and take its figure from each run."""
 
 import re
+import signal
 import subprocess
 import tempfile
-import time
 from collections.abc import Sequence
 from dataclasses import dataclass
 from decimal import Decimal
 from pathlib import Path
 
 from policybench.errors import UsageError
-from policybench.intercept.log import Log, read_logs
-from policybench.intercept.program import preloading, without_library
+from policybench.intercept import causes
+from policybench.intercept.applied import Applied
+from policybench.intercept.program import preloading, run_program, without_library
 from policybench.model import values
+from policybench.model.rule import Rule
 
 _NUMBER = re.compile(
     r"\+?(\d{1,3}(,\d{3})+(\.\d*)?|\d+\.?\d*|\.\d+)(e[+-]?\d{1,2})?", re.IGNORECASE
@@ -26,7 +28,7 @@ class Figure:
     resolution: float
     """What its last digit is worth."""
     wall_s: float
-    logs: Sequence[Log]
+    applied: Applied | None
 
 
 @dataclass(frozen=True)
@@ -34,41 +36,33 @@ class Runner:
     command: Sequence[str]
     library: Path
     table: Path
+    rules: Sequence[Rule]
     metric: re.Pattern[str] | None
 
     def run(self, with_table: bool) -> Figure:
         """Without the table, nothing of policybench's is in the program."""
         side = "with the table" if with_table else "without the table"
         with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as name:
-            settings, printed = {"TABLE": self.table, "LOG": name}, Path(name, "output")
+            folder = causes.prepare(Path(name))
+            settings, printed = {"TABLE": self.table, "LOG": folder}, folder / "output"
             environment = preloading(self.library, settings) if with_table else without_library()
-            status, wall_s = self._timed(environment, printed)
-            text, logs = printed.read_text("utf-8", "replace"), list(read_logs(Path(name)))
-        if status:
+            with printed.open("wb") as file:
+                streams = {"stdin": subprocess.DEVNULL, "stdout": file, "stderr": file}
+                ending = run_program(self.command, environment, **streams)
+            if number := ending.asked_to_end:  # which may have cut this run short
+                raise KeyboardInterrupt if number == signal.SIGINT else SystemExit(128 + number)
+            text = printed.read_text("utf-8", "replace")
+            applied = Applied.read(self.rules, folder, self.command) if with_table else None
+        if ending.status:
             raise UsageError(
-                f"The program ended with status {status} {side}, so there is no verdict."
+                f"The program ended with status {ending.status} {side}, so there is no verdict."
                 + _ending(text)
             )
         if self.metric is None:
-            return Figure(wall_s, 0.0, wall_s, logs)
-        number = _last_match(self.metric, text, side)
-        return Figure(float(number), 10.0 ** int(number.as_tuple().exponent), wall_s, logs)
-
-    def _timed(self, environment: dict[str, str], printed: Path) -> tuple[int, float]:
-        with printed.open("wb") as file:
-            began_s = time.perf_counter()
-            try:
-                done = subprocess.run(
-                    self.command,
-                    env=environment,
-                    stdin=subprocess.DEVNULL,
-                    stdout=file,
-                    stderr=file,
-                )
-            except OSError as error:
-                raise UsageError(f"Cannot run {self.command[0]}: {error.strerror}.") from None
-        wall_s = time.perf_counter() - began_s
-        return (done.returncode if done.returncode >= 0 else 128 - done.returncode), wall_s
+            return Figure(ending.wall_s, 0.0, ending.wall_s, applied)
+        figure = _last_match(self.metric, text, side)
+        resolution = 10.0 ** int(figure.as_tuple().exponent)
+        return Figure(float(figure), resolution, ending.wall_s, applied)
 
 
 def parse_metric(given: object) -> re.Pattern[str]:

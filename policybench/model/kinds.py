@@ -67,7 +67,7 @@ class Program(Struct, frozen=True):
     command: tuple[str, ...]
     options: dict[str, Any]
     exit_statuses: tuple[int, ...]
-    """One for each replicate."""
+    """One for each replicate that was seen to end."""
     busy_us: float = 0.0
     """The time of all its kernels on this GPU."""
     notes: tuple[str, ...] = ()
@@ -77,6 +77,10 @@ class Program(Struct, frozen=True):
     """From the first launch to the last."""
     plain_kernels: tuple[KernelTime, ...] = ()
     """The costliest of those that it launched without clusters."""
+    has_gaps: bool = False
+    """Whether launches are missing from its totals. The first of `notes` then says why."""
+    signal: int = 0
+    """The one that killed it, if one did."""
 
 
 class WatchedRun(Metadata, frozen=True, kw_only=True, tag="watch"):

@@ -4,8 +4,15 @@ intercept/native/safety.c is the same rule for the preloaded library, and the te
 one set of cases.
 """
 
+import re
+
 from policybench.model.policies import POLICIES
 
+_COLLECTIVES = re.compile(
+    "nccl|nvshmem|lamport|multimem|all_?reduce|all_?gather|reduce_?scatter|alltoall|all_to_all"
+    "|cross_device|deep_ep|mnnvl",
+    re.IGNORECASE,
+)
 COLLECTIVE = "collective"
 LEFT_ALONE = {
     COLLECTIVE: "it is a collective",
@@ -15,7 +22,7 @@ LEFT_ALONE = {
     "may_wait": "its grid would no longer fit at once, and its blocks may wait for each other",
     "not_selected": "--kernel does not select it",
     "mixed": "the program launches it in several ways, which its timings do not tell apart",
-    "graph": "its graph cannot be copied, or the program edits it",
+    "graph": "its graph cannot be copied, or is edited in a way that a copy cannot follow",
     "unseen": "it was launched out of the library's reach, as in a conditional node",
 }
 """Why a launch keeps its policy, by the word that the rules and the library give for it."""
@@ -23,7 +30,7 @@ LEFT_ALONE = {
 
 def why_never_changed(symbol: str, is_cooperative: bool, policy: str) -> str:
     """A key of `LEFT_ALONE`, or nothing."""
-    if "nccl" in symbol.lower() or "nvshmem" in symbol.lower():
+    if _COLLECTIVES.search(symbol):
         return COLLECTIVE
     if is_cooperative:
         return "cooperative"

@@ -9,7 +9,7 @@ import pandas as pd
 from policybench.errors import UsageError
 from policybench.model.metadata import Metadata
 from policybench.store import files, format_1
-from policybench.store.folders import JOURNAL, META
+from policybench.store.folders import JOURNAL, LOGS, META, WATCH
 from policybench.store.journal import read_journal
 from policybench.store.tables import COMMON_TABLES, Tables, build_tables, with_later_axes
 
@@ -27,14 +27,19 @@ def _runs_at(path: Path) -> list[Path]:
         return [path.parent]
     if (path / META).exists():
         return [path]
-    if inside := sorted(_runs_below(path)):
+    if inside := sorted(_folders_with(META, path)):
         return inside
     if not path.exists():
         raise UsageError(f"{path} does not exist. Give a run's folder, or a folder of runs.")
     raise UsageError(f"{path} is not a run: there is no {path / META}, nor a run inside it.")
 
 
-def _runs_below(path: Path) -> Iterator[Path]:
+def stopped_watches(path: Path) -> list[Path]:
+    """The folders at or inside `path` whose logs have not been made into a run."""
+    return [folder.parent for folder in _folders_with(WATCH, path) if folder.name == LOGS]
+
+
+def _folders_with(file: str, path: Path) -> Iterator[Path]:
     """Symbolic links are followed, and each folder is entered once, so that a loop ends."""
     entered = set()
     for folder, inside, names in os.walk(path, followlinks=True):
@@ -44,7 +49,7 @@ def _runs_below(path: Path) -> Iterator[Path]:
         entered.add(real)
         # A run that is here both in itself and as a link goes by its own name.
         inside.sort(key=lambda name: (Path(folder, name).is_symlink(), name))
-        if META in names:
+        if file in names:
             yield Path(folder)
 
 

@@ -32,14 +32,18 @@ class RunWriter:
         self._opened_at = time.monotonic()
 
     @classmethod
-    def create(cls, folder: Path, meta: Metadata, cells: Sequence[Cell]) -> Self:
-        require_vacant(folder)
+    def create(
+        cls, folder: Path, meta: Metadata, cells: Sequence[Cell], is_claimed: bool = False
+    ) -> Self:
+        """A folder that `is_claimed` was vacant when this run began, and may have filled since."""
+        require_free = (lambda _: None) if is_claimed else require_vacant
+        require_free(folder)
         planned = [cell.row() for cell in cells]
         folder.mkdir(parents=True, exist_ok=True)
         journal = Journal(folder / JOURNAL, create=True)
         with ExitStack() as on_error:
             on_error.callback(journal.close)
-            require_vacant(folder)  # again, now that no other sweep can get in
+            require_free(folder)  # again, now that no other sweep can get in
             journal.cut(0)
             journal.append({"id": meta.id, "cells": planned})
             files.write_meta(folder, meta)

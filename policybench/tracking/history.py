@@ -15,14 +15,14 @@ from policybench.analysis.ranking import SERIES
 from policybench.analysis.results import judge_of
 from policybench.analysis.samples import number_cells
 from policybench.analysis.statistics.ratios import mean_times
-from policybench.api.run import StrPath
+from policybench.api.run import StrPath, runs_at
 from policybench.errors import UsageError
 from policybench.model import values
 from policybench.model.axes import CELL_COLUMNS
 from policybench.model.metadata import FORMAT_VERSION, Metadata
 from policybench.model.policies import CONTROL
 from policybench.store.files import read_meta, read_table
-from policybench.store.reader import find_runs, read_frame
+from policybench.store.reader import read_frame
 from policybench.tracking.sides import differences
 
 log = logging.getLogger("policybench")
@@ -76,7 +76,7 @@ def history(folder: StrPath, threshold: float = 0.03) -> History:
 
 def _read_all(root: Path) -> list[tuple[Path, Metadata, pa.Table, pa.Table]]:
     found = {}
-    for folder in find_runs(root):
+    for folder in runs_at(root):
         try:
             if not (meta := read_meta(folder)).complete:
                 raise UsageError(f"{folder} is incomplete.")

@@ -11,12 +11,11 @@ import pandas as pd
 from policybench.analysis.identity import with_consistent_spelling
 from policybench.analysis.results import Results
 from policybench.analysis.samples import cell_columns, validated
-from policybench.api.run import Run, parts_of, read
+from policybench.api.run import Run, parts_of, read, runs_at
 from policybench.model import values
 from policybench.model.axes import COLUMN_TYPES
 from policybench.model.metadata import Metadata
 from policybench.model.policies import CONTROL
-from policybench.store.reader import find_runs
 from policybench.store.tables import with_later_axes
 
 
@@ -92,7 +91,7 @@ def _runs(name: str, part: object) -> Sequence[Results]:
     if isinstance(part, Run):
         return parts_of(part)
     if isinstance(part, str | PathLike):
-        return [read(folder) for folder in find_runs(values.path(part))]
+        return [read(folder) for folder in runs_at(values.path(part))]
     raise values.rejected(name, part, "a Run, a run's folder, a DataFrame, or a list of those")
 
 

@@ -69,6 +69,8 @@ def graph(monkeypatch):
         return 0, SimpleNamespace(func=k, ctx=k.context, sharedMemBytes=0, **sides)
 
     def node_attribute(k, which):
+        if which > 10:  # its limits, of which an older driver knows none
+            return 1, None
         x = 0 if k.is_cluster_declared else k.cluster
         return 0, SimpleNamespace(
             clusterDim=SimpleNamespace(x=x, y=int(x > 0), z=int(x > 0)),

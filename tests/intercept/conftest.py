@@ -1,3 +1,4 @@
+import functools
 import json
 import subprocess
 from dataclasses import dataclass
@@ -40,6 +41,16 @@ def build(tmp_path_factory):
     return built(tmp_path_factory.mktemp("native"))
 
 
+@pytest.fixture(scope="session")
+def sanitized(tmp_path_factory):
+    @functools.cache
+    def under(sanitizer):
+        flags = f"-fsanitize={sanitizer}", "-fno-sanitize-recover=all", "-O1"
+        return built(tmp_path_factory.mktemp("sanitized"), *flags)
+
+    return under
+
+
 @pytest.fixture
 def watched(build, script, capfd):
     """Watch the program through some steps. Returns the run, and what the driver saw."""
@@ -47,8 +58,6 @@ def watched(build, script, capfd):
 
     def watch(steps, **options):
         run = policybench.watch([build.program, *steps.split()], **options)
-        return run, json.loads(
-            capfd.readouterr().out.splitlines()[-1:][0] if "killed" not in steps else "{}"
-        )
+        return run, json.loads(["{}", *capfd.readouterr().out.splitlines()][-1])
 
     return watch

@@ -8,6 +8,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/resource.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
@@ -17,6 +18,7 @@ enum { SPREAD = 1, BALANCING = 2, LAUNCHES = 180 };
 
 static Function gemm = {"gemm", 2}, big = {"big", 1}, fixed = {"fixed", 2, 4}, plain = {"plain", 2};
 static Function nccl = {"ncclDevKernel_AllReduce", 2};
+static int steps = 600;
 static __typeof__(&cuLaunchKernelEx) launch_ex = cuLaunchKernelEx;
 
 static CUresult launch(Kernel k, CUstream stream) {
@@ -48,14 +50,38 @@ static void *graph(void *is_edited) {
   for (int work = 1; work <= 3; work++) {
     launch((Kernel){&gemm, 264, 4, SPREAD, 0, work}, (CUstream)&captured);
   }
-  for (int i = 0; i < 3 && getenv("POLICYBENCH_CUPTI") && getenv("POLICYBENCH_CUPTI")[0]; i++) {
+  cuGraphInstantiate(&executable, (CUgraph)&captured, 0);
+  for (int i = 0; i < 3 && !getenv("FAULT"); i++) {
     if (captured.kernels[i].policy != SPREAD) exit(98);
   }
-  cuGraphInstantiate(&executable, (CUgraph)&captured, 0);
-  if (is_edited) cuGraphNodeSetEnabled(executable, NULL, 0);
+  if (is_edited) cuGraphNodeSetEnabled(executable, (CUgraphNode)captured.kernels, 0);
   for (int i = 0; i < LAUNCHES; i++) cuGraphLaunch(executable, (CUstream)(uintptr_t)(10 + i / 100));
   cuGraphExecDestroy(executable);
   return NULL;
+}
+
+// One executable serves three batch sizes: by edits to its node, or by updates from other graphs.
+static void edited_in_place(int is_updated, int policy) {
+  const unsigned grids[] = {264, TIGHT_BLOCKS - (policy == SPREAD) * 8, 200};
+  Graph first = {0};
+  CUgraphExec executable;
+  launch((Kernel){&gemm, 264, 4, policy, 0, 1}, (CUstream)&first);
+  cuGraphInstantiate(&executable, (CUgraph)&first, 0);
+  for (int i = 0; i < 3 * steps; i++) {
+    // The work changes at every step, so a copy that is out of date does the wrong amount.
+    int work = (i % 3 == 2 ? LOSING_WORK : 5) + (i == 30), spill_ns = 0;
+    Graph next = {0};
+    launch((Kernel){&gemm, grids[i % 3], 4, policy, 0, work}, (CUstream)&next);
+    const CUDA_KERNEL_NODE_PARAMS params = {
+        (CUfunction)&gemm, grids[i % 3], 1, 1, 256, 1, 1, 512, (void *[]){&work, &spill_ns}};
+    if (is_updated) {
+      cuGraphExecUpdate(executable, (CUgraph)&next, NULL);
+    } else {
+      cuGraphExecKernelNodeSetParams(executable, (CUgraphNode)first.kernels, &params);
+    }
+    cuGraphLaunch(executable, (CUstream)10), cuStreamSynchronize((CUstream)10);
+  }
+  cuGraphExecDestroy(executable);
 }
 
 static void tying_graph(void) {
@@ -74,7 +100,6 @@ static void with_work(int count, int work) {
 #define FIRST ((CUstream)20)
 #define SECOND ((CUstream)21)
 static const char *between = "sync";
-static int steps = 600;
 
 // LOAD_BALANCING saves the cluster kernel 6 us, and costs its neighbour 9.
 static void steals(CUstream stream) {
@@ -211,6 +236,35 @@ static void threads(void) {
   for (int i = 0; i < 5; i++) pthread_join(started[i], NULL);
 }
 
+static void *launch_until_cancelled(void *unused) {
+  for (int i = 0; i < 10000000; i++) {
+    with_work(1, 1);
+    if (i % 30000 == 29999) pthread_testcancel();  // after a buffer of the log has been written
+  }
+  return unused;
+}
+
+static void cancel_a_thread(void) {
+  pthread_t thread;
+  pthread_create(&thread, NULL, launch_until_cancelled, NULL);
+  pthread_cancel(thread), pthread_join(thread, NULL);
+}
+
+static void with_carveout(void) {
+  CUlaunchAttribute attributes[] = {
+      {CU_LAUNCH_ATTRIBUTE_CLUSTER_DIMENSION, .value.clusterDim = {4, 1, 1}},
+      {CU_LAUNCH_ATTRIBUTE_PREFERRED_SHARED_MEMORY_CARVEOUT, .value.sharedMemCarveout = 50},
+      {CU_LAUNCH_ATTRIBUTE_CLUSTER_SCHEDULING_POLICY_PREFERENCE,
+       .value.clusterSchedulingPolicyPreference = BALANCING}};
+  const CUlaunchConfig config = {128, 1, 1, 256, 1, 1, 512, NULL, attributes, 3};
+  int work = 1, spill_ns = 0;
+  for (int i = 0; i < LAUNCHES; i++) {
+    launch_ex(&config, (CUfunction)&gemm, (void *[]){&work, &spill_ns}, NULL);
+  }
+}
+
+static void limit(int resource, rlim_t most) { setrlimit(resource, &(struct rlimit){most, most}); }
+
 // From here, the next dlsym is the preloaded one. Asked from there, it would be the C library's.
 static void check_lookups(void) {
   const int found_ours = dlsym(RTLD_NEXT, "cuGraphInstantiateWithParams") != NULL;
@@ -279,6 +333,21 @@ static void step(const char *name, char **rest) {
   if (IS("partition")) cuGreenCtxCreate(NULL, NULL, 0, 0);
   if (IS("small")) repeat(&gemm, 64, 4, BALANCING, 0);
   if (IS("pause")) usleep(700000);
+  if (IS("edits") || IS("updates")) edited_in_place(IS("updates"), SPREAD);
+  if (IS("tight-edits") || IS("tight-updates")) edited_in_place(IS("tight-updates"), BALANCING);
+  for (int i = 1; IS("ever-new") && i <= steps; i++) {
+    launch((Kernel){&gemm, 4 * i, 4, SPREAD, 0, 1}, 0);
+  }
+  if (IS("cancel")) cancel_a_thread();
+  if (IS("carveout")) with_carveout();
+  if (IS("small-files")) limit(RLIMIT_FSIZE, 6000);
+  if (IS("no-files")) limit(RLIMIT_NOFILE, 3);
+  if (IS("subscribe")) cuptiSubscribe(NULL, NULL, NULL);
+  if (IS("subscribe-v2")) ((int (*)(void))dlsym(RTLD_DEFAULT, "cuptiSubscribe_v2"))();
+  if (IS("memory")) system("grep VmRSS /proc/$PPID/status >&2");
+  if (IS("ready")) puts("ready"), fflush(stdout);
+  if (IS("quits")) _exit(0);
+  if (IS("interrupted")) raise(SIGINT);
   if (IS("killed")) raise(SIGKILL);
   if (IS("fork")) fork() ? (void)wait(NULL) : exit(0);
   if (IS("exec")) execv("/proc/self/exe", rest);
@@ -289,8 +358,9 @@ int main(int count, char **words) {
   for (int i = 1; i < count; i++) step(words[i], words + i);
   const Counts c = stand_in_counts();
   printf(
-      "{\"policies\": [%d, %d, %d, %d], \"work\": %d, \"per_thread\": %d, \"waits\": %d, "
+      "{\"policies\": [%d, %d, %d, %d], \"work\": %d, \"crowded\": %d, \"per_thread\": %d, "
+      "\"waits\": %d, "
       "\"executables\": %d, \"traced\": %d, \"events\": %d, \"elapsed_us\": %lld}\n",
-      c.by_policy[0], c.by_policy[1], c.by_policy[2], c.by_policy[3], c.work, c.per_thread, c.waits,
-      c.executables, c.traced, c.events, c.elapsed_us);
+      c.by_policy[0], c.by_policy[1], c.by_policy[2], c.by_policy[3], c.work, c.crowded,
+      c.per_thread, c.waits, c.executables, c.traced, c.events, c.elapsed_us);
 }

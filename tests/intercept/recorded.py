@@ -1,14 +1,14 @@
 """A watched run from a list of launches, as if the library had logged them."""
 
-import importlib
-
 import numpy as np
 
 from policybench.api.run import parts_of
+from policybench.api.watched_run import stored_run
 from policybench.intercept import log
 from policybench.model.kinds import Program
 from policybench.model.launches import LaunchKey
 from policybench.model.metadata import GpuInfo
+from policybench.store.watch_logs import Watch
 
 GPU = GpuInfo(
     index=0,
@@ -49,6 +49,11 @@ def watched_launches(folder, sizes, is_other, times_us, key_of=softmax):
     where = {at: (0, key_of(int(size))) for at, size in enumerate(distinct, 1)}
     sites = dict.fromkeys(where.values(), log.Site(0, 80, 3, "SPREAD", FIT, "LOAD_BALANCING", ""))
     logs = [[log.Log(launches, traced, {0: GPU}, sites, where, where)]]
-    stored = importlib.import_module("policybench.api.watch")._stored
     method = {"seed": 1, "threshold": 0.02}
-    return parts_of(stored(folder, Program(("quack",), {}, (0,)), logs, method, []))[0]
+    return parts_of(
+        stored_run(
+            folder,
+            Watch("2026-01-01T00:00:00+00:00", Program(("quack",), {}, (0,)), method, (), {}, None),
+            logs,
+        )
+    )[0]

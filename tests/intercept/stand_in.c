@@ -19,7 +19,7 @@ static CUpti_BuffersCallbackRequestFunc request;
 static CUpti_BuffersCallbackCompleteFunc complete;
 static int is_timing, correlation, graphs;
 static uint8_t *buffer;
-static size_t room, used;
+static size_t room, used, dropped;
 static uint64_t host_ns = 1, done_ns[128], last_start_ns, random_state = 1;
 static int spilled_ns;
 static Counts counts;
@@ -33,6 +33,9 @@ static int is_set(const char *word) {
 }
 #define MAY_FAIL \
   if (is_set(__func__)) return CUDA_ERROR_UNKNOWN
+
+#define CUPTI_MAY_FAIL \
+  if (is_set(__func__)) return CUPTI_ERROR_UNKNOWN
 
 static unsigned random_below(unsigned bound) {
   random_state = random_state * 6364136223846793005u + 1442695040888963407u;
@@ -66,9 +69,10 @@ static void hand_over(void) {
 }
 
 static void run(const Kernel *k, int graph, CUstream stream) {
-  if (!k->function) return;
+  if (!k->function || k->is_disabled) return;
   const unsigned cluster = k->cluster ? k->cluster : k->function->cluster;
   counts.by_policy[k->policy]++, counts.work += k->work;
+  counts.crowded += k->blocks == TIGHT_BLOCKS && k->policy == 1;
   if (!k->work) return;
   const int balanced_ns = k->work == TYING_WORK ? 10000 : k->work >= LOSING_WORK ? 13000 : 7000;
   uint64_t *clock = clock_of(stream);
@@ -81,11 +85,13 @@ static void run(const Kernel *k, int graph, CUstream stream) {
   if (!is_timing) return;
   if (used + sizeof(CUpti_ActivityKernel9) > room) hand_over();
   if (!buffer) request(&buffer, &room, &(size_t){0});
+  if (!buffer || (is_set("drops-records") && correlation % 2)) return (void)dropped++;
+  const int has_times = !is_set("zero-times") || cluster != 4;
   counts.traced++;
   *(CUpti_ActivityKernel9 *)(buffer + used) =
       (CUpti_ActivityKernel9){.kind = CUPTI_ACTIVITY_KIND_CONCURRENT_KERNEL,
-                              .start = start,
-                              .end = end,
+                              .start = has_times * start,
+                              .end = has_times * end,
                               .deviceId = device,
                               .gridX = k->blocks,
                               .gridY = 1,
@@ -151,6 +157,8 @@ LAUNCHES(, 0)
 LAUNCHES(_ptsz, 1)
 
 CUresult cuInit(unsigned flags) { return 0; }
+CUresult cuDeviceGetCount(int *count) { return *count = 2, 0; }
+CUresult cuThreadExchangeStreamCaptureMode(CUstreamCaptureMode *mode) { return 0; }
 CUresult cuDriverGetVersion(int *version) { return *version = 13000, 0; }
 CUresult cuCtxGetDevice(CUdevice *index) {
   MAY_FAIL;
@@ -167,10 +175,12 @@ CUresult cuDeviceGetAttribute(int *value, CUdevice_attribute which, CUdevice ind
   const int is_major = which == CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR;
   return *value = which == CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT ? 132 : 9 * is_major, 0;
 }
+#ifndef OLD_DRIVER
 CUresult cuFuncGetName(const char **name, CUfunction f) {
   MAY_FAIL;
   return *name = ((Function *)f)->name, 0;
 }
+#endif
 CUresult cuFuncGetAttribute(int *value, CUfunction_attribute which, CUfunction f) {
   if (which == CU_FUNC_ATTRIBUTE_CLUSTER_SCHEDULING_POLICY_PREFERENCE)
     return *value = ((Function *)f)->policy, 0;
@@ -188,6 +198,10 @@ CUresult cuOccupancyMaxActiveClusters(int *count, CUfunction f, const CUlaunchCo
   MAY_FAIL;
   const Kernel k = from_config(config, f);
   const int occupancy = k.function->occupancy;
+  for (unsigned i = 0; i < config->numAttrs; i++) {  // a small carve-out halves what fits
+    if (config->attrs[i].id != CU_LAUNCH_ATTRIBUTE_PREFERRED_SHARED_MEMORY_CARVEOUT) continue;
+    return *count = (k.policy == 2 ? 66 : 62) * occupancy / k.cluster, 0;
+  }
   return *count =
              ((k.policy == 2 || (!k.policy && is_set("default-balances"))) && occupancy > 1 ? 132
                                                                                             : 124) *
@@ -228,6 +242,7 @@ CUresult cuStreamWaitEvent(CUstream stream, CUevent event, unsigned flags) {
   if (*clock < *(uint64_t *)event) *clock = *(uint64_t *)event;
   return counts.waits++, pthread_mutex_unlock(&lock);
 }
+CUresult cuEventSynchronize(CUevent event) { return LOCKED(wait_for_all()), 0; }
 CUresult cuStreamQuery(CUstream stream) {
   int is_busy;
   return LOCKED(is_busy = *usable_clock(stream) > host_ns), is_busy ? CUDA_ERROR_NOT_READY : 0;
@@ -235,8 +250,38 @@ CUresult cuStreamQuery(CUstream stream) {
 CUresult cuStreamSynchronize(CUstream stream) { return LOCKED(host_ns = *clock_of(stream)), 0; }
 
 static Graph *copy_of(const void *graph) {
-  return memcpy(malloc(sizeof(Graph)), graph, sizeof(Graph));
+  Graph *copy = memcpy(malloc(sizeof(Graph)), graph, sizeof(Graph));
+  for (int i = 0; i < copy->count; i++) copy->kernels[i].origin = &((Graph *)graph)->kernels[i];
+  return copy;
 }
+static Kernel *made_from(void *node, void *copy) {
+  Graph *graph = copy;
+  for (int i = 0; i < graph->count; i++) {
+    if (graph->kernels[i].origin == node) return &graph->kernels[i];
+  }
+  return NULL;
+}
+CUresult cuGraphNodeFindInClone(CUgraphNode *found, CUgraphNode node, CUgraph copy) {
+  MAY_FAIL;
+  return !(*found = (CUgraphNode)made_from(node, copy));
+}
+CUresult cuGraphKernelNodeSetParams(CUgraphNode node, const CUDA_KERNEL_NODE_PARAMS *params) {
+  Kernel *k = (Kernel *)node;
+  return k->blocks = params->gridDimX, k->work = *(int *)params->kernelParams[0], 0;
+}
+CUresult cuGraphExecKernelNodeSetParams(CUgraphExec executable, CUgraphNode node,
+                                        const CUDA_KERNEL_NODE_PARAMS *params) {
+  return cuGraphKernelNodeSetParams((CUgraphNode)made_from(node, executable), params);
+}
+// As on a real GPU, the executable keeps its attributes.
+CUresult cuGraphExecUpdate(CUgraphExec executable, CUgraph graph, CUgraphExecUpdateResultInfo *r) {
+  Kernel *old = ((Graph *)executable)->kernels, *new = ((Graph *)graph)->kernels;
+  for (int i = 0; i < ((Graph *)graph)->count; i++) {
+    old[i].blocks = new[i].blocks, old[i].work = new[i].work;
+  }
+  return 0;
+}
+CUresult cuGraphUpload(CUgraphExec executable, CUstream stream) { return 0; }
 CUresult cuGraphClone(CUgraph *copy, CUgraph graph) { return *copy = (CUgraph)copy_of(graph), 0; }
 CUresult cuGraphDestroy(CUgraph graph) { return free(graph), 0; }
 CUresult cuGraphExecDestroy(CUgraphExec e) { return free(e), LOCKED(counts.executables--), 0; }
@@ -257,7 +302,7 @@ CUresult cuGraphLaunch(CUgraphExec executable, CUstream stream) {
   return pthread_mutex_unlock(&lock);
 }
 CUresult cuGraphNodeSetEnabled(CUgraphExec executable, CUgraphNode node, unsigned is_enabled) {
-  return ((Graph *)executable)->kernels[0].work *= is_enabled, 0;
+  return made_from(node, executable)->is_disabled = !is_enabled, 0;
 }
 CUresult cuGraphGetNodes(CUgraph handle, CUgraphNode *nodes, size_t *count) {
   Graph *graph = (Graph *)handle;
@@ -302,19 +347,37 @@ CUresult cuGetProcAddress(const char *name, void **function, int version, cuuint
 
 CUptiResult cuptiActivityRegisterCallbacks(CUpti_BuffersCallbackRequestFunc a,
                                            CUpti_BuffersCallbackCompleteFunc b) {
+  CUPTI_MAY_FAIL;
   return LOCKED(request = a, complete = b), 0;
 }
 CUptiResult cuptiActivityRegisterTimestampCallback(CUpti_TimestampCallbackFunc clock) {
   return LOCKED(used = 0), 0;  // the records that it still holds are lost
 }
 CUptiResult cuptiGetGraphExecId(CUgraphExec e, uint32_t *id) {
-  if (is_set(__func__)) return CUPTI_ERROR_UNKNOWN;
+  CUPTI_MAY_FAIL;
   return *id = ((Graph *)e)->id, 0;
 }
-CUptiResult cuptiActivityEnable(CUpti_ActivityKind kind) { return LOCKED(is_timing = 1), 0; }
-CUptiResult cuptiActivityDisable(CUpti_ActivityKind kind) { return LOCKED(is_timing = 0), 0; }
-CUptiResult cuptiActivityFlushAll(uint32_t flags) { return LOCKED(hand_over()), 0; }
+CUptiResult cuptiActivityEnable(CUpti_ActivityKind kind) {
+  CUPTI_MAY_FAIL;
+  return LOCKED(is_timing = 1), 0;
+}
+CUptiResult cuptiActivityDisable(CUpti_ActivityKind kind) {
+  CUPTI_MAY_FAIL;
+  return LOCKED(is_timing = 0), 0;
+}
+CUptiResult cuptiActivityFlushAll(uint32_t flags) {
+  CUPTI_MAY_FAIL;
+  return LOCKED(hand_over()), 0;
+}
+CUptiResult cuptiActivityGetNumDroppedRecords(CUcontext c, uint32_t stream, size_t *count) {
+  CUPTI_MAY_FAIL;
+  return LOCKED(*count = dropped, dropped = 0), 0;
+}
+CUptiResult cuptiSubscribe(CUpti_SubscriberHandle *s, CUpti_CallbackFunc f, void *d) { return 0; }
+int subscribe_v2(void) __asm__("cuptiSubscribe_v2");
+int subscribe_v2(void) { return 0; }
 CUptiResult cuptiActivityGetNextRecord(uint8_t *start, size_t bytes, CUpti_Activity **record) {
+  CUPTI_MAY_FAIL;
   uint8_t *next = *record ? (uint8_t *)*record + sizeof(CUpti_ActivityKernel9) : start;
   return *record = (CUpti_Activity *)next, next < start + bytes ? 0 : CUPTI_ERROR_MAX_LIMIT_REACHED;
 }

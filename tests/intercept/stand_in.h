@@ -8,6 +8,8 @@ typedef struct {
   Function *function;
   unsigned blocks, cluster, policy, cooperative, work, is_chained;
   int spill_ns;  // what LOAD_BALANCING adds to the time of the next launch
+  int is_disabled;
+  const void *origin;  // in a copy or an executable, the node that it was made from
 } Kernel;
 
 typedef struct {
@@ -16,7 +18,7 @@ typedef struct {
 } Graph;
 
 typedef struct {
-  int by_policy[4], work, per_thread, waits, executables, traced, events;
+  int by_policy[4], work, crowded, per_thread, waits, executables, traced, events;
   long long elapsed_us;
 } Counts;
 
@@ -26,3 +28,5 @@ void stand_in_use_device(int index);
 
 // With so much work in a launch, LOAD_BALANCING does not win.
 enum { LOSING_WORK = 11, TYING_WORK = 77 };
+// Such a grid fits at once only under LOAD_BALANCING. Under SPREAD it counts as `crowded`.
+enum { TIGHT_BLOCKS = 256 };

@@ -16,11 +16,13 @@ from policybench.model.launches import LaunchKey
 from policybench.model.policy_table import is_plain, read_table, table_text
 from policybench.model.rule import Rule
 from tests.drive import ROOT, finish, start
-from tests.intercept.conftest import built
 
 
-def rule(blocks=264, policy="LOAD_BALANCING", gpu="Stand-in GPU", symbol="gemm", **more):
-    return Rule(gpu, LaunchKey(symbol, (blocks, 1, 1), (256, 1, 1), (4, 1, 1), 512), policy, **more)
+def rule(blocks=264, policy="LOAD_BALANCING", gpu="Stand-in GPU", symbol="gemm", last=None, **more):
+    def key(blocks):
+        return LaunchKey(symbol, (blocks, 1, 1), (256, 1, 1), (4, 1, 1), 512)
+
+    return Rule(gpu, key(blocks), policy, last=last and key(last), **more)
 
 
 TABLE = table_text([rule(remark="0.70\nof its time")])
@@ -31,8 +33,14 @@ DAMAGED = [
     TABLE.replace("[264, 1, 1]", "[264, 0, 1]"),
     TABLE.replace("[264, 1, 1]", "[264, 1, 1, 1]"),
     TABLE.replace("512", "-512"),
-    TABLE.replace("version = 1", ""),
-    TABLE.replace("version = 1", "version = 2"),
+    TABLE.replace("version = 2", ""),
+    TABLE.replace("version = 2", "version = 3"),
+    TABLE.replace("[264, ", '["288-252", '),
+    TABLE.replace("[264, ", '["252-", '),
+    TABLE.replace("[264, ", '["0-288", '),
+    TABLE.replace("[256, ", '["128-256", '),
+    table_text([rule(252, last=288), rule(288, "SPREAD", last=300)]),
+    table_text([rule(), rule(policy="SPREAD", symbol="g*")]),
     TABLE.replace("gemm", "ge\0mm"),
     TABLE + "colour = 1\n",
     TABLE + "shared_bytes = 512\n",
@@ -58,6 +66,7 @@ def preloaded(build, steps, **settings):
         env=environment,
         capture_output=True,
         text=True,
+        errors="replace",
         check=False,
     )
     assert done.returncode == 0, done.stderr
@@ -99,9 +108,9 @@ def test_a_damaged_table_changes_nothing(build, table, cli, tmp_path, text):
 def test_a_table_that_does_not_apply_is_said_in_one_line(build, table, other):
     path = table(table_text([other]))
     seen, said = preloaded(build, "wins", TABLE=path)
-    result = finish(start({}, "apply", path, "--", build.program, "wins", "exec", "wins"))
+    result = finish(start({}, "apply", path, "--", build.program, "wins"))
     assert seen["policies"][1] == json.loads(result.stdout)["policies"][1] == 180
-    assert said.count("\n") == result.stderr.count("\n") == 1 and "changed nothing" in result.stderr
+    assert said.count("\n") == 1 and "changed nothing" in result.stderr
 
 
 def test_a_table_cannot_make_a_launch_hang_unless_it_vouches_for_it(build, table):
@@ -136,10 +145,10 @@ def test_a_sweep_of_a_users_kernel_writes_its_clear_wins(script, sweep):
 
 
 @pytest.mark.parametrize("sanitizer", ["address,undefined", "thread"])
-def test_under_a_sanitizer(tmp_path, table, sanitizer):
-    build = built(tmp_path, f"-fsanitize={sanitizer}", "-fno-sanitize-recover=all")
+def test_under_a_sanitizer(sanitized, tmp_path, table, sanitizer):
+    build = sanitized(sanitizer)
     steps = "threads lookups fixed edited tight invalid by-dlsym wins per-thread wins pause"
-    steps += " steps=60 steals chain-graph chain-threads short-lived"
+    steps += " steps=60 edits updates tight-updates steals chain-graph chain-threads short-lived"
     seen, said = preloaded(build, steps, CUPTI=build.driver, LOG=tmp_path)
     (log,) = read_logs(tmp_path)
     assert not said and len(log.launches) > 3000 and log.segments

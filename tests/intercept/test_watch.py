@@ -32,12 +32,11 @@ def test_the_screen_answers_each_question(watched):
     screen = str(policybench.load(run.path))
     assert saved_percent(screen) == pytest.approx(7.5, abs=0.15)
     for text in (
-        "Cluster kernels took 74% of all kernels' 7.0 ms, in 541 launches of 4 shapes",
-        "Best as they are (1 shape",
-        "Cannot care, at one block per SM (1 shape, 25.9% of the time): big.",
-        "Need more launches (1 shape",
-        "loses a wave, as clusters of 4 fit 248 of 264 blocks; 248 blocks would not",
-        "leaves at least 124 SMs idle",
+        "264 blocks: LOAD_BALANCING, 10.",
+        "Time by kernel (7.0 ms, 74.",
+        "one block per SM",
+        "no clusters",
+        "policybench verify",
         "One replicate only",
     ):
         assert text in screen
@@ -86,15 +85,25 @@ def test_a_graph_is_timed_under_each_arm_and_stays_in_order(watched):
     assert list(run.control["verdict"]) == ["same"]
 
 
-def test_a_graph_that_was_left_alone_does_not_count_for_the_baseline(watched):
-    (win,) = wins(watched("edited graph edited")[0]).itertuples()
-    assert round(win.baseline_us) == 20 and win.ratio == pytest.approx(0.7, abs=0.01)
-
-
-def test_an_edited_executable_is_the_one_that_runs(watched):
+def test_a_node_that_is_disabled_stays_so(watched):
     run, seen = watched("edited")
-    assert seen["work"] == 900 and run.verdicts.empty and "began to edit" in str(run)
-    assert "Left alone" in str(run) and "Nothing was compared" in str(run)
+    assert seen["work"] == 900 and list(run.kernels["count"]) == [360] and len(wins(run)) == 1
+
+
+@pytest.mark.parametrize("steps", ["edits", "updates"])
+def test_a_graph_that_is_edited_in_place_is_judged_at_each_of_its_grids(watched, steps):
+    run, seen = watched(steps)
+    assert seen["work"] == 600 * 21 + 1 and seen["executables"] == 0 and not run.warnings[1:]
+    verdicts = run.verdicts.set_index("blocks")["verdict"].to_dict()
+    assert verdicts == {200: "slower", 248: "faster", 264: "faster"}
+    assert set(run.kernels["count"]) == {600}
+
+
+def test_an_edit_that_cannot_be_copied_leaves_the_programs_executable(watched, monkeypatch):
+    monkeypatch.setenv("STAND_IN", "cuGraphNodeFindInClone")
+    run, seen = watched("edits")
+    assert seen["work"] == 600 * 21 + 1 and seen["policies"] == [0, 1800, 0, 0]
+    assert "cannot be copied" in str(run) and "Not measured" in str(run)
 
 
 def test_the_whole_of_a_long_run_decides(watched):
@@ -144,7 +153,7 @@ def test_a_warm_up_a_duration_and_a_selection(watched):
     run, seen = watched("ties pause wins pause ties", skip=0.35, duration=0.7)
     assert list(run.cells["cluster_size"]) == [4] and seen["policies"] == [0, 450, 90, 0]
     assert "while it was watched" in str(watched("plain pause wins", duration=0.2)[0])
-    assert "Nothing was compared" in str(watched("wins", kernel="other")[0])
+    assert "Not measured" in str(watched("wins", kernel="other")[0])
     run, seen = watched("wins big", kernel="G*MM")
     assert len(wins(run)) == 1 and seen["policies"][1] == 270
 
@@ -162,11 +171,16 @@ def test_a_killed_program_leaves_what_was_flushed(watched):
 
 
 def test_a_program_that_failed_is_not_cleared_as_a_whole(watched):
-    assert "No verdict: the program ended with status 137" in str(watched("plain pause killed")[0])
+    assert "Not measured: the program ended with status 137" in str(
+        watched("plain pause killed")[0]
+    )
     assert "Nothing to gain before it ended with status 137" in str(watched("ties pause killed")[0])
 
 
-@pytest.mark.parametrize("steps", ["wins profiler", "wins clock profiler"])
+@pytest.mark.parametrize(
+    "steps",
+    ["wins profiler", "wins clock profiler", "wins subscribe ties", "wins subscribe-v2 ties"],
+)
 def test_a_profiler_of_its_own_ends_the_watch(watched, steps):
     run, seen = watched(steps)
     assert len(wins(run)) == 1

@@ -101,6 +101,8 @@ class WatchedResults(Results):
     @cached_property
     def saving(self) -> Saving:
         """Of the whole policy table, from the windows that had no part in choosing it."""
+        if self.meta.program.has_gaps:
+            return Saving(np.nan)
         cells = self.along_grids[self.along_grids["verdict"] == "faster"]
         held_out = self._as_chosen(self._fits.held_out).drop(columns=["base_us", "timed_by"])
         cells = cells.drop(columns=held_out.columns).join(held_out)
@@ -116,6 +118,7 @@ class WatchedResults(Results):
     def _band_figures(self) -> pd.DataFrame:
         fits = pooled(self.along_grids, self.along_grids["band"])
         saves = -fits["change_us"] * fits["launches"] / self._work_us
+        saves = saves * np.nan if self.meta.program.has_gaps else saves
         return as_ratios(fits).assign(launches=fits["launches"], saves=saves)
 
     @cached_property

@@ -16,6 +16,7 @@ from policybench.errors import NoGpuError
 from policybench.gpu.environment import require_cupti
 
 _WORK = re.compile(rb"cu(Launch(Cooperative)?Kernel|GraphLaunch|Memcpy|Memset)")
+_BATCH = re.compile(rb"cuMemcpy(3D)?Batch")
 _WAIT = re.compile(rb"cu(Ctx|Stream|Event)(Synchronize|Query)")
 _DRIVER_API, _ON_ENTRY = 1, 0
 log = logging.getLogger("policybench")
@@ -27,6 +28,7 @@ class CallLog:
     """The number of launches, copies and memsets."""
     graphs: int = 0
     waits: int = 0
+    batched_copies: int = 0
 
 
 class _Call(ctypes.Structure):
@@ -49,6 +51,7 @@ def logged_calls() -> Iterator[CallLog]:
             name = call.contents.function
             calls.work += bool(_WORK.match(name))
             calls.graphs += name.startswith(b"cuGraphLaunch")
+            calls.batched_copies += bool(_BATCH.match(name))
             calls.waits += bool(_WAIT.match(name))
 
     callback, subscriber, cupti = _Callback(on_call), ctypes.c_void_p(), _cupti()

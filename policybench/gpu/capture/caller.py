@@ -193,6 +193,11 @@ def _failure_reason(error: Exception | None, status: str, log: CallLog) -> str:
     # The error's text is checked first, as a counted wait may have been another thread's.
     if "capturable" in message:
         cause = "its optimizer counts steps on the host. Create it with capturable=True."
+    elif log.batched_copies and not log.waits:
+        cause = (
+            f"it makes a batched copy{where}, which this driver cannot capture. "
+            f"Copy with cudaMemcpyAsync. {WATCH}"
+        )
     elif re.search("UNJOINED", message, re.IGNORECASE):
         cause = "it leaves work on a second stream. Have the first wait for that one at the end."
     elif log.waits or re.search("synchron|D2H|H2D", message, re.IGNORECASE):

@@ -22,6 +22,7 @@ from policybench.model.values import Shape
 _Attribute = driver.CUkernelNodeAttrID
 _CLUSTER = _Attribute.CU_LAUNCH_ATTRIBUTE_CLUSTER_DIMENSION
 _POLICY = _Attribute.CU_LAUNCH_ATTRIBUTE_CLUSTER_SCHEDULING_POLICY_PREFERENCE
+_LIMITS = 11, 14, 17, 18  # the preferred cluster, the carve-out, and two modes of being portable
 _BUFFER_POINTER, _BUFFER_SIZE = 1, 2  # the keys of a launch's `extra`
 _NOT_COPYABLE = {
     "CONDITIONAL": "has a conditional node (an if, switch or while). Measure its body alone",
@@ -150,8 +151,21 @@ def resident_clusters(node: Node, policy: str, stream: Any) -> int | None:
             policy,
             stream,
         )
+        config.attrs = [*config.attrs, *_limits(node)]
+        config.numAttrs = len(config.attrs)
         status, count = driver.cuOccupancyMaxActiveClusters(function, config)
     return None if status else count
+
+
+def _limits(node: Node) -> Iterator[Any]:
+    """The node's other attributes that decide how many clusters fit."""
+    for number in set(_LIMITS) & set(_Attribute):
+        status, value = driver.cuGraphKernelNodeGetAttribute(node.handle, _Attribute(number))
+        if not status and ctypes.c_int.from_address(value.getPtr()).value > 0:
+            attribute = driver.CUlaunchAttribute()
+            attribute.id = driver.CUlaunchAttributeID(number)
+            ctypes.memmove(attribute.value.getPtr(), value.getPtr(), 12)
+            yield attribute
 
 
 @contextmanager

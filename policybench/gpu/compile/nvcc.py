@@ -25,7 +25,10 @@ from policybench.workloads.cuda_source import Source
 
 NAME = "nvcc"
 WHEN_NEEDED = "That error is from NVRTC. Host code, standard headers and some flags need nvcc."
-INSTALL = 'In the policybench folder, run: pip install ".[nvcc]"'
+INSTALL = (
+    'With the cu13 extra, run this in the policybench folder: pip install ".[nvcc]". '
+    "With cu12, put the nvcc of a CUDA 12 toolkit on PATH."
+)
 _ENVIRONMENT = (
     *("NVCC_PREPEND_FLAGS", "NVCC_APPEND_FLAGS", "NVCC_CCBIN"),
     *("CPATH", "C_INCLUDE_PATH", "CPLUS_INCLUDE_PATH"),

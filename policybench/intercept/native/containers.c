@@ -1,5 +1,7 @@
-// A map and a deck.
+// Memory, a map and a deck.
 #include "policybench.h"
+
+#include <errno.h>
 
 struct Entry {
   Entry *next;
@@ -7,6 +9,18 @@ struct Entry {
   void *key;
   _Alignas(16) char value[];
 };
+
+void run_out_of_memory(void) {
+  ONCE(tell_of_gap("The program was out of memory, so policybench left launches out."));
+  stop_watching();
+  errno = ENOMEM;
+}
+
+void *allocate(void *old, size_t bytes) {
+  void *memory = old ? realloc(old, bytes) : calloc(1, bytes);
+  if (!memory) run_out_of_memory();
+  return memory;
+}
 
 uint64_t mixed(uint64_t z) {  // SplitMix64's finalizer
   z = (z ^ z >> 30) * 0xBF58476D1CE4E5B9ULL;
@@ -32,12 +46,18 @@ void *map_find(Map *map, const void *key, size_t key_bytes) {
   return entry ? entry->value : NULL;
 }
 
-// NULL if the map is full, so that a program of ever new shapes cannot make it grow without end.
+// So that a program of ever new shapes cannot make it grow without end.
+bool is_full(const Map *map) {
+  if (map->count < MOST_ENTRIES) return false;
+  ONCE(tell_of_gap(
+      "The program has over 50,000 launch shapes or graphs. Later ones were left out."));
+  return true;
+}
+
 void *map_add(Map *map, const void *key, size_t key_bytes, size_t value_bytes) {
   Entry **link = link_to(map, key, key_bytes);
   if (!*link) {
-    if (map->count >= MOST_ENTRIES ||
-        !(*link = calloc(1, sizeof(Entry) + value_bytes + key_bytes))) {
+    if (is_full(map) || !(*link = allocate(NULL, sizeof(Entry) + value_bytes + key_bytes))) {
       return NULL;
     }
     (*link)->key_bytes = key_bytes;
@@ -74,4 +94,21 @@ uint64_t name_of(const char *symbol) {
 bool deal(Deck *deck) {
   const unsigned dealt = deck->dealt++;
   return (mixed(deck->random + dealt / 2 * 0x9E3779B97F4A7C15ULL) + dealt) & 1;
+}
+
+bool recall(Lock *mutex, Map *map, const void *key, size_t key_bytes, void *value, size_t bytes) {
+  lock(mutex);
+  const void *found = map_find(map, key, key_bytes);
+  if (found) memcpy(value, found, bytes);
+  unlock(mutex);
+  return found;
+}
+
+void remember(Lock *mutex, Map *map, const void *key, size_t key_bytes, const void *value,
+              size_t bytes) {
+  lock(mutex);
+  if (map->count >= MOST_ENTRIES) map_clear(map);
+  void *place = map_add(map, key, key_bytes, bytes);
+  if (place) memcpy(place, value, bytes);
+  unlock(mutex);
 }

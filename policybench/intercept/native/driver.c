@@ -1,4 +1,4 @@
-// Find the driver's own functions.
+// Find the driver's own functions, and say when a call of ours fails.
 #include "policybench.h"
 
 #include <dlfcn.h>
@@ -10,11 +10,7 @@ UNCHECKED Dlsym libc_dlsym(void) {
   static Dlsym found;
   Dlsym dlsym = __atomic_load_n(&found, __ATOMIC_RELAXED);
   if (!dlsym) {
-#if defined(__x86_64__)
-    dlsym = (Dlsym)dlvsym(RTLD_NEXT, "dlsym", "GLIBC_2.2.5");
-#else
-    dlsym = (Dlsym)dlvsym(RTLD_NEXT, "dlsym", "GLIBC_2.17");
-#endif
+    dlsym = (Dlsym)dlvsym(RTLD_NEXT, "dlsym", FIRST_GLIBC);
     __atomic_store_n(&found, dlsym, __ATOMIC_RELAXED);
   }
   return dlsym;
@@ -46,12 +42,19 @@ bool is_wrapped_by_another(int number) {
          (!driver || real_symbol(number) != plain_dlsym(driver, NAMES[number]));
 }
 
-// If the driver will not say, it may be.
-bool is_capturing(Stream stream) {
-  int status = 0;
-  return CALL(cuStreamIsCapturing, stream, &status) || status;
-}
+void *own_symbol(int number) { return real_symbol(number); }
 
-Stream named_stream(Stream stream, bool is_per_thread) {
-  return stream ? stream : is_per_thread ? PER_THREAD_STREAM : LEGACY_STREAM;
+Result reported(int number, Result result) {
+  static atomic_bool has_told[SYMBOL_COUNT];
+  // These two are the program's doing: it has no context, or is ending.
+  if (!result || result == INVALID_CONTEXT || result == DEINITIALIZED) return result;
+  if (atomic_exchange(&has_told[number], true)) return result;
+  if (real_symbol(number)) {
+    tell_user(
+        "The driver's %s failed with error %d, so some launches were left alone or not timed.",
+        NAMES[number], result);
+  } else {
+    tell_user("The driver has no %s, so some launches were left alone. Update it.", NAMES[number]);
+  }
+  return result;
 }

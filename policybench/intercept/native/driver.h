@@ -1,5 +1,6 @@
 // As much of the CUDA driver's interface as this library uses, so that it builds with no toolkit.
 #pragma once
+#include <stdbool.h>
 #include <stddef.h>
 #include <stdint.h>
 
@@ -8,13 +9,18 @@ typedef void *Function, *Stream, *Event, *Graph, *Node, *Executable;
 
 enum { ATTRIBUTE_COOPERATIVE = 2, ATTRIBUTE_CLUSTER = 4, ATTRIBUTE_POLICY = 5 };
 enum { ATTRIBUTE_PROGRAMMATIC_ORDER = 6, ATTRIBUTE_DEVICE_UPDATABLE = 13 };
+// What else decides how many clusters fit: the preferred cluster, the carve-out, and the modes for
+// non-portable clusters and for shared memory.
+enum { LIMIT_COUNT = 4 };
+static const int LIMITS[LIMIT_COUNT] = {11, 14, 17, 18};
 enum { FUNCTION_SHARED_BYTES = 1, FUNCTION_REGISTERS = 4, FUNCTION_CLUSTER_X = 11 };
-enum { FUNCTION_NON_PORTABLE = 14, FUNCTION_POLICY = 15 };
+enum { FUNCTION_CARVEOUT = 9, FUNCTION_NON_PORTABLE = 14, FUNCTION_POLICY = 15 };
+enum { FUNCTION_SHARED_MODE = 17 };
 enum { DEVICE_SM_COUNT = 16 };
 enum { NODE_KERNEL = 0, NODE_GRAPH = 4, NODE_ALLOCATION = 10, NODE_MEMORY_OPERATIONS = 12 };
 enum { INSTANTIATE_UPLOAD = 2, INSTANTIATE_DEVICE_LAUNCH = 4 };
 enum { NOT_INITIALIZED = 3, CAPTURE_RELAXED = 2, EVENT_WITHOUT_TIMING = 2, PER_THREAD_LOOKUP = 2 };
-enum { NOT_READY = 600 };
+enum { DEINITIALIZED = 4, INVALID_CONTEXT = 201, NOT_READY = 600 };
 #define LEGACY_STREAM ((Stream)1)
 #define PER_THREAD_STREAM ((Stream)2)
 
@@ -43,6 +49,12 @@ typedef struct {
   void **arguments, **extra, *kernel, *context;
 } KernelNode;
 
+typedef struct {
+  int type, unused_a[3];
+  Graph graph;
+  long long unused_b[29];
+} ChildNode;
+
 // Those that are wrapped: the symbol, and how cuGetProcAddress is asked for it.
 #define HOOKED(X)                                                              \
   X(cuInit, cuInit, 2000, 0)                                                   \
@@ -70,7 +82,8 @@ typedef struct {
   CAPTURING(X)                                                                 \
   UNLOADING(X)                                                                 \
   ENDING_CONTEXT(X)                                                            \
-  EDITING(X)
+  EDITING(X)                                                                   \
+  X(cuGraphNodeSetEnabled, cuGraphNodeSetEnabled, 11060, 0)
 
 // In these the host waits for the GPU.
 #define WAITING(X)                                          \
@@ -101,7 +114,7 @@ typedef struct {
   X(cuDevicePrimaryCtxRelease, cuDevicePrimaryCtxRelease, 7000, 0) \
   X(cuDevicePrimaryCtxRelease_v2, cuDevicePrimaryCtxRelease, 11000, 0)
 
-// These change an executable graph, which is their first argument.
+// These give new parameters to a node of an executable graph.
 #define EDIT(X, name, version) X(name, name, version, 0)
 #define EDITING(X)                                                               \
   EDIT(X, cuGraphExecKernelNodeSetParams, 10010)                                 \
@@ -115,12 +128,12 @@ typedef struct {
   EDIT(X, cuGraphExecExternalSemaphoresSignalNodeSetParams, 11020)               \
   EDIT(X, cuGraphExecExternalSemaphoresWaitNodeSetParams, 11020)                 \
   EDIT(X, cuGraphExecBatchMemOpNodeSetParams, 11070)                             \
-  EDIT(X, cuGraphExecNodeSetParams, 12020)                                       \
-  EDIT(X, cuGraphNodeSetEnabled, 11060)
+  EDIT(X, cuGraphExecNodeSetParams, 12020)
 
 // Those that are only called, with their parameters.
 #define CALLED(X)                                                              \
   X(cuDriverGetVersion, int *)                                                 \
+  X(cuDeviceGetCount, int *)                                                   \
   X(cuCtxGetDevice, int *)                                                     \
   X(cuCtxGetCurrent, void **)                                                  \
   X(cuDeviceGetName, char *, int, int)                                         \
@@ -147,6 +160,18 @@ typedef struct {
   X(cuGraphChildGraphNodeGetGraph, Node, Graph *)                              \
   X(cuGraphKernelNodeGetParams_v2, Node, KernelNode *)                         \
   X(cuGraphKernelNodeGetAttribute, Node, int, AttributeValue *)                \
+  X(cuGraphNodeFindInClone, Node *, Node, Graph)                               \
+  X(cuGraphKernelNodeSetParams, Node, const void *)                            \
+  X(cuGraphKernelNodeSetParams_v2, Node, const void *)                         \
+  X(cuGraphMemcpyNodeSetParams, Node, const void *)                            \
+  X(cuGraphMemsetNodeSetParams, Node, const void *)                            \
+  X(cuGraphHostNodeSetParams, Node, const void *)                              \
+  X(cuGraphEventRecordNodeSetEvent, Node, const void *)                        \
+  X(cuGraphEventWaitNodeSetEvent, Node, const void *)                          \
+  X(cuGraphExternalSemaphoresSignalNodeSetParams, Node, const void *)          \
+  X(cuGraphExternalSemaphoresWaitNodeSetParams, Node, const void *)            \
+  X(cuGraphBatchMemOpNodeSetParams, Node, const void *)                        \
+  X(cuGraphNodeSetParams, Node, const void *)                                  \
   X(cuGraphKernelNodeSetAttribute, Node, int, const AttributeValue *)
 
 #define AS_NUMBER(name, ...) NUMBER_##name,
@@ -157,6 +182,12 @@ CALLED(DECLARE)
 #pragma GCC visibility push(default)
 Result cuGraphInstantiateWithFlags(Executable *, Graph, unsigned long long);
 Result cuGraphExecDestroy(Executable);
+Result cuGraphExecUpdate_v2(Executable, Graph, void *, void *);
+Result cuGraphNodeSetEnabled(Executable, Node, unsigned);
+Result cuGraphLaunch(Executable, Stream);
+Result cuGraphLaunch_ptsz(Executable, Stream);
+Result cuEventSynchronize(void *, void *, void *, void *, void *, void *);
+Result cuStreamSynchronize(void *, void *, void *, void *, void *, void *);
 Result cuLaunchKernelEx(const Config *, Function, void **, void **);
 Result cuLaunchKernelEx_ptsz(const Config *, Function, void **, void **);
 #pragma GCC visibility pop
@@ -164,14 +195,36 @@ Result cuLaunchKernelEx_ptsz(const Config *, Function, void **, void **);
 // The driver's own function, or the next library's wrapper of it. NULL if there is none.
 void *real_symbol(int number);
 
-#define REAL(name) ((__typeof__(&name))real_symbol(NUMBER_##name))
-#define CALL(name, ...) (REAL(name) ? REAL(name)(__VA_ARGS__) : NOT_INITIALIZED)
+// The same, for a call that the program did not ask for. The tests make these fail.
+void *own_symbol(int number);
+Result reported(int number, Result result);
+
+#define CALL_AT(symbol, name, ...)                                         \
+  ({                                                                       \
+    __typeof__(&name) address_ = (__typeof__(&name))symbol(NUMBER_##name); \
+    address_ ? address_(__VA_ARGS__) : NOT_INITIALIZED;                    \
+  })
+// The program's call, a call of ours that may well fail, and one whose failure the user is told of.
+#define FORWARD(name, ...) CALL_AT(real_symbol, name, __VA_ARGS__)
+#define TRY(name, ...) CALL_AT(own_symbol, name, __VA_ARGS__)
+#define CALL(name, ...) reported(NUMBER_##name, TRY(name, __VA_ARGS__))
 
 // For calls that could otherwise break a capture that another thread has begun.
-#define RELAXED_ABOUT_CAPTURE(...)                          \
-  do {                                                      \
-    int capture_mode = CAPTURE_RELAXED;                     \
-    CALL(cuThreadExchangeStreamCaptureMode, &capture_mode); \
-    __VA_ARGS__;                                            \
-    CALL(cuThreadExchangeStreamCaptureMode, &capture_mode); \
+#define RELAXED_ABOUT_CAPTURE(...)                                                   \
+  do {                                                                               \
+    int capture_mode = CAPTURE_RELAXED;                                              \
+    const bool is_relaxed = !CALL(cuThreadExchangeStreamCaptureMode, &capture_mode); \
+    __VA_ARGS__;                                                                     \
+    if (is_relaxed) CALL(cuThreadExchangeStreamCaptureMode, &capture_mode);          \
   } while (0)
+
+// If the driver will not say, it may be.
+static inline bool is_capturing(Stream stream) {
+  int status = 0;
+  return CALL(cuStreamIsCapturing, stream, &status) || status;
+}
+
+// Never NULL.
+static inline Stream named_stream(Stream stream, bool is_per_thread) {
+  return stream ? stream : is_per_thread ? PER_THREAD_STREAM : LEGACY_STREAM;
+}

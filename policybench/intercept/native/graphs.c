@@ -1,79 +1,38 @@
-// CUDA graphs. A table is applied as a graph is instantiated. A watched graph gets its twins then,
-// and every launch runs one of them.
+// Instantiate and launch CUDA graphs. The program's own graph is left as it made it.
 #include "policybench.h"
 
-static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
-static Map families;
-atomic_bool has_unknown_graph_calls;
-
-static void before_instantiating(Graph graph) {
+// A table's policies go into the program's executable, as that needs no twin. They stay there if
+// the program edits it, so only those go in that are safe at any grid.
+static Survey before_instantiating(Graph graph) {
   start_once();
   if (mode >= WATCHING) set_tracing(false);  // or CUPTI slows the executable for good
-  if (mode != APPLYING || !graph) return;
-  const Survey survey = survey_graph(graph);
-  for (const ClusterNode *each = survey.nodes; each < survey.nodes + survey.count; each++) {
-    set_policy(each->node, each->site.other);
+  if (mode != APPLYING || !graph) return (Survey){0};
+  Survey baked = survey_graph(graph, NULL, 0);
+  size_t count = 0;
+  for (const ClusterNode *each = baked.nodes; each < baked.nodes + baked.count; each++) {
+    const bool is_safe = each->site.other == LOAD_BALANCING || each->site.rule->is_independent;
+    if (is_safe && set_policy(each->node, each->site.other)) baked.nodes[count++] = *each;
   }
-  free(survey.nodes);
+  baked.count = count;
+  return baked;
 }
 
-static Family *family_of(Executable executable, bool take) {
-  if (!settings.cupti || !is_own_process()) return NULL;
-  pthread_mutex_lock(&lock);
-  Family **found = map_find(&families, &executable, sizeof executable);
-  Family *family = found ? *found : NULL;
-  if (take) map_remove(&families, &executable, sizeof executable);
-  pthread_mutex_unlock(&lock);
-  return family;
-}
-
-static void free_family(Family *family) {
-  if (!family) return;
-  before_losing_subject(&family->subject);
-  free(family->nodes);
-  free(family);
-}
-
-static void see_to_twins(Family *family, Executable executable, Graph graph, const Survey *survey) {
-  if (!executable_number(executable)) {
-    tell_user("Graphs were left alone: the program's CUPTI is older than CUDA 12.3.");
-  } else if (has_unknown_graph_calls) {
-    tell_user("Graphs were left alone: CUDA can edit them in ways newer than this release.");
-  } else if (survey->allows_one_executable || family->flags & INSTANTIATE_DEVICE_LAUNCH ||
-             !make_twins(family, graph)) {
-    tell_user(
-        "A graph was left alone, as the driver would not copy it for each policy. That goes "
-        "for one with conditional nodes, allocations or device-side launch.");
+static void restore_policies(const Survey *baked) {
+  for (const ClusterNode *each = baked->nodes; each < baked->nodes + baked->count; each++) {
+    set_policy(each->node, each->policy);
   }
 }
 
-static void after_instantiating(Executable executable, Graph graph, unsigned long long flags) {
-  static atomic_uint count;
-  free_family(family_of(executable, true));  // of an executable that went with its context
-  Family *family = mode >= WARMING_UP ? calloc(1, sizeof *family) : NULL;
-  if (!family) return;
-  const Survey survey = survey_graph(graph);
-  free(survey.nodes);
-  pthread_mutex_init(&family->lock, NULL);
-  family->flags = flags;
-  start_subject(&family->subject, ++count);
-  family->subject.is_graph = family->subject.is_listed = true;
-  family->subject.weight = 1;
-  log_line("executable %u %u", executable_number(executable), family->subject.number);
-  if (survey.count) RELAXED_ABOUT_CAPTURE(see_to_twins(family, executable, graph, &survey));
-  pthread_mutex_lock(&lock);
-  Family **place = map_add(&families, &executable, sizeof executable, sizeof family);
-  if (place) *place = family;
-  pthread_mutex_unlock(&lock);
-  if (!place) drop_twins(family), free_family(family);
-}
-
-#define WRAP_INSTANTIATE(name, parameters, flags, ...)                \
-  EXPORTED Result name parameters {                                   \
-    before_instantiating(graph);                                      \
-    const Result result = CALL(name, executable, graph, __VA_ARGS__); \
-    if (!result) after_instantiating(*executable, graph, flags);      \
-    return result;                                                    \
+#define WRAP_INSTANTIATE(name, parameters, flags, ...)                   \
+  EXPORTED Result name parameters {                                      \
+    Survey baked = before_instantiating(graph);                          \
+    const Result result = FORWARD(name, executable, graph, __VA_ARGS__); \
+    defer_cancelling();                                                  \
+    restore_policies(&baked);                                            \
+    if (!result) start_family(*executable, graph, flags, &baked);        \
+    free(baked.nodes);                                                   \
+    allow_cancelling();                                                  \
+    return result;                                                       \
   }
 #define WITH_LOG (Executable * executable, Graph graph, Node * culprit, char *log, size_t size)
 #define WITH_FLAGS (Executable * executable, Graph graph, unsigned long long flags)
@@ -84,111 +43,111 @@ WRAP_INSTANTIATE(cuGraphInstantiateWithFlags, WITH_FLAGS, flags, flags)
 WRAP_INSTANTIATE(cuGraphInstantiateWithParams, WITH_PARAMS, *flags_and_more, flags_and_more)
 WRAP_INSTANTIATE(cuGraphInstantiateWithParams_ptsz, WITH_PARAMS, *flags_and_more, flags_and_more)
 
-// While nothing is watched, only the program's executable runs, and the driver keeps that in order.
-// It then gets no event, which would cost every launch some microseconds.
-static Result launch_twin(Family *family, Turn *turn, Executable own, Stream stream,
-                          Result (*launch)(Executable, Stream)) {
-  const bool has_moved = stream != family->last_stream || pthread_self() != family->last_thread;
-  const bool must_wait = family->has_launched && has_moved;
-  const bool is_in_order =
-      !must_wait || (family->is_marked && !CALL(cuStreamWaitEvent, stream, family->last_launch, 0));
-  const Executable twin =
-      turn->subject && is_in_order ? family->twins[turn->is_traced ? TRACED_TWIN : turn->side] : NULL;
-  const bool is_made = twin && !launch(twin, stream);
-  const Result result = is_made ? 0 : launch(own, stream);
-  if (!is_made) turn->round = 0;
-  if (result) return result;
-  const bool wants_mark = turn->subject && family->copy;
+typedef struct {
+  Executable executable;
+  Stream stream;
+  bool is_per_thread;
+} Asked;
+
+static Result launch_as_asked(const Asked *asked) {
+  return asked->is_per_thread ? FORWARD(cuGraphLaunch_ptsz, asked->executable, asked->stream)
+                              : FORWARD(cuGraphLaunch, asked->executable, asked->stream);
+}
+
+// Returns whether this launch will follow the family's last one, whichever executable it is.
+static bool keep_order(Family *family, Stream stream) {
+  const bool has_moved = stream != family->last_stream ||
+                         (stream == PER_THREAD_STREAM && pthread_self() != family->last_thread);
+  if (!family->has_launched || !has_moved) return true;
+  if (!family->is_marked) return false;
+  return !CALL(cuStreamWaitEvent, stream, family->last_launch, 0) ||
+         !CALL(cuEventSynchronize, family->last_launch, NULL, NULL, NULL, NULL, NULL);
+}
+
+// While only the program's executable runs, the driver keeps that in order. It then gets no event,
+// which would cost every launch some microseconds.
+static void mark_launch(Family *family, Stream stream, bool was_twin) {
+  const bool wants_mark = was_twin || (family->variants && family->copy && mode != RESTING);
   family->is_marked = wants_mark && !CALL(cuEventRecord, family->last_launch, stream);
   family->has_launched = true, family->last_stream = stream, family->last_thread = pthread_self();
-  if ((twin && !is_made) || wants_mark != family->is_marked || mode == IDLE) drop_twins(family);
-  return result;
+  if (family->is_marked || !wants_mark) return;
+  if (was_twin) CALL(cuStreamSynchronize, stream, NULL, NULL, NULL, NULL, NULL);
+  drop_twins(family);
+}
+
+static void count_changes(const Survey *survey) {
+  for (const ClusterNode *each = survey->nodes; each < survey->nodes + survey->count; each++) {
+    if (each->site.rule) each->site.rule->changed++;
+  }
+}
+
+static Result launch_variant(Variant *variant, Turn *turn, const Asked *asked) {
+  Family *family = variant->family;
+  const bool is_own = variant == &family->own;
+  const bool is_in_order = keep_order(family, asked->stream);
+  const bool wants_twin = !is_own && is_in_order && (turn->subject || mode == APPLYING) &&
+                          variant == family->current && !family->needs_survey;
+  const Executable twin =
+      wants_twin ? twin_after_edits(variant, turn->is_traced ? TRACED_TWIN : turn->side) : NULL;
+  const Result refusal = twin ? TRY(cuGraphLaunch, twin, asked->stream) : 0;
+  const bool is_made = twin && !refusal;
+  const Result result = is_made ? 0 : launch_as_asked(asked);
+  if (!is_made) turn->round = 0;
+  if (result) return result;
+  if (is_made || is_own) count_changes(&family->survey);
+  mark_launch(family, asked->stream, is_made);
+  if (wants_twin && !is_made) reported(NUMBER_cuGraphLaunch, refusal), drop_twins(family);
+  return 0;
 }
 
 // Only the count's first seven bits are logged, so that the log stays short.
-static void count_unwatched(Family *family) {
-  const unsigned long long count = ++family->unwatched;
-  if (count / (count & -count) < 128) log_line("unwatched %u %llu", family->subject.number, count);
+static void count_unwatched(Subject *subject) {
+  const unsigned long long count = ++subject->unwatched;
+  if (count / (count & -count) < 128) log_line("unwatched %u %llu", subject->number, count);
 }
 
-static Result launch_one_of(Executable executable, Stream stream,
-                            Result (*launch)(Executable, Stream)) {
-  Family *family = family_of(executable, false);
-  if (!family || is_capturing(stream)) return launch(executable, stream);
-  if (!family->subject.is_known) end_rest();  // or its time would be missing from the whole
+// The family's lock comes after a GPU's, so it is not held while a turn is taken.
+static Turn turn_of(Variant *variant, Stream stream, bool awaits_renewal) {
+  if (!variant->subject.is_known) end_rest();  // or its time would be missing from the whole
   const Mode now = mode;
-  const bool is_watched = now == WATCHING;
-  if (now == RESTING) count_unwatched(family);
-  Turn turn = is_watched ? take_turn(&family->subject, stream, true) : (Turn){0};
-  Result result;
-  if (family->last_launch) {
-    pthread_mutex_lock(&family->lock);
-    result = launch_twin(family, &turn, executable, stream, launch);
-    pthread_mutex_unlock(&family->lock);
-  } else {
-    result = launch(executable, stream);
+  if (now == RESTING) count_unwatched(&variant->subject);
+  if (now != WATCHING) return (Turn){0};
+  if (awaits_renewal) {
+    before_losing_stream(NULL), set_tracing(false);
+    lock(&variant->family->lock);
+    if (variant == current_variant(variant->family)) renew_twins(variant, stream);
+    unlock(&variant->family->lock);
   }
+  return take_turn(&variant->subject, stream, true);
+}
+
+static Result launch_one_of(const Asked *asked) {
+  Family *family = family_of(asked->executable);
+  if (!family || is_capturing(asked->stream)) return launch_as_asked(asked);
+  lock(&family->lock);
+  Variant *variant = current_variant(family);
+  const bool awaits_renewal = variant->awaits_renewal;
+  unlock(&family->lock);
+  Turn turn = turn_of(variant, asked->stream, awaits_renewal);
+  lock(&family->lock);
+  const Result result = launch_variant(variant, &turn, asked);
+  unlock(&family->lock);
   end_turn(turn, result);
   return result;
 }
 
-static Result launch_graph(Executable executable, Stream stream,
-                           Result (*launch)(Executable, Stream)) {
-  calls_under_way++;
-  const Result result = launch_one_of(executable, stream, launch);
-  calls_under_way--;
-  return result;
-}
-
-EXPORTED Result cuGraphLaunch(Executable executable, Stream stream) {
-  if (!REAL(cuGraphLaunch)) return NOT_INITIALIZED;
-  return launch_graph(executable, named_stream(stream, false), REAL(cuGraphLaunch));
-}
-
-EXPORTED Result cuGraphLaunch_ptsz(Executable executable, Stream stream) {
-  if (!REAL(cuGraphLaunch_ptsz)) return NOT_INITIALIZED;
-  return launch_graph(executable, named_stream(stream, true), REAL(cuGraphLaunch_ptsz));
-}
+#define WRAP_LAUNCH(name, is_per_thread)                                                  \
+  EXPORTED Result name(Executable executable, Stream stream) {                            \
+    const Asked asked = {executable, named_stream(stream, is_per_thread), is_per_thread}; \
+    calls_under_way++;                                                                    \
+    const Result result = launch_one_of(&asked);                                          \
+    calls_under_way--;                                                                    \
+    return result;                                                                        \
+  }
+WRAP_LAUNCH(cuGraphLaunch, false)
+WRAP_LAUNCH(cuGraphLaunch_ptsz, true)
 
 EXPORTED Result cuGraphExecDestroy(Executable executable) {
-  Family *family = family_of(executable, true);
-  if (family) {
-    pthread_mutex_lock(&family->lock);
-    drop_twins(family);
-    pthread_mutex_unlock(&family->lock);
-    if (family->last_launch) CALL(cuEventDestroy_v2, family->last_launch);
-    free_family(family);
-  }
-  return CALL(cuGraphExecDestroy, executable);
+  end_family(executable);
+  return FORWARD(cuGraphExecDestroy, executable);
 }
-
-// From an edit on, only the program's own executable does the right work.
-static void before_editing(Executable executable) {
-  Family *family = family_of(executable, false);
-  if (!family) return;
-  pthread_mutex_lock(&family->lock);
-  if (family->copy) {
-    tell_user(
-        "A graph was left alone once the program began to edit its executable. For JAX, "
-        "set XLA_FLAGS=--xla_gpu_enable_command_buffer= to do without such graphs.");
-  }
-  drop_twins(family);
-  pthread_mutex_unlock(&family->lock);
-}
-
-// None has more than four parameters, and all are passed in integer registers.
-#define WRAP_EDIT(name, ...)                                               \
-  EXPORTED Result name(Executable executable, void *a, void *b, void *c) { \
-    before_editing(executable);                                            \
-    return CALL(name, executable, a, b, c);                                \
-  }
-EDITING(WRAP_EDIT)
-
-#define WRAP_UPDATE(name)                                                      \
-  EXPORTED Result name(Executable executable, Graph graph, void *a, void *b) { \
-    before_editing(executable);                                                \
-    before_instantiating(graph);                                               \
-    return CALL(name, executable, graph, a, b);                                \
-  }
-WRAP_UPDATE(cuGraphExecUpdate)
-WRAP_UPDATE(cuGraphExecUpdate_v2)

@@ -1,85 +1,144 @@
-// A process's three logs, which intercept/log.py reads.
+// A process's logs, which intercept/log.py reads, and what the library has to tell the user.
 #include "policybench.h"
 
 #include <errno.h>
 #include <fcntl.h>
+#include <signal.h>
 #include <stdarg.h>
 #include <unistd.h>
 
-static pthread_mutex_t log_lock = PTHREAD_MUTEX_INITIALIZER;
+enum { PATH_BYTES = 4200 };
+
+static Lock log_lock = PTHREAD_MUTEX_INITIALIZER;
 static struct Buffer {
   char bytes[1 << 18];
   size_t used;
-  bool has_failed;
 } buffers[LOG_COUNT];
+static atomic_bool has_failed;  // after a gap, the records that follow could not be told apart
+
+// Returns 0 or the error. A size limit or a closed pipe also raises a signal, which would kill the
+// program, so that is taken back.
+static int write_all(int file, const char *bytes, size_t count) {
+  sigset_t fatal, before, pending;
+  sigemptyset(&fatal), sigaddset(&fatal, SIGXFSZ), sigaddset(&fatal, SIGPIPE);
+  pthread_sigmask(SIG_BLOCK, &fatal, &before);
+  sigpending(&pending);
+  int error = 0;
+  while (count && !error) {
+    const ssize_t written = write(file, bytes, count);
+    if (written > 0) bytes += written, count -= written;
+    if (written <= 0 && errno != EINTR) error = written ? errno : EIO;
+  }
+  const int raised = error == EFBIG ? SIGXFSZ : error == EPIPE ? SIGPIPE : 0;
+  if (raised && !sigismember(&pending, raised)) {
+    sigemptyset(&fatal), sigaddset(&fatal, raised);
+    sigtimedwait(&fatal, NULL, &(struct timespec){0});
+  }
+  pthread_sigmask(SIG_SETMASK, &before, NULL);
+  return error;
+}
+
+static void print(const char *text) {
+  char line[PATH_BYTES + 500];
+  snprintf(line, sizeof line, "policybench: %.*s\n", PATH_BYTES + 400, text);
+  defer_cancelling();
+  write_all(STDERR_FILENO, line, strlen(line));
+  allow_cancelling();
+}
+
+// The folder comes with a file called "whole". To rename that takes no space and no descriptor.
+static void note_failed_write(int error) {
+  char whole[PATH_BYTES], failed[PATH_BYTES];
+  has_failed = true;
+  stop_watching();
+  snprintf(whole, sizeof whole, "%s/whole", settings.log_folder);
+  snprintf(failed, sizeof failed, "%s/failed-%d", settings.log_folder, error);
+  if (!rename(whole, failed) || errno == ENOENT) return;
+  snprintf(failed, sizeof failed, "Cannot write to %s: %s.", settings.log_folder, strerror(error));
+  print(failed);
+}
 
 // The file is opened each time: a program may close descriptors that it does not know, and reuse
 // their numbers. Its name has the time in it, as containers and exec repeat a process's id.
+static void write_file(const char *suffix, int flags, const void *bytes, size_t count) {
+  if (has_failed) return;
+  const int programs_error = errno;
+  char path[PATH_BYTES];
+  snprintf(path, sizeof path, "%s/%020llu-%d.%s", settings.log_folder,
+           (unsigned long long)started_ns, owner, suffix);
+  const int file = open(path, O_WRONLY | O_CREAT | O_CLOEXEC | flags, 0666);
+  int error = file < 0 ? errno : write_all(file, bytes, count);
+  if (file >= 0 && close(file) && errno != EINTR && !error) error = errno;
+  if (error) note_failed_write(error);
+  errno = programs_error;
+}
+
 static void write_out(Log log) {
   static const char *const SUFFIXES[] = {"log", "launches", "kernels"};
-  struct Buffer *buffer = &buffers[log];
-  const int error = errno;
-  char path[4200];
-  snprintf(path, sizeof path, "%s/%020llu-%d.%s", settings.log_folder,
-           (unsigned long long)started_ns, owner, SUFFIXES[log]);
-  // After a gap, the records that follow could not be told apart.
-  const int file =
-      buffer->has_failed ? -1 : open(path, O_WRONLY | O_APPEND | O_CREAT | O_CLOEXEC, 0666);
-  size_t done = 0;
-  while (file >= 0 && done < buffer->used) {
-    const ssize_t written = write(file, buffer->bytes + done, buffer->used - done);
-    if (written < 0 && errno != EINTR) break;
-    if (written > 0) done += written;
-  }
-  if (file >= 0) close(file);
-  buffer->has_failed = done < buffer->used, buffer->used = 0;
-  errno = error;
+  if (buffers[log].used) write_file(SUFFIXES[log], O_APPEND, buffers[log].bytes, buffers[log].used);
+  buffers[log].used = 0;
 }
+
+static bool has_log(void) { return settings.log_folder && is_own_process(); }
 
 void log_bytes(Log log, const void *bytes, size_t count) {
   if (!settings.log_folder) return;
   struct Buffer *buffer = &buffers[log];
-  pthread_mutex_lock(&log_lock);
-  if (buffer->used + count > sizeof buffer->bytes) write_out(log);
-  if (count <= sizeof buffer->bytes) {
-    memcpy(buffer->bytes + buffer->used, bytes, count);
-    buffer->used += count;
-  }
-  pthread_mutex_unlock(&log_lock);
+  lock(&log_lock);
+  // The facts go first, as the records refer to them.
+  if (buffer->used + count > sizeof buffer->bytes) write_out(FACTS), write_out(log);
+  memcpy(buffer->bytes + buffer->used, bytes, count);
+  buffer->used += count;
+  unlock(&log_lock);
 }
 
 void log_line(const char *format, ...) {
-  if (!settings.log_folder || !is_own_process()) return;
-  char *line;
-  va_list arguments;
-  va_start(arguments, format);
-  const int length = vasprintf(&line, format, arguments);
-  va_end(arguments);
-  if (length < 0) return;
-  line[length] = '\n';
-  log_bytes(FACTS, line, length + 1);
-  free(line);
+  if (!has_log()) return;
+  struct Buffer *buffer = &buffers[FACTS];
+  lock(&log_lock);
+  for (int attempt = 0; attempt < 2; attempt++, write_out(FACTS)) {
+    va_list arguments;
+    va_start(arguments, format);
+    const size_t room = sizeof buffer->bytes - buffer->used;
+    const size_t length = vsnprintf(buffer->bytes + buffer->used, room, format, arguments);
+    va_end(arguments);
+    if (length >= room) continue;
+    buffer->bytes[buffer->used + length] = '\n', buffer->used += length + 1;
+    break;
+  }
+  unlock(&log_lock);
+}
+
+void log_counts(const uint64_t *counts, size_t count) {
+  if (!has_log()) return;
+  lock(&log_lock);
+  write_file("counts", 0, counts, count * sizeof *counts);
+  unlock(&log_lock);
 }
 
 void flush_log(void) {
-  if (!settings.log_folder || !is_own_process()) return;
-  pthread_mutex_lock(&log_lock);
-  for (Log log = 0; log < LOG_COUNT; log++) {
-    if (buffers[log].used) write_out(log);
-  }
-  pthread_mutex_unlock(&log_lock);
+  if (!has_log()) return;
+  lock(&log_lock);
+  for (Log log = 0; log < LOG_COUNT; log++) write_out(log);
+  unlock(&log_lock);
+}
+
+void leave_mark(const char *name, const char *text) {
+  char path[PATH_BYTES];
+  snprintf(path, sizeof path, "%s/%s", settings.log_folder, name);
+  if (symlink(text, path)) return;  // another process has left it already
 }
 
 // Through policybench if it is there to pass it on.
-void tell_user(const char *format, ...) {
-  char text[4600];
+void tell(const char *kind, const char *format, ...) {
+  char text[PATH_BYTES + 400];
   va_list arguments;
   va_start(arguments, format);
   vsnprintf(text, sizeof text, format, arguments);
   va_end(arguments);
   if (settings.log_folder) {
-    log_line("note %s", text);
+    log_line("%s %s", kind, text);
   } else {
-    fprintf(stderr, "policybench: %s\n", text);
+    print(text);
   }
 }

@@ -39,21 +39,12 @@ static void *dlsym_of_hook(void *handle, const char *name) {
   return found && found == real ? wrapper : found;
 }
 
-static void *wrapper_for_profiler(const char *name) {
-  extern void wrapper_of_register(void) __asm__("cuptiActivityRegisterCallbacks");
-  extern void wrapper_of_enable(void) __asm__("cuptiActivityEnable");
-  extern void wrapper_of_clock(void) __asm__("cuptiActivityRegisterTimestampCallback");
-  if (!strcmp(name, "cuptiActivityRegisterCallbacks")) return (void *)wrapper_of_register;
-  if (!strcmp(name, "cuptiActivityEnable")) return (void *)wrapper_of_enable;
-  return strcmp(name, "cuptiActivityRegisterTimestampCallback") ? NULL : (void *)wrapper_of_clock;
-}
-
 static void *dlsym_of_profiler(void *handle, const char *name) {
   return plain_dlsym(handle, name) ? wrapper_for_profiler(name) : NULL;
 }
 
 UNCHECKED __attribute__((used)) Dlsym choose_dlsym(void *handle, const char *name) {
-  if (handle == RTLD_NEXT || name[0] != 'c' || name[1] != 'u') return libc_dlsym();
+  if (handle == RTLD_NEXT || !name || name[0] != 'c' || name[1] != 'u') return libc_dlsym();
   if (settings.cupti && wrapper_for_profiler(name)) return dlsym_of_profiler;
   return hook_called(name) < 0 ? libc_dlsym() : dlsym_of_hook;
 }
@@ -87,7 +78,7 @@ static void swap_in_wrapper(const char *name, void **function) {
     if (strcmp(name, SYMBOLS[number].lookup_name)) continue;
     void *ours = NULL;
     const uint64_t flags = SYMBOLS[number].is_per_thread ? PER_THREAD_LOOKUP : 1;
-    CALL(cuGetProcAddress_v2, name, &ours, SYMBOLS[number].version, flags, NULL);
+    TRY(cuGetProcAddress_v2, name, &ours, SYMBOLS[number].version, flags, NULL);
     if (ours != *function || !real_symbol(number)) continue;
     // If another library wraps it too, that may be who asks, and our wrapper would call it back.
     if (!is_wrapped_by_another(number)) {
@@ -101,19 +92,19 @@ static void swap_in_wrapper(const char *name, void **function) {
 
 EXPORTED Result cuGetProcAddress_v2(const char *name, void **function, int version, uint64_t flags,
                                     int *status) {
-  const Result result = CALL(cuGetProcAddress_v2, name, function, version, flags, status);
+  const Result result = FORWARD(cuGetProcAddress_v2, name, function, version, flags, status);
   if (!result) swap_in_wrapper(name, function);
   return result;
 }
 
 EXPORTED Result cuGetProcAddress(const char *name, void **function, int version, uint64_t flags) {
-  const Result result = CALL(cuGetProcAddress, name, function, version, flags);
+  const Result result = FORWARD(cuGetProcAddress, name, function, version, flags);
   if (!result) swap_in_wrapper(name, function);
   return result;
 }
 
 EXPORTED Result cuInit(unsigned flags) {
-  const Result result = CALL(cuInit, flags);
+  const Result result = FORWARD(cuInit, flags);
   if (!result) start_once();
   return result;
 }

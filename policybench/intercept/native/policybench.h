@@ -14,6 +14,7 @@
 #include <time.h>
 
 #include "driver.h"
+#include "portable.h"
 
 #define EXPORTED __attribute__((visibility("default")))
 
@@ -28,6 +29,9 @@ typedef struct {
   Function function;
   Shape shape;
   int policy, cooperative;
+  unsigned limits[LIMIT_COUNT][3];
+  unsigned given_limits;  // a bit for each
+  int own_limits[3];      // the function's
 } Launch;
 
 // What tells launches apart in the logs, and how they are written there.
@@ -61,37 +65,67 @@ extern Settings settings;
 extern _Atomic Mode mode;
 
 extern _Atomic pid_t owner;
+extern atomic_bool is_forked;  // quicker than is_own_process, but blind to vfork
 extern _Atomic uint64_t started_ns, kernels_watched;
 // In a long run, one slice of time in 2^halvings is watched. A window never spans a rest.
 extern atomic_uint halvings, rest_count;
 enum { EXTRA_SLICE = 255 };  // as `halvings`: the other slices already stand for this one
-// Launches and waits of this thread. They hold locks, and a signal's handler may call exit().
-extern _Thread_local volatile int calls_under_way;
+void read_settings(void);
+uint64_t whole_number(const char *digits);
 bool is_own_process(void);
+void stop_watching(void);  // for good. A table goes on being applied
 uint64_t clock_ns(clockid_t clock);
+
+// locks.c
+
+// Of this thread. They hold our locks or the driver's, and a signal's handler may call exit().
+extern _Thread_local volatile int calls_under_way;
+void defer_cancelling(void);
+void allow_cancelling(void);
+typedef pthread_mutex_t Lock;
+void lock(Lock *mutex);
+bool lock_within(Lock *mutex, uint64_t patience_ns);
+void unlock(Lock *mutex);
 
 // log.c
 
 typedef enum { FACTS, LAUNCHES, KERNELS, LOG_COUNT } Log;
-void log_bytes(Log log, const void *bytes, size_t count);
+void log_bytes(Log log, const void *record, size_t count);
 void log_line(const char *format, ...) __attribute__((format(printf, 1, 2)));
+void log_counts(const uint64_t *counts, size_t count);  // in place of the earlier ones
 void flush_log(void);
-void tell_user(const char *format, ...) __attribute__((format(printf, 1, 2)));
+void leave_mark(const char *name, const char *text);  // one for all the program's processes
+void tell(const char *kind, const char *format, ...) __attribute__((format(printf, 2, 3)));
+#define tell_user(...) tell("note", __VA_ARGS__)
+#define tell_of_gap(...) tell("gap", __VA_ARGS__)  // something is missing from the totals
+#define ONCE(...)                                      \
+  do {                                                 \
+    static atomic_bool is_done;                        \
+    if (!atomic_exchange(&is_done, true)) __VA_ARGS__; \
+  } while (0)
 
 // containers.c
+
+void run_out_of_memory(void);             // the user is told, and watching ends
+void *allocate(void *old, size_t bytes);  // zeros, or `old` made larger
 
 // A map from bytes to a value that starts as zeros. Its user does the locking.
 enum { MOST_ENTRIES = 50000 };
 typedef struct Entry Entry;
 typedef struct {
-  Entry *buckets[4096];
+  Entry *buckets[16384];
   _Atomic size_t count;
 } Map;
 
+bool is_full(const Map *map);
 void *map_find(Map *map, const void *key, size_t key_bytes);
 void *map_add(Map *map, const void *key, size_t key_bytes, size_t value_bytes);
 void map_remove(Map *map, const void *key, size_t key_bytes);
 void map_clear(Map *map);
+// For a map that is a cache, and starts afresh when it is full. These copy the value.
+bool recall(Lock *mutex, Map *map, const void *key, size_t key_bytes, void *value, size_t bytes);
+void remember(Lock *mutex, Map *map, const void *key, size_t key_bytes, const void *value,
+              size_t bytes);
 
 uint64_t mixed(uint64_t value);
 uint64_t name_of(const char *symbol);
@@ -111,8 +145,6 @@ typedef void *(*Dlsym)(void *, const char *);
 Dlsym libc_dlsym(void);
 void *plain_dlsym(void *handle, const char *name);
 bool is_wrapped_by_another(int number);
-bool is_capturing(Stream stream);
-Stream named_stream(Stream stream, bool is_per_thread);  // never NULL
 
 // safety.c
 
@@ -120,24 +152,54 @@ const char *why_never_changed(const char *symbol, bool is_cooperative, int polic
 const char *why_change_is_unsafe(double clusters, int fit_before, int fit_after,
                                  bool independent_blocks);
 
+// rules.c
+
+typedef struct {
+  char *gpu, *kernel;
+  Shape first, last;  // which differ where it covers a range
+  int policy;
+  bool is_independent;
+  atomic_bool has_matched, was_refused;
+  _Atomic uint64_t changed;  // launches
+} Rule;
+extern Rule *rules;
+extern size_t rule_count;
+Rule *rule_for(const char *gpu, const char *symbol, const Shape *shape);
+bool is_named_by_a_rule(const char *symbol);
+bool find_disagreement(size_t *first, size_t *second);
+void log_changes(bool is_last_time);
+void report_unused_table(void);
+
 // table.c
 
-void load_table(const char *path);
-int policy_in_table(const char *gpu, const char *symbol, const Shape *shape, bool *is_independent);
-void report_unused_table(void);
+bool load_table(const char *path);
 
 // tracing.c
 
+extern atomic_bool program_times_kernels;
+void *loaded_cupti(void);
 bool connect_to_cupti(void);
 void set_tracing(bool is_wanted);
 void flush_trace(void);
 void stop_tracing(void);                            // and watching, for good
 unsigned executable_number(Executable executable);  // as the records give it, or 0
 
+// profilers.c
+
+void *wrapper_for_profiler(const char *name);
+
 // timing.c
 
 void start_timing(void);
+void keep_time(unsigned tick);
 void end_rest(void);  // watch the remainder of this slice of time
+
+// keeper.c
+
+enum { TICK_US = 10000, TICKS_PER_SLICE = 25 };
+void start_keeper(void);
+void write_the_rest(void);
+void have_the_rest_written(void);  // for a thread that may take no lock
 
 // segments.c
 
@@ -177,8 +239,9 @@ typedef struct Subject {
   // Called after the window in which a round ends. It begins the next, if it can.
   void (*renew)(struct Subject *subject, Stream stream);
   struct Subject *next_due;
-  unsigned launches;     // a graph's, while it is new
-  atomic_bool is_known;  // whether a graph has been watched for long enough to be thinned
+  unsigned launches;           // a graph's, while it is new
+  _Atomic uint64_t unwatched;  // a graph's launches while the watch was resting
+  atomic_bool is_known;        // whether a graph has been watched for long enough to be thinned
 } Subject;
 
 // How one launch is made, as it is logged. intercept/log.py has the same layout.
@@ -202,56 +265,94 @@ void before_losing_subject(Subject *subject);
 
 void start_once(void);
 
+// functions.c
+
+Function as_function(void *handle);
+int function_attribute(Function function, int attribute);  // -1 if the driver will not say
+// Fills in what the launch leaves to its function. Returns whether it is in clusters.
+bool complete(Launch *launch);
+void forget_declarations(void);
+
 // sites.c
 
 typedef struct {
   int other;  // the policy that it may be given, or UNCHANGED
   Subject *subject;
+  Rule *rule;
+  bool is_named;  // whether a rule names its kernel, in this shape or another
 } Site;
-Site site_of(Launch *launch,
-             Stream stream);  // which fills in what the launch leaves to its function
+Site site_of(Launch *launch, Stream stream);  // which completes the launch
 
 // nodes.c
 
 typedef struct {
   Node node;
+  unsigned place;  // among the graph's kernels
   int policy;
   Site site;
-  bool is_first_of_shape;
 } ClusterNode;
 
 typedef struct {
-  ClusterNode *nodes;  // for the caller to free
+  Node of_program, of_copy;
+} DisabledNode;
+
+typedef struct {
+  ClusterNode *nodes;  // those that may be changed, for the caller to free
   size_t count;
-  bool allows_one_executable;
+  unsigned kernels;
+  uint64_t attributes;  // a hash of those that an executable keeps when it is updated
+  bool has_clusters, has_named_kernel, allows_one_executable, has_failed;
 } Survey;
-Survey survey_graph(Graph graph);
-void set_policy(Node node, int policy);
+Survey survey_graph(Graph graph, const DisabledNode *disabled, size_t disabled_count);
+bool set_policy(Node node, int policy);
 
 // twins.c
 
 enum { TRACED_TWIN = 2, TWIN_COUNT };
-// An executable graph of the program's, and its twins.
-typedef struct {
+typedef struct Family Family;
+
+// What the program's edits have made of a graph, as far as our changes go.
+typedef struct Variant {
   Subject subject;
-  pthread_mutex_t lock;
-  Graph copy;  // NULL while it has no twins
+  Family *family;
+  struct Variant *next;
+  uint64_t signature, draw;
+  Executable twins[TWIN_COUNT];  // a table needs only the first
+  uint64_t edits_followed[TWIN_COUNT];
+  bool awaits_renewal;
+} Variant;
+
+// An executable graph of the program's, and all that stands in for it.
+struct Family {
+  Lock lock;
   unsigned long long flags;
-  ClusterNode *nodes;
-  size_t node_count;
-  Executable twins[TWIN_COUNT];
+  Graph copy;  // which follows the program's edits. NULL if there are no twins
+  uint64_t edits, attributes;
+  DisabledNode *disabled;
+  size_t disabled_count;
+  Survey survey;
+  bool needs_survey;
+  Variant own, *variants, *current;
+  unsigned variant_count;
   // Launches of one executable run in order, even on different streams. Those of twins must too.
   Event last_launch;
   Stream last_stream;
   pthread_t last_thread;
   bool has_launched, is_marked;  // the latter if `last_launch` follows the latest launch
-  _Atomic uint64_t unwatched;  // launches while the watch was resting
-} Family;
-bool make_twins(Family *family, Graph graph);
-void drop_twins(Family *family);
+};
+bool make_twins(Variant *variant);
+void renew_twins(Variant *variant, Stream stream);
+Executable twin_after_edits(Variant *variant, int index);
+void destroy_twins(Variant *variant);
 
-// graphs.c
+// families.c
 
 extern atomic_bool has_unknown_graph_calls;
+void start_family(Executable executable, Graph graph, unsigned long long flags, Survey *baked);
+Family *family_of(Executable executable);
+void end_family(Executable executable);
+// These two need its lock.
+Variant *current_variant(Family *family);
+void drop_twins(Family *family);
 
-// launches.c, waits.c and lookup.c have only wrappers.
+// edits.c, graphs.c, launches.c, waits.c and lookup.c have only wrappers.

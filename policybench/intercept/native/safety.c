@@ -2,8 +2,15 @@
 // the tests hold both to one set of cases. Each function returns the reason why not, or NULL.
 #include "policybench.h"
 
+static const char *const COLLECTIVES[] = {
+    "nccl",       "nvshmem",    "lamport",      "multimem",      "allreduce",
+    "all_reduce", "allgather",  "all_gather",   "reducescatter", "reduce_scatter",
+    "alltoall",   "all_to_all", "cross_device", "deep_ep",       "mnnvl"};
+
 const char *why_never_changed(const char *symbol, bool is_cooperative, int policy) {
-  if (strcasestr(symbol, "nccl") || strcasestr(symbol, "nvshmem")) return "collective";
+  for (size_t i = 0; i < sizeof COLLECTIVES / sizeof *COLLECTIVES; i++) {
+    if (strcasestr(symbol, COLLECTIVES[i])) return "collective";
+  }
   if (is_cooperative) return "cooperative";
   return policy < 0 || policy >= POLICY_COUNT ? "unknown_policy" : NULL;
 }

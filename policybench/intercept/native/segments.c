@@ -54,10 +54,11 @@ static bool log_if_done(Stopwatch *stopwatch, const Segment *segment) {
   Result result = 0;
   for (unsigned i = 0; i < segment->lane_count && !result; i++) {
     float ms = 0;
-    result = CALL(cuEventElapsedTime, &ms, segment->start, segment->lanes[i].end);
+    result = TRY(cuEventElapsedTime, &ms, segment->start, segment->lanes[i].end);
     if (ms > longest_ms) longest_ms = ms;
   }
-  if (result) return result != NOT_READY;
+  if (result == NOT_READY) return false;
+  if (reported(NUMBER_cuEventElapsedTime, result)) return true;
   if (stopwatch->last) {
     result = CALL(cuEventElapsedTime, &since_last_ms, stopwatch->last->start, segment->start);
   }
@@ -84,7 +85,7 @@ static Segment *new_segment(Stopwatch *stopwatch, Stream stream) {
     CALL(cuCtxGetCurrent, &stopwatch->context);
   }
   if (stopwatch->pending_count >= MOST_PENDING) return NULL;
-  Segment *segment = stopwatch->spare ? stopwatch->spare : calloc(1, sizeof *segment);
+  Segment *segment = stopwatch->spare ? stopwatch->spare : allocate(NULL, sizeof *segment);
   if (!segment) return NULL;
   stopwatch->spare = segment->next;
   segment->next = NULL, segment->lane_count = 0, segment->number = ++segment_count;
@@ -162,7 +163,7 @@ void mark_streams(Stopwatch *stopwatch) {
 static bool are_idle(const Segment *segment) {
   for (const struct Lane *lane = segment->lanes; lane < segment->lanes + segment->lane_count;
        lane++) {
-    if (is_capturing(lane->stream) || CALL(cuStreamQuery, lane->stream)) return false;
+    if (is_capturing(lane->stream) || TRY(cuStreamQuery, lane->stream)) return false;
   }
   return true;
 }

@@ -6,36 +6,42 @@
 Settings settings;
 _Atomic Mode mode = IDLE;
 _Atomic pid_t owner;
+atomic_bool is_forked;
 _Atomic uint64_t started_ns, kernels_watched;
 atomic_uint halvings, rest_count;
-_Thread_local volatile int calls_under_way;
 
+// A copy, as a program that sets its title writes over its environment.
 static const char *setting(const char *name) {
   const char *value = getenv(name);
-  return value && *value ? strdup(value) : NULL;
+  return value && *value ? strdup(value) ?: value : NULL;
 }
 
-// In whole numbers, which no locale can change.
-static long long number_setting(const char *name) {
-  const char *value = getenv(name);
-  return value ? atoll(value) : 0;
+// Neither a locale nor the C library's version has a say in it.
+uint64_t whole_number(const char *digits) {
+  uint64_t value = 0;
+  while (digits && *digits >= '0' && *digits <= '9') value = 10 * value + (*digits++ - '0');
+  return value;
 }
 
-__attribute__((constructor)) static void read_settings(void) {
+void read_settings(void) {
   settings = (Settings){
       .table = setting("POLICYBENCH_TABLE"),
       .log_folder = setting("POLICYBENCH_LOG"),
       .cupti = setting("POLICYBENCH_CUPTI"),
       .kernels = setting("POLICYBENCH_KERNELS"),
-      .skip_s = number_setting("POLICYBENCH_SKIP_MS") / 1e3,
-      .duration_s = number_setting("POLICYBENCH_DURATION_MS") / 1e3,
-      .seed = number_setting("POLICYBENCH_SEED"),
-      .independent_blocks = number_setting("POLICYBENCH_INDEPENDENT_BLOCKS"),
+      .skip_s = whole_number(getenv("POLICYBENCH_SKIP_MS")) / 1e3,
+      .duration_s = whole_number(getenv("POLICYBENCH_DURATION_MS")) / 1e3,
+      .seed = whole_number(getenv("POLICYBENCH_SEED")),
+      .independent_blocks = whole_number(getenv("POLICYBENCH_INDEPENDENT_BLOCKS")),
   };
 }
 
 // A forked child cannot use its parent's CUDA, and must not write its parent's log again.
 bool is_own_process(void) { return owner == getpid(); }
+
+void stop_watching(void) {
+  if (mode != APPLYING) mode = IDLE;
+}
 
 uint64_t clock_ns(clockid_t clock) {
   struct timespec now;

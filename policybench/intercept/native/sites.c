@@ -3,19 +3,14 @@
 
 #include <fnmatch.h>
 
-// What a function says of its own clusters.
-typedef struct {
-  unsigned cluster[3];
-  int policy;
-} Declared;
-
 typedef struct {
   Launch launch;
   int64_t device;
 } SiteKey;
 
-static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
-static Map declarations;
+enum { MOST_SEEN = 2000 };
+
+static Lock sites_lock = PTHREAD_MUTEX_INITIALIZER;  // never held across a call to the driver
 // Without clusters and with them, so that the first cannot crowd the others out. A subject
 // outlasts the handles of its function.
 static Map sites[2], subjects[2];
@@ -23,67 +18,28 @@ static atomic_bool has_partitions;
 
 static void forget_functions(void) {
   if (mode == IDLE) return;
-  pthread_mutex_lock(&lock);
-  map_clear(&declarations);
+  forget_declarations();
+  lock(&sites_lock);
   map_clear(&sites[0]), map_clear(&sites[1]);
-  pthread_mutex_unlock(&lock);
+  unlock(&sites_lock);
 }
 
-// Copy a value out of a map, or into it. The lock is never held across a call to the driver.
-static bool recall(Map *map, const void *key, size_t key_bytes, void *value, size_t bytes) {
-  pthread_mutex_lock(&lock);
-  const void *found = map_find(map, key, key_bytes);
-  if (found) memcpy(value, found, bytes);
-  pthread_mutex_unlock(&lock);
-  return found;
-}
-
-static void remember(Map *map, const void *key, size_t key_bytes, const void *value, size_t bytes) {
-  pthread_mutex_lock(&lock);
-  void *place = map_add(map, key, key_bytes, bytes);
-  if (place) memcpy(place, value, bytes);
-  pthread_mutex_unlock(&lock);
-}
-
-// A launch takes a CUkernel or a CUfunction, and the queries take only the latter.
-static Function as_function(void *handle) {
-  Function function;
-  return CALL(cuKernelGetFunction, &function, handle) ? handle : function;
-}
-
-static int function_attribute(Function function, int attribute) {
-  int value = 0;
-  return CALL(cuFuncGetAttribute, &value, attribute, function) ? 0 : value;
-}
-
-static Declared declared_by(void *handle) {
-  const Function function = as_function(handle);
-  Declared own = {.policy = function_attribute(function, FUNCTION_POLICY)};
-  for (int i = 0; i < 3; i++) own.cluster[i] = function_attribute(function, FUNCTION_CLUSTER_X + i);
-  return own;
-}
-
-// Fills in what the launch leaves to its function. Returns whether it is in clusters.
-static bool complete(Launch *launch) {
-  if (launch->shape.cluster[0] && launch->policy != UNCHANGED) return true;
-  Declared own;
-  if (!recall(&declarations, &launch->function, sizeof(Function), &own, sizeof own)) {
-    RELAXED_ABOUT_CAPTURE(own = declared_by(launch->function));
-    remember(&declarations, &launch->function, sizeof(Function), &own, sizeof own);
-  }
-  if (!launch->shape.cluster[0]) memcpy(launch->shape.cluster, own.cluster, sizeof own.cluster);
-  if (launch->policy == UNCHANGED) launch->policy = own.policy;
-  return launch->shape.cluster[0] && launch->shape.cluster[1] && launch->shape.cluster[2];
-}
-
-static int resident_clusters(Function function, const Shape *shape, int policy, Stream stream) {
-  Attribute attributes[] = {{ATTRIBUTE_CLUSTER, {{0}}}, {ATTRIBUTE_POLICY, {.number = policy}}};
+static int resident_clusters(Function function, const Launch *launch, int policy, Stream stream) {
+  const Shape *shape = &launch->shape;
+  Attribute attributes[2 + LIMIT_COUNT] = {{ATTRIBUTE_CLUSTER, {{0}}},
+                                           {ATTRIBUTE_POLICY, {.number = policy}}};
   Config config = {{0}, {0}, shape->shared_bytes, stream, attributes, 2};
   memcpy(attributes[0].value.sides, shape->cluster, sizeof shape->cluster);
   memcpy(config.grid, shape->grid, sizeof config.grid);
   memcpy(config.block, shape->block, sizeof config.block);
+  for (int i = 0; i < LIMIT_COUNT; i++) {
+    if (!(launch->given_limits >> i & 1)) continue;
+    Attribute *limit = &attributes[config.attribute_count++];
+    limit->id = LIMITS[i];
+    memcpy(limit->value.sides, launch->limits[i], sizeof launch->limits[i]);
+  }
   int count = 0;
-  return CALL(cuOccupancyMaxActiveClusters, &count, function, &config) ? 0 : count;
+  return TRY(cuOccupancyMaxActiveClusters, &count, function, &config) ? 0 : count;
 }
 
 // `settings.kernels` has a pattern on each line.
@@ -106,8 +62,8 @@ static int in_effect(int policy, const int *resident) {
 
 static int blocks_per_sm(Function function, const Shape *shape) {
   int count = 0;
-  CALL(cuOccupancyMaxActiveBlocksPerMultiprocessor, &count, function,
-       shape->block[0] * shape->block[1] * shape->block[2], shape->shared_bytes);
+  TRY(cuOccupancyMaxActiveBlocksPerMultiprocessor, &count, function,
+      shape->block[0] * shape->block[1] * shape->block[2], shape->shared_bytes);
   return count;
 }
 
@@ -124,56 +80,72 @@ static const char *why_not(int other, const SiteKey *key, Function function, con
   if (!has_partitions || in_effect(own, resident) != LOAD_BALANCING) return NULL;
   int sm_count = 0;
   CALL(cuDeviceGetAttribute, &sm_count, DEVICE_SM_COUNT, key->device);
-  return blocks <= sm_count * blocks_per_sm(function, shape) ? "may_wait" : NULL;
+  const int most_blocks = sm_count * blocks_per_sm(function, shape);
+  return !most_blocks ? "unknown_capacity" : blocks <= most_blocks ? "may_wait" : NULL;
 }
 
 static void log_site(const SiteKey *key, Function function, const char *symbol, const int *resident,
                      int other, const char *reason) {
+  static atomic_uint applied;
   const Shape *shape = &key->launch.shape;
+  if (!settings.log_folder || (mode == APPLYING && applied >= MOST_ENTRIES)) return;
+  applied++;
   log_line("site " LAUNCH_FORMAT " %d %d %d %d %d,%d,%d %d %s",
            LAUNCH_FIELDS(key->device, *shape, symbol),
            function_attribute(function, FUNCTION_SHARED_BYTES),
            function_attribute(function, FUNCTION_REGISTERS), blocks_per_sm(function, shape),
            key->launch.policy, resident[0], resident[1], resident[2], other, reason ? reason : "-");
-  if (mode == APPLYING) flush_log();  // nothing else will, if the program is killed
 }
 
-// The table's policy for it, or when watching the one of SPREAD and LOAD_BALANCING that it lacks.
-static int other_policy(const SiteKey *key, Function function, const char *symbol, Stream stream) {
+static void tell_of_refusal(Rule *rule, const char *symbol, const char *reason) {
+  if (settings.log_folder || atomic_exchange(&rule->was_refused, true)) return;
+  tell_user("%.200s is left alone (%s).%s", symbol, reason,
+            strcmp(reason, "may_wait")
+                ? ""
+                : " Its grid would no longer fit at once. If its blocks never wait for each "
+                  "other, add independent_blocks = true.");
+}
+
+// The rule's policy, or when watching the one of SPREAD and LOAD_BALANCING that the launch lacks.
+static int other_policy(const SiteKey *key, Function function, const char *symbol, Stream stream,
+                        Rule *rule) {
   const Launch *launch = &key->launch;
-  bool is_independent = settings.independent_blocks;
-  int other = UNCHANGED, resident[POLICY_COUNT];
-  if (mode == APPLYING) {
-    char gpu[256] = "";
-    CALL(cuDeviceGetName, gpu, sizeof gpu, key->device);
-    other = policy_in_table(gpu, symbol, &launch->shape, &is_independent);
-    if (other == UNCHANGED || other == launch->policy) return UNCHANGED;
-  }
-  for (int p = 0; p < POLICY_COUNT; p++) {
-    resident[p] = resident_clusters(function, &launch->shape, p, stream);
-  }
+  int other = rule ? rule->policy : UNCHANGED, resident[POLICY_COUNT];
+  for (int p = 0; p < POLICY_COUNT; p++)
+    resident[p] = resident_clusters(function, launch, p, stream);
   const char *reason = why_never_changed(symbol, launch->cooperative, launch->policy);
-  if (!reason && mode != APPLYING) {
+  if (!reason && !rule) {
     other = in_effect(launch->policy, resident) == SPREAD ? LOAD_BALANCING : SPREAD;
     if (!is_selected(symbol)) reason = "not_selected";
   }
+  const bool is_independent = rule ? rule->is_independent : settings.independent_blocks;
   if (!reason) reason = why_not(other, key, function, resident, is_independent);
-  if (mode == APPLYING && reason) {
-    tell_user("%.200s is left alone (%s).%s", symbol, reason,
-              strcmp(reason, "may_wait")
-                  ? ""
-                  : " Its grid would no longer fit at once. If its blocks never wait for each "
-                    "other, add independent_blocks = true.");
-  }
+  if (reason && rule) tell_of_refusal(rule, symbol, reason);
   if (reason) other = UNCHANGED;
   log_site(key, function, symbol, resident, other, reason);
   return other;
 }
 
+static Site applied_site(const SiteKey *key, Function function, const char *symbol, Stream stream) {
+  static atomic_uint seen[2];
+  const Shape *shape = &key->launch.shape;
+  char gpu[256] = "";
+  CALL(cuDeviceGetName, gpu, sizeof gpu, key->device);
+  Site site = {UNCHANGED, .rule = rule_for(gpu, symbol, shape)};
+  site.is_named = site.rule || is_named_by_a_rule(symbol);
+  if (site.rule && site.rule->policy != key->launch.policy) {
+    site.other = other_policy(key, function, symbol, stream, site.rule);
+  } else if (seen[site.is_named] < MOST_SEEN) {  // to name the nearest to a rule that matched none
+    seen[site.is_named]++;
+    log_line("seen " LAUNCH_FORMAT, LAUNCH_FIELDS(key->device, *shape, symbol));
+  }
+  return site;
+}
+
 static Subject *subject_for(const SiteKey *site, const char *symbol, int other) {
   const Shape *shape = &site->launch.shape;
   const KernelKey key = {name_of(symbol), *shape, site->device, other};
-  pthread_mutex_lock(&lock);
+  lock(&sites_lock);
   Subject *subject = map_add(&subjects[!!shape->cluster[0]], &key, sizeof key, sizeof *subject);
   if (subject && !subject->number) {
     // Not by its GPU, so that ranks which launch alike get their arms alike.
@@ -185,76 +157,50 @@ static Subject *subject_for(const SiteKey *site, const char *symbol, int other) 
     log_line("subject %u " LAUNCH_FORMAT, subject->number,
              LAUNCH_FIELDS(site->device, *shape, symbol));
   }
-  pthread_mutex_unlock(&lock);
+  unlock(&sites_lock);
   return subject;
 }
 
-static Site new_site(const SiteKey *key, bool has_clusters, Stream stream) {
+static Site new_site(const SiteKey *key, bool has_clusters, Mode now, Stream stream) {
   const Function function = as_function(key->launch.function);
   const char *symbol = NULL;
-  Site site = {UNCHANGED, NULL};
+  Site site = {.other = UNCHANGED};
   if (CALL(cuFuncGetName, &symbol, function) || !symbol) return site;
-  if (has_clusters) site.other = other_policy(key, function, symbol, stream);
-  if (mode != APPLYING && !(site.subject = subject_for(key, symbol, site.other)))
-    site.other = UNCHANGED;
+  if (now == APPLYING) return applied_site(key, function, symbol, stream);
+  const int other = has_clusters ? other_policy(key, function, symbol, stream, NULL) : UNCHANGED;
+  if ((site.subject = subject_for(key, symbol, other))) site.other = other;
   return site;
 }
 
 Site site_of(Launch *launch, Stream stream) {
+  const Mode now = mode;
+  Site site = {.other = UNCHANGED};
+  if (now == IDLE) return site;
   const bool has_clusters = complete(launch);
-  Site site = {UNCHANGED, NULL};
   int device;
-  if ((!has_clusters && mode == APPLYING) || CALL(cuCtxGetDevice, &device)) return site;
+  if ((!has_clusters && now == APPLYING) || CALL(cuCtxGetDevice, &device)) return site;
   const SiteKey key = {*launch, device};
   Map *known = &sites[has_clusters];
-  if (!recall(known, &key, sizeof key, &site, sizeof site) && known->count < MOST_ENTRIES) {
-    RELAXED_ABOUT_CAPTURE(site = new_site(&key, has_clusters, stream));
-    remember(known, &key, sizeof key, &site, sizeof site);
-  }
+  if (recall(&sites_lock, known, &key, sizeof key, &site, sizeof site)) return site;
+  if (is_full(&subjects[has_clusters])) return site;  // no new one could be watched
+  RELAXED_ABOUT_CAPTURE(site = new_site(&key, has_clusters, now, stream));
+  remember(&sites_lock, known, &key, sizeof key, &site, sizeof site);
   return site;
-}
-
-// Some libraries set the same attributes before every launch, so only a change is acted on.
-static void after_setting(Function function, int attribute, int value) {
-  if (mode == IDLE || attribute < FUNCTION_CLUSTER_X || attribute == FUNCTION_NON_PORTABLE) return;
-  if (attribute > FUNCTION_POLICY) return;
-  Declared own;
-  const bool is_known = recall(&declarations, &function, sizeof function, &own, sizeof own);
-  const bool is_policy = attribute == FUNCTION_POLICY;
-  if (is_known &&
-      value == (is_policy ? own.policy : (int)own.cluster[attribute - FUNCTION_CLUSTER_X])) {
-    return;
-  }
-  pthread_mutex_lock(&lock);
-  map_clear(&declarations);  // all of them, as one function can have several handles
-  pthread_mutex_unlock(&lock);
-}
-
-EXPORTED Result cuFuncSetAttribute(Function function, int attribute, int value) {
-  const Result result = CALL(cuFuncSetAttribute, function, attribute, value);
-  after_setting(function, attribute, value);
-  return result;
-}
-
-EXPORTED Result cuKernelSetAttribute(int attribute, int value, void *kernel, int device) {
-  const Result result = CALL(cuKernelSetAttribute, attribute, value, kernel, device);
-  after_setting(kernel, attribute, value);
-  return result;
 }
 
 EXPORTED Result cuGreenCtxCreate(void **context, void *resources, int device, unsigned flags) {
   if (!atomic_exchange(&has_partitions, true)) forget_functions();
-  return CALL(cuGreenCtxCreate, context, resources, device, flags);
+  return FORWARD(cuGreenCtxCreate, context, resources, device, flags);
 }
 
 #define WRAP_UNLOADING(name, ...) WRAP_WITH(name, before_losing_code())
 #define WRAP_ENDING_CONTEXT(name, ...) WRAP_WITH(name, before_losing_context())
-#define WRAP_WITH(name, action)             \
-  EXPORTED Result name(void *what) {        \
-    action;                                 \
-    const Result result = CALL(name, what); \
-    forget_functions();                     \
-    return result;                          \
+#define WRAP_WITH(name, action)                \
+  EXPORTED Result name(void *what) {           \
+    action;                                    \
+    const Result result = FORWARD(name, what); \
+    forget_functions();                        \
+    return result;                             \
   }
 UNLOADING(WRAP_UNLOADING)
 ENDING_CONTEXT(WRAP_ENDING_CONTEXT)

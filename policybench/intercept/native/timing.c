@@ -1,13 +1,12 @@
 // When to watch: after the warm-up, for the duration asked for, and ever more thinly in a long run.
 #include "policybench.h"
 
-#include <signal.h>
-#include <unistd.h>
-
 // After so many kernels, only every second slice of time is watched, then every fourth, and so on.
 // So the logs, and what watching costs, grow with the logarithm of the run's length.
 // A group of slices always ends first, so a burst of launches cannot hide all that follows it.
-enum { KERNELS_PER_HALVING = 500000, MOST_HALVINGS = 12, TICK_US = 10000, TICKS_PER_SLICE = 25 };
+enum { KERNELS_PER_HALVING = 500000, MOST_HALVINGS = 12 };
+
+static double begins_s;
 
 static void next_slice(unsigned slice) {
   static unsigned level, group_start;
@@ -34,31 +33,29 @@ void end_rest(void) {
   rest_count++;
 }
 
-// Flushing as it goes means that a killed program still leaves a run.
-static void *keep_time(void *unused) {
-  const double begins_s = clock_ns(CLOCK_MONOTONIC) / 1e9 + settings.skip_s;
-  for (unsigned tick = 1; mode != IDLE; tick++) {
-    usleep(TICK_US);
-    const double now_s = clock_ns(CLOCK_MONOTONIC) / 1e9;
-    Mode warming_up = WARMING_UP;
-    if (now_s >= begins_s && atomic_compare_exchange_strong(&mode, &warming_up, WATCHING)) {
-      set_tracing(true);
-    }
-    if (settings.duration_s && now_s >= begins_s + settings.duration_s) stop_tracing();
-    if (mode >= WATCHING && tick % TICKS_PER_SLICE == 0) next_slice(tick / TICKS_PER_SLICE);
-    flush_log();
+// A worker that has done its job is often killed next, so its last kernels are fetched at once.
+static void flush_if_launches_stopped(void) {
+  static uint64_t at_last_tick;
+  static bool was_busy;
+  const uint64_t now = kernels_watched;
+  if (was_busy && now == at_last_tick) flush_trace();
+  was_busy = now != at_last_tick, at_last_tick = now;
+}
+
+void keep_time(unsigned tick) {
+  const double now_s = clock_ns(CLOCK_MONOTONIC) / 1e9;
+  Mode warming_up = WARMING_UP;
+  if (now_s >= begins_s && atomic_compare_exchange_strong(&mode, &warming_up, WATCHING)) {
+    set_tracing(true);
   }
-  return unused;
+  if (settings.duration_s && now_s >= begins_s + settings.duration_s) stop_watching();
+  if (mode >= WATCHING && tick % TICKS_PER_SLICE == 0) next_slice(tick / TICKS_PER_SLICE);
+  flush_if_launches_stopped();
 }
 
 void start_timing(void) {
   if (!connect_to_cupti()) return;
+  begins_s = clock_ns(CLOCK_MONOTONIC) / 1e9 + settings.skip_s;
   mode = settings.skip_s ? WARMING_UP : WATCHING;
   if (!settings.skip_s) set_tracing(true);
-  pthread_t thread;
-  sigset_t all, before;  // the program's signals are for its own threads
-  sigfillset(&all);
-  pthread_sigmask(SIG_SETMASK, &all, &before);
-  if (!pthread_create(&thread, NULL, keep_time, NULL)) pthread_detach(thread);
-  pthread_sigmask(SIG_SETMASK, &before, NULL);
 }

@@ -3,8 +3,7 @@
 
 #include <dlfcn.h>
 
-enum { CONCURRENT_KERNEL = 10, FLUSH_FORCED = 1, BUFFER_BYTES = 1 << 20 };
-enum { CUPTI_NOT_INITIALIZED = 15 };
+enum { CONCURRENT_KERNEL = 10, FLUSH_FORCED = 1, NO_MORE_RECORDS = 12, BUFFER_BYTES = 1 << 20 };
 
 // The start of CUpti_ActivityKernel9 and of its successors.
 typedef struct {
@@ -24,7 +23,6 @@ typedef struct {
   uint8_t device, policy, halvings, unused;
 } Traced;
 
-typedef uint64_t (*Clock)(void);
 typedef void (*Request)(uint8_t **, size_t *, size_t *);
 typedef void (*Complete)(void *, uint32_t, uint8_t *, size_t, size_t);
 
@@ -32,15 +30,17 @@ static struct {
   int (*register_callbacks)(Request, Complete);
   int (*enable)(int), (*disable)(int), (*flush)(unsigned);
   int (*next_record)(uint8_t *, size_t, Record **);
+  int (*dropped)(void *, uint32_t, size_t *);
   int (*executable_number)(Executable, uint32_t *);
 } cupti;
 
-static pthread_mutex_t control_lock = PTHREAD_MUTEX_INITIALIZER;  // around starting and stopping
-static pthread_mutex_t kernels_lock = PTHREAD_MUTEX_INITIALIZER;
+static Lock control_lock = PTHREAD_MUTEX_INITIALIZER;  // around starting and stopping
+static Lock kernels_lock = PTHREAD_MUTEX_INITIALIZER;
 static Map
     kernels[2];  // without clusters and with them, so that the first cannot crowd the others out
 static bool is_over, is_connected;
-static atomic_bool is_tracing, program_times_kernels;
+static atomic_bool is_tracing, is_flushing_by_force;
+atomic_bool program_times_kernels;
 
 // 0 if there are too many to tell apart.
 static unsigned number_of(const Record *r) {
@@ -58,27 +58,39 @@ static unsigned number_of(const Record *r) {
 }
 
 static void on_request(uint8_t **buffer, size_t *size, size_t *most_records) {
-  *buffer = malloc(BUFFER_BYTES);
+  *buffer = malloc(BUFFER_BYTES);  // it would take too long to zero
+  if (!*buffer) run_out_of_memory();
   *size = *buffer ? BUFFER_BYTES : 0;
   *most_records = 0;
 }
 
 static void on_complete(void *context, uint32_t stream, uint8_t *buffer, size_t size, size_t used) {
   (void)context, (void)stream, (void)size;
-  pthread_mutex_lock(&kernels_lock);
-  for (Record *r = NULL; !cupti.next_record(buffer, used, &r);) {
-    if (r->kind != CONCURRENT_KERNEL || !r->start_ns || r->end_ns <= r->start_ns) continue;
+  lock(&kernels_lock);
+  size_t untimed = 0;
+  int status;
+  for (Record *r = NULL; !(status = cupti.next_record(buffer, used, &r));) {
+    if (r->kind != CONCURRENT_KERNEL) continue;
+    if (!r->start_ns || r->end_ns <= r->start_ns) {
+      untimed++;
+      continue;
+    }
     const Traced traced = {r->start_ns,    r->end_ns, r->symbol ? number_of(r) : 0,
                            r->correlation, r->graph,  r->device,
                            r->policy,      halvings,  0};
     log_bytes(KERNELS, &traced, sizeof traced);
   }
-  pthread_mutex_unlock(&kernels_lock);
+  unlock(&kernels_lock);
+  // A flush by force also hands over the kernels that have not ended yet.
+  if (untimed) log_line("%s %zu", is_flushing_by_force ? "unfinished" : "untimed", untimed);
+  if (used && status != NO_MORE_RECORDS) {
+    ONCE(tell_of_gap("CUPTI could not read its own records (error %d).", status));
+  }
   free(buffer);
 }
 
 // The program's own, if it has one: a second copy would not work beside it.
-static void *loaded_cupti(void) {
+void *loaded_cupti(void) {
   const char *names[] = {"libcupti.so.13", "libcupti.so.12", "libcupti.so"};
   void *library = NULL;
   for (int i = 0; i < 3 && !library; i++) library = dlopen(names[i], RTLD_LAZY | RTLD_NOLOAD);
@@ -88,42 +100,50 @@ static void *loaded_cupti(void) {
 // It takes microseconds, and does not wait for the GPU.
 void set_tracing(bool is_wanted) {
   if (is_tracing == is_wanted) return;
-  pthread_mutex_lock(&control_lock);
+  lock(&control_lock);
   int status = 0;
-  if (is_connected && !is_over && is_tracing != is_wanted) {
+  if (is_connected && mode != IDLE && is_tracing != is_wanted) {
     if (is_wanted) status = cupti.enable(CONCURRENT_KERNEL);
-    if (!is_wanted && !program_times_kernels) cupti.disable(CONCURRENT_KERNEL);
-    is_tracing = is_wanted && !status;
+    if (!is_wanted && !program_times_kernels) status = cupti.disable(CONCURRENT_KERNEL);
+    if (!status) is_tracing = is_wanted;
   }
   if (status) {
-    tell_user("CUPTI would not time kernels (error %d). Is another profiler attached?", status);
-    mode = IDLE;
-    is_over = true;
+    tell_user("CUPTI would not %s timing kernels (error %d). Is another profiler attached?",
+              is_wanted ? "start" : "stop", status);
+    stop_watching();
   }
-  pthread_mutex_unlock(&control_lock);
+  unlock(&control_lock);
 }
 
 // Around a flush, which can be slow. A launch that starts or stops tracing does not wait for it.
-static pthread_mutex_t flush_lock = PTHREAD_MUTEX_INITIALIZER;
+static Lock flush_lock = PTHREAD_MUTEX_INITIALIZER;
+
+static void flush(unsigned flags) {
+  size_t dropped = 0;
+  const int status = cupti.flush(flags) ?: cupti.dropped(NULL, 0, &dropped);
+  if (dropped) log_line("untimed %zu", dropped);
+  if (status) ONCE(tell_of_gap("CUPTI would not hand over its records (error %d).", status));
+}
 
 void flush_trace(void) {
-  pthread_mutex_lock(&flush_lock);
-  if (mode != IDLE) cupti.flush(0);
-  pthread_mutex_unlock(&flush_lock);
+  lock(&flush_lock);
+  if (mode != IDLE) flush(0);
+  unlock(&flush_lock);
 }
 
 void stop_tracing(void) {
-  pthread_mutex_lock(&flush_lock);
-  pthread_mutex_lock(&control_lock);
+  lock(&flush_lock);
+  lock(&control_lock);
   mode = IDLE;
   if (is_connected && !is_over) {
-    cupti.flush(0);
+    flush(0);
     if (is_tracing && !program_times_kernels) cupti.disable(CONCURRENT_KERNEL);
-    cupti.flush(FLUSH_FORCED);
+    is_flushing_by_force = true;
+    flush(FLUSH_FORCED);
   }
   is_over = true, is_tracing = false;
-  pthread_mutex_unlock(&control_lock);
-  pthread_mutex_unlock(&flush_lock);
+  unlock(&control_lock);
+  unlock(&flush_lock);
 }
 
 static void connect_to(void *library) {
@@ -134,9 +154,15 @@ static void connect_to(void *library) {
   cupti.executable_number = plain_dlsym(library, "cuptiGetGraphExecId");  // from CUDA 12.3
   dlerror();
   cupti.next_record = plain_dlsym(library, "cuptiActivityGetNextRecord");
+  cupti.dropped = plain_dlsym(library, "cuptiActivityGetNumDroppedRecords");
+  if (!cupti.register_callbacks || !cupti.enable || !cupti.disable || !cupti.flush ||
+      !cupti.next_record || !cupti.dropped) {
+    return dlerror(), tell_user("The CUPTI that is loaded lacks calls that are needed. Update it.");
+  }
   const int status = cupti.register_callbacks(on_request, on_complete);
-  if (status)
+  if (status) {
     return tell_user("CUPTI would not start (error %d). Is another profiler attached?", status);
+  }
   is_connected = true;
 }
 
@@ -151,45 +177,12 @@ bool connect_to_cupti(void) {
     return tell_user("CUPTI does not load: %s", dlerror()), false;
   }
   dlerror();
-  pthread_mutex_lock(&control_lock);
+  lock(&control_lock);
   if (is_over) {
     tell_user("Nothing was timed, as the program runs a profiler of its own. Turn that off.");
   } else {
     connect_to(library);
   }
-  pthread_mutex_unlock(&control_lock);
+  unlock(&control_lock);
   return is_connected;
-}
-
-static void *real_cupti(const char *name) {
-  void *real = plain_dlsym(RTLD_NEXT, name), *library = real ? NULL : loaded_cupti();
-  return library ? plain_dlsym(library, name) : real;
-}
-
-// A profiler may ask for kernels before it takes over, and must not then lose them.
-EXPORTED int cuptiActivityEnable(int kind) {
-  if (kind == CONCURRENT_KERNEL) program_times_kernels = true;
-  int (*real)(int) = real_cupti("cuptiActivityEnable");
-  return real ? real(kind) : CUPTI_NOT_INITIALIZED;
-}
-
-// CUPTI serves one profiler. If the program starts its own, that one gets it.
-static void give_way(void) {
-  if (!settings.cupti) return;
-  if (mode != IDLE) tell_user("Watching ended when the program started a profiler of its own.");
-  stop_tracing();
-  flush_log();
-}
-
-// PyTorch's first changes the clock, which spoils every record that CUPTI still holds.
-EXPORTED int cuptiActivityRegisterTimestampCallback(Clock clock) {
-  give_way();
-  int (*real)(Clock) = real_cupti("cuptiActivityRegisterTimestampCallback");
-  return real ? real(clock) : CUPTI_NOT_INITIALIZED;
-}
-
-EXPORTED int cuptiActivityRegisterCallbacks(Request request, Complete complete) {
-  give_way();
-  int (*real)(Request, Complete) = real_cupti("cuptiActivityRegisterCallbacks");
-  return real ? real(request, complete) : CUPTI_NOT_INITIALIZED;
 }

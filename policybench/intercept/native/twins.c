@@ -1,23 +1,42 @@
-// The executables that stand in for a watched graph. An executable keeps the policies that it was
-// made with, so each arm needs its own.
+// The executables that stand in for a program's graph. An executable keeps the policies that it was
+// made with, even when it is updated, so each set of policies needs its own.
 //
-// In a round, one twin gives a random half of the graph's launch shapes their other policy, and the
-// second twin the other half. Executables of one graph differ a little by themselves, so the pair
-// is replaced for each round. That difference then counts as noise, and not as a policy's effect.
+// In a round of a watch, one twin gives a random half of the graph's launch shapes their other
+// policy, and the second twin the other half. Executables of one graph differ a little by
+// themselves, so the pair is replaced for each round. That difference then counts as noise, and not
+// as a policy's effect.
 #include "policybench.h"
 
 // New twins are made while the host would wait anyway, and for at most a share of the time. The
 // share is larger until a graph has had the rounds that a verdict needs.
 enum { FIRST_ROUNDS = 12, PERCENT_AT_FIRST = 40, PERCENT_LATER = 1, HEAD_START_NS = 20000000 };
 
-static bool instantiate(Family *family, Executable *twin, int side, uint64_t draw) {
-  for (ClusterNode *each = family->nodes; each < family->nodes + family->node_count; each++) {
-    const bool is_changed = (int)(mixed(draw + each->site.subject->number) & 1) == side;
-    set_policy(each->node, is_changed ? each->site.other : each->policy);
-  }
+static int side_that_changes(const ClusterNode *node, uint64_t draw) {
+  return node->site.subject ? mixed(draw + node->site.subject->number) & 1 : 0;
+}
+
+// Makes a twin, or brings one up to date. The copy is left with the program's policies.
+static bool build(Family *family, Executable *twin, int index, uint64_t draw) {
+  const ClusterNode *nodes = family->survey.nodes, *end = nodes + family->survey.count;
   const unsigned long long flags = family->flags & ~INSTANTIATE_UPLOAD;
-  if (CALL(cuGraphInstantiateWithFlags, twin, family->copy, flags)) return *twin = NULL, false;
-  return true;
+  void *complaint[3];
+  bool is_sound = true;
+  for (const ClusterNode *each = nodes; each < end; each++) {
+    if (side_that_changes(each, draw) == index)
+      is_sound &= set_policy(each->node, each->site.other);
+  }
+  Executable made = *twin;
+  is_sound = is_sound && !(made ? CALL(cuGraphExecUpdate_v2, made, family->copy, complaint, NULL)
+                                : CALL(cuGraphInstantiateWithFlags, &made, family->copy, flags));
+  for (size_t i = 0; is_sound && !*twin && i < family->disabled_count; i++) {
+    if (!CALL(cuGraphNodeSetEnabled, made, family->disabled[i].of_copy, 0)) continue;
+    CALL(cuGraphExecDestroy, made), is_sound = false;
+  }
+  if (is_sound) *twin = made;
+  for (const ClusterNode *each = nodes; each < end; each++) {
+    if (side_that_changes(each, draw) == index) is_sound &= set_policy(each->node, each->policy);
+  }
+  return is_sound;
 }
 
 static void destroy(Executable *twins, int count) {
@@ -27,70 +46,89 @@ static void destroy(Executable *twins, int count) {
   }
 }
 
-static bool make_pair(Family *family, Stream upload_on) {
-  const uint64_t draw = mixed(mixed(family->subject.in_windows.random) + family->subject.round);
+static void log_changed_sides(const Variant *variant) {
+  const Survey *survey = &variant->family->survey;
+  for (const ClusterNode *each = survey->nodes; each < survey->nodes + survey->count; each++) {
+    const ClusterNode *first = survey->nodes;
+    while (first->site.subject != each->site.subject) first++;
+    if (first != each) continue;
+    log_line("changed %u %u %u %d", variant->subject.number, variant->subject.round,
+             each->site.subject->number, side_that_changes(each, variant->draw));
+  }
+}
+
+static bool make_pair(Variant *variant, Stream upload_on) {
+  Family *family = variant->family;
+  const uint64_t draw = mixed(mixed(variant->subject.in_windows.random) + variant->subject.round);
   Executable pair[2] = {0};
-  if (!instantiate(family, &pair[0], 0, draw) || !instantiate(family, &pair[1], 1, draw)) {
+  if (!build(family, &pair[0], 0, draw) || !build(family, &pair[1], 1, draw)) {
     return destroy(pair, 2), false;
   }
-  destroy(family->twins, 2);
-  memcpy(family->twins, pair, sizeof pair);
-  for (int side = 0; side < 2 && upload_on; side++) CALL(cuGraphUpload, pair[side], upload_on);
-  family->subject.round++;
-  for (ClusterNode *each = family->nodes; each < family->nodes + family->node_count; each++) {
-    const unsigned shape = each->site.subject->number;
-    if (!each->is_first_of_shape) continue;
-    log_line("changed %u %u %u %d", family->subject.number, family->subject.round, shape,
-             (int)(mixed(draw + shape) & 1));
+  destroy(variant->twins, 2);
+  for (int side = 0; side < 2; side++) {
+    variant->twins[side] = pair[side], variant->edits_followed[side] = family->edits;
+    if (upload_on) CALL(cuGraphUpload, pair[side], upload_on);
   }
+  variant->draw = draw, variant->subject.round++;
+  log_changed_sides(variant);
   return true;
 }
 
-static void renew(Subject *subject, Stream stream) {
+void renew_twins(Variant *variant, Stream stream) {
   static _Atomic uint64_t spent_at_first_ns, spent_later_ns;
-  Family *family = (Family *)subject;
-  const bool is_early = subject->round < FIRST_ROUNDS;
+  const bool is_early = variant->subject.round < FIRST_ROUNDS;
   _Atomic uint64_t *spent_ns = is_early ? &spent_at_first_ns : &spent_later_ns;
   const uint64_t began_ns = clock_ns(CLOCK_MONOTONIC),
                  percent = is_early ? PERCENT_AT_FIRST : PERCENT_LATER;
+  variant->awaits_renewal = false;
   if (*spent_ns > HEAD_START_NS + (began_ns - started_ns) * percent / 100) return;
-  if (pthread_mutex_trylock(&family->lock)) return;
-  if (family->copy) RELAXED_ABOUT_CAPTURE(make_pair(family, stream));
-  pthread_mutex_unlock(&family->lock);
+  bool is_sound;
+  RELAXED_ABOUT_CAPTURE(is_sound = make_pair(variant, stream));
+  if (!is_sound) destroy_twins(variant);
   *spent_ns += clock_ns(CLOCK_MONOTONIC) - began_ns;
 }
 
-static void log_members(Family *family) {
-  for (ClusterNode *each = family->nodes; each < family->nodes + family->node_count; each++) {
-    const ClusterNode *first = family->nodes;
-    while (first->site.subject != each->site.subject) first++;
-    each->is_first_of_shape = first == each;
-    log_line("node %u %u", family->subject.number, each->site.subject->number);
+// Twins are made from the copy, so a variant that the graph has been edited away from has to wait.
+static void at_end_of_round(Subject *subject, Stream stream) {
+  Variant *variant = (Variant *)subject;
+  Family *family = variant->family;
+  if (!lock_within(&family->lock, 0)) return;
+  variant->awaits_renewal = variant->twins[0];
+  if (variant->awaits_renewal && variant == family->current && !family->needs_survey) {
+    renew_twins(variant, stream);
   }
+  unlock(&family->lock);
 }
 
-bool make_twins(Family *family, Graph graph) {
-  if (CALL(cuGraphClone, &family->copy, graph)) return family->copy = NULL, false;
-  const Survey survey = survey_graph(family->copy);
-  family->nodes = survey.nodes, family->node_count = survey.count;
-  log_members(family);
+bool make_twins(Variant *variant) {
+  Family *family = variant->family;
+  const Survey *survey = &family->survey;
   // CUPTI slows for good an executable that it has traced, so that gets a twin of its own.
-  if (!instantiate(family, &family->twins[TRACED_TWIN], -1, 0) || !make_pair(family, NULL) ||
-      CALL(cuEventCreate, &family->last_launch, EVENT_WITHOUT_TIMING)) {
-    return drop_twins(family), false;
+  const int first = settings.cupti ? TRACED_TWIN : 0;
+  variant->edits_followed[first] = family->edits;
+  if (!build(family, &variant->twins[first], first, 0)) return false;
+  if (!settings.cupti) return true;
+  const unsigned traced = executable_number(variant->twins[TRACED_TWIN]);
+  if (!traced || !make_pair(variant, NULL)) return false;
+  log_line("executable %u %u", traced, variant->subject.number);
+  for (const ClusterNode *each = survey->nodes; each < survey->nodes + survey->count; each++) {
+    log_line("node %u %u", variant->subject.number, each->site.subject->number);
   }
-  log_line("executable %u %u", executable_number(family->twins[TRACED_TWIN]),
-           family->subject.number);
-  family->subject.renew = renew;
-  family->subject.weight = survey.count > 8 ? 2 * survey.count : 16;
+  variant->subject.renew = at_end_of_round;
+  variant->subject.weight = survey->count > 8 ? 2 * survey->count : 16;
   return true;
 }
 
-void drop_twins(Family *family) {
-  destroy(family->twins, TWIN_COUNT);
-  if (!family->copy) return;
-  family->subject.round = 0;  // launches from now on are in no round
-  CALL(cuGraphDestroy, family->copy);
-  free(family->nodes);
-  family->copy = NULL, family->nodes = NULL, family->node_count = 0;
+// NULL if there is none that does the program's work.
+Executable twin_after_edits(Variant *variant, int index) {
+  Family *family = variant->family;
+  Executable *twin = &variant->twins[index];
+  bool is_sound = *twin;
+  if (is_sound && variant->edits_followed[index] != family->edits) {
+    RELAXED_ABOUT_CAPTURE(is_sound = build(family, twin, index, variant->draw));
+    variant->edits_followed[index] = family->edits;
+  }
+  return is_sound ? *twin : NULL;
 }
+
+void destroy_twins(Variant *variant) { destroy(variant->twins, TWIN_COUNT); }

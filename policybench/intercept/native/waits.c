@@ -6,7 +6,7 @@
   EXPORTED Result name(void *a, void *b, void *c, void *d, void *e, void *f) { \
     calls_under_way++;                                                         \
     action;                                                                    \
-    const Result result = CALL(name, a, b, c, d, e, f);                        \
+    const Result result = FORWARD(name, a, b, c, d, e, f);                     \
     calls_under_way--;                                                         \
     return result;                                                             \
   }

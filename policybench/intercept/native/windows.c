@@ -29,7 +29,7 @@ enum {
 };
 
 typedef struct {
-  pthread_mutex_t lock;
+  Lock lock;
   Stopwatch stopwatch;
   Subject nameless;  // stands for the launches that are too many to tell apart
   Subject *due;      // those that are to be renewed at the end of this window
@@ -56,10 +56,7 @@ void start_subject(Subject *subject, uint64_t name) {
 static Gpu *locked_gpu(void) {
   int device;
   if (CALL(cuCtxGetDevice, &device) || device >= MOST_GPUS) return NULL;
-  if (!pthread_mutex_trylock(&gpus[device].lock)) return &gpus[device];
-  const uint64_t until_ns = clock_ns(CLOCK_REALTIME) + PATIENCE_NS;
-  const struct timespec until = {until_ns / 1000000000, until_ns % 1000000000};
-  return pthread_mutex_timedlock(&gpus[device].lock, &until) ? NULL : &gpus[device];
+  return lock_within(&gpus[device].lock, PATIENCE_NS) ? &gpus[device] : NULL;
 }
 
 static bool is_long_enough(const Gpu *gpu, unsigned launches) {
@@ -168,7 +165,7 @@ Turn take_turn(Subject *subject, Stream stream, bool is_chained) {
         ++subject->launches > FIRST_LAUNCHES || subject->in_windows.dealt > FIRST_WINDOWS;
   }
   kernels_watched += subject->is_known ? COST_OF_A_GRAPH : 1;
-  pthread_mutex_unlock(&gpu->lock);
+  unlock(&gpu->lock);
   turn.is_taken = true;
   return turn;
 }
@@ -178,22 +175,22 @@ void end_turn(Turn turn, Result of_launch) {
   Gpu *gpu = turn.wants_mark ? locked_gpu() : NULL;
   if (!gpu) return;
   mark_streams(&gpu->stopwatch);
-  pthread_mutex_unlock(&gpu->lock);
+  unlock(&gpu->lock);
 }
 
 void before_waiting(void) {
   Gpu *gpu = mode == WATCHING ? locked_gpu() : NULL;
   if (!gpu) return;
   if (gpu->has_window) host_waits(gpu, gpu->rests == rest_count ? ON_TIME : UNUSABLE);
-  pthread_mutex_unlock(&gpu->lock);
+  unlock(&gpu->lock);
 }
 
 static void for_each_gpu(void (*act)(Gpu *, void *), void *what) {
-  if (!settings.cupti || !is_own_process()) return;
+  if (!settings.cupti || !owner || is_forked) return;
   for (Gpu *gpu = gpus; gpu < gpus + MOST_GPUS; gpu++) {
-    pthread_mutex_lock(&gpu->lock);
+    lock(&gpu->lock);
     act(gpu, what);
-    pthread_mutex_unlock(&gpu->lock);
+    unlock(&gpu->lock);
   }
 }
 

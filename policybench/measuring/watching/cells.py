@@ -127,11 +127,9 @@ class Watched:
         """The keys that a graph's twins were launched with, or would have been in a longer run."""
         tried: set[int] = set()
         for _, process in self.processes:
-            launches = process.launches
-            stopped = launches[~launches["is_traced"]].groupby("subject")["round"].max() == 0
-            tried |= set(
-                process.nodes["key"][~process.nodes["subject"].isin(stopped.index[stopped])]
-            )
+            launches, nodes = process.launches, process.nodes
+            stopped = process.log.dropped - set(launches["subject"][launches["round"] > 0])
+            tried |= set(nodes["key"][~nodes["subject"].isin(stopped)])
         return tried
 
     def _launch(self, key: LaunchKey, totals: dict[tuple[int, bool], dict[str, float]]) -> Launch:

@@ -48,7 +48,7 @@ class WatchPresenter(Presenter):
 
     def heading(self) -> str:
         own = self.results.meta.program
-        statuses = ", ".join(map(str, own.exit_statuses))
+        statuses = ", ".join(map(str, own.exit_statuses)) or "unknown"
         return f"{shorten(shlex.join(own.command), 100)} (exit status {statuses})"
 
     def scope(self) -> str:
@@ -70,12 +70,17 @@ class WatchPresenter(Presenter):
                 f"The policy table. Save it as {POLICY_TABLE}", inside=[*self._policy_table()]
             )
             yield from self._commands(POLICY_TABLE)
+        if self.results.meta.program.has_gaps:  # all that follows is about shares of the whole
+            return
         yield from self._worth_trying(everything)
         yield from self._time_by_kernel() if everything else self._costliest_kernels()
         yield from self._not_judged(everything)
 
     def _saving(self) -> Iterator[Block]:
         saving, own = self.results.saving, self.results.meta.program
+        if own.has_gaps:
+            yield Block(f"The table's saving was not measured. {own.notes[0]}", "strong")
+            return
         if math.isnan(saving.low):
             yield Block(f"The table saves {percent(saving.share)} of all kernels' time.", "strong")
             return
@@ -99,7 +104,9 @@ class WatchPresenter(Presenter):
         else:
             when = f" before it ended with status {failure}" if failure else ""
         is_judged = outcomes.isin([program.KEEPS, program.ONE_PER_SM])
-        if outcomes.empty and failure:
+        if own.has_gaps or (outcomes.empty and own.notes):
+            text = f"Not measured in full, and no gain was found in the rest. {own.notes[0]}"
+        elif outcomes.empty and failure:
             text = (
                 f"Not measured: the program ended with status {failure} before any cluster launch."
             )

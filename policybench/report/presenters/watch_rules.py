@@ -21,7 +21,11 @@ def rule_blocks(
     results: WatchedResults, names: Mapping[str, str], everything: bool
 ) -> Iterator[Block]:
     rules = results.bands[results.bands["verdict"] == "faster"]
-    shown = rules if everything else rules.nlargest(_MOST_RULES, "saves").sort_index()
+    shown = (
+        rules
+        if everything
+        else rules.sort_values("saves", ascending=False)[:_MOST_RULES].sort_index()
+    )
     lines = sorted(shown.groupby(["line", "policy"]), key=lambda each: -each[1]["saves"].sum())
     for place, ((line, policy), own) in enumerate(lines):
         yield Block()
@@ -29,7 +33,8 @@ def rule_blocks(
         for row in own.itertuples():
             yield Block(
                 f"  {_range_text(row.first, row.last)}: {policy}, {row.baseline_us:.1f} to "
-                f"{row.time_us:.1f} us, which saves {percent(row.saves)}"
+                f"{row.time_us:.1f} us"
+                + ("" if pd.isna(row.saves) else f", which saves {percent(row.saves)}")
             )
         if (everything or place < _MOST_CHARTS) and (chart := band_chart(results, line, names)):
             yield Block(chart=chart)

@@ -50,6 +50,7 @@ class Packer:
 
     names: Names
     array_of: Callable[[Argument], ArrayFacts]
+    map_alignment: int = tensor_map.ALIGNMENTS[0]
 
     def pack(
         self, argument: Argument, owner: str, size: int, probed: Mapping[str, Slot], variable: bool
@@ -65,7 +66,11 @@ class Packer:
             slots = probed
             _require_no_gaps(members, slots)
         elif isinstance(argument, Struct):
-            slots = dict(self._c_layout(argument, "", 0))
+            layouts = [
+                dict(replace(self, map_alignment=each)._c_layout(argument, "", 0))
+                for each in tensor_map.ALIGNMENTS
+            ]
+            slots = next((each for each in layouts if each[""].size == size), layouts[0])
             if slots[""].size != size:
                 raise UsageError(
                     f"{argument.key}: {owner} takes {size} bytes here, and these fields come to "
@@ -130,7 +135,7 @@ class Packer:
             value = np.asarray(argument.resolved(self.names))
             return Slot(0, value.nbytes, value.itemsize)
         if isinstance(argument, Mapped):
-            return Slot(0, tensor_map.BYTES, tensor_map.ALIGNMENT)
+            return Slot(0, tensor_map.BYTES, self.map_alignment)
         if not isinstance(argument, Struct):
             return _POINTER
         size, alignment = 0, 1

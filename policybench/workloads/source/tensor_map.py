@@ -10,7 +10,8 @@ from policybench.model import arithmetic, values
 from policybench.model.arithmetic import Names
 from policybench.workloads.arrays import Element
 
-BYTES, ALIGNMENT = 128, 64
+BYTES = 128
+ALIGNMENTS = 128, 64  # in the headers of CUDA 13, and of CUDA 12
 _KEYS = ("box", "shape", "strides", "steps", "swizzle", "interleave", "l2_promotion", "nan_fill")
 _SPANS = {"swizzle": (32, 64, 128), "interleave": (16, 32), "l2_promotion": (64, 128, 256)}
 

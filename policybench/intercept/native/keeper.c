@@ -1,0 +1,53 @@
+// A thread that writes the logs as the program runs, so that a killed program still leaves them.
+#include "policybench.h"
+
+#include <signal.h>
+#include <unistd.h>
+
+// How long an ending process waits for it. It waits less if it may hold a lock that is needed.
+enum { PATIENT_TICKS = 200, HURRIED_TICKS = 5 };
+
+static atomic_bool is_running, is_wanted_to_end;
+
+void write_the_rest(void) {
+  if (settings.cupti) stop_tracing();
+  if (mode == APPLYING) log_changes(true);
+  flush_log();
+}
+
+static void *keep_logs(void *unused) {
+  for (unsigned tick = 1; mode != IDLE && !is_wanted_to_end; tick++) {
+    usleep(TICK_US);
+    if (settings.cupti) keep_time(tick);
+    if (mode == APPLYING && tick % TICKS_PER_SLICE == 0) log_changes(false);
+    flush_log();
+  }
+  write_the_rest();
+  is_running = false;
+  return unused;
+}
+
+void start_keeper(void) {
+  pthread_t thread;
+  sigset_t all, before;  // the program's signals are for its own threads
+  sigfillset(&all);
+  pthread_sigmask(SIG_SETMASK, &all, &before);
+  is_running = true;
+  const int error = pthread_create(&thread, NULL, keep_logs, NULL);
+  pthread_sigmask(SIG_SETMASK, &before, NULL);
+  if (!error) return (void)pthread_detach(thread);
+  is_running = false;
+  if (mode < WARMING_UP) return;  // the counts of a table are still written at the end
+  tell_user("Nothing was watched, as no thread could be started: %s.", strerror(error));
+  stop_tracing();
+}
+
+void have_the_rest_written(void) {
+  is_wanted_to_end = true;
+  const int most_ticks = calls_under_way ? HURRIED_TICKS : PATIENT_TICKS;
+  defer_cancelling();
+  for (int tick = 0; is_running && tick < most_ticks; tick++) {
+    nanosleep(&(struct timespec){.tv_nsec = TICK_US * 1000}, NULL);
+  }
+  allow_cancelling();
+}

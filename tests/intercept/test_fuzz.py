@@ -1,0 +1,70 @@
+"""Damaged tables and logs. FUZZ_FACTOR makes these tests that many times longer."""
+
+import os
+import random
+import shutil
+from contextlib import suppress
+
+from policybench.api.run import parts_of
+from policybench.api.watched_run import NothingTimed, run_from_logs
+from policybench.errors import UsageError
+from policybench.intercept.applied import Applied
+from policybench.intercept.log import read_logs
+from policybench.model.kinds import Program
+from policybench.model.policy_table import read_table, table_text
+from policybench.model.rule import rule_for
+from policybench.store.watch_logs import Watch, WatchLogs
+from tests.intercept.fuzz import mutated
+from tests.intercept.test_apply import preloaded, rule
+
+FACTOR = int(os.environ.get("FUZZ_FACTOR", 1))
+RULES = [rule(252, symbol="g*m", last=288), rule(8, "SPREAD", independent_blocks=True)]
+
+
+def test_the_library_reads_a_table_as_python_does_or_not_at_all(sanitized, tmp_path):
+    build, rng, path = sanitized("address,undefined"), random.Random(1), tmp_path / "table.toml"
+    sound, agreed = table_text(RULES).partition("version")[1:], 0
+    for _ in range(300 * FACTOR):
+        path.write_bytes(mutated("".join(sound).encode(), rng))
+        seen, said = preloaded(build, "wins", TABLE=path)
+        if said.endswith("No launch is changed.\n"):
+            assert seen["policies"][1] == 180
+            continue
+        with suppress(UsageError):
+            found = rule_for(read_table(path), "Stand-in GPU", rule().launch)
+            assert bool(seen["policies"][2]) == bool(found and found.policy == "LOAD_BALANCING")
+            agreed += 1
+    assert agreed > 20
+
+
+def damaged_copy(sound, folder, rng):
+    shutil.copytree(sound, folder, symlinks=True)
+    victim = rng.choice(sorted(folder.glob("*.*")))
+    victim.write_bytes(mutated(victim.read_bytes(), rng))
+    return folder
+
+
+def test_damaged_logs_are_read_as_far_as_they_go(build, tmp_path):
+    rng, table = random.Random(1), tmp_path / "table.toml"
+    table.write_text(table_text(RULES))
+    for name, settings in ("watch", {"CUPTI": build.driver}), ("apply", {"TABLE": table}):
+        (sound := tmp_path / name).mkdir()
+        preloaded(build, "wins ties steps=20 edits chain", LOG=sound, **settings)
+        for number in range(200 * FACTOR):
+            folder = damaged_copy(sound, tmp_path / f"{name}-{number}", rng)
+            assert Applied(RULES, list(read_logs(folder)), "").lines()
+
+
+def test_damaged_logs_make_a_run_or_say_that_nothing_was_timed(build, tmp_path, monkeypatch):
+    monkeypatch.setattr("policybench.api.publish.publish", lambda *_: None)
+    rng, runs, method = random.Random(1), 0, {"seed": 1, "threshold": 0.02}
+    (sound := tmp_path / "sound").mkdir()
+    preloaded(build, "wins steps=20 edits chain", CUPTI=build.driver, LOG=sound)
+    watch = Watch("2026-01-01T00:00:00+00:00", Program(("x",), {}, (0,)), method, (), {}, None)
+    for number in range(8 * FACTOR):
+        files = WatchLogs(tmp_path / str(number))
+        damaged_copy(sound, files.of_replicate(0), rng)
+        with suppress(NothingTimed):
+            run = run_from_logs(files, watch)
+            runs += bool(str(run)) and parts_of(run)[0].meta.complete
+    assert runs > 4
