@@ -15,6 +15,7 @@ import pandas as pd
 
 import policybench
 from policybench.api.run import parts_of
+from policybench.model.rule import rule_for
 
 KINDS = ["alone", "chained", "beside", "several"]
 POLICIES = ["spread", "balance"]
@@ -35,18 +36,20 @@ def scores(program: Path, kind: str, policies: list[str], out: Path) -> Iterator
         plain = step_times(*command)
         step_times(*COMMAND, "watch", "--independent-blocks", "--out", folder, "--", *command)
         (results,) = parts_of(policybench.load(folder))
-        keys = [rule.launch for rule in results.policy_table]
-        applied = step_times(*COMMAND, "apply", folder, "--", *command) if keys else plain
+        rules = results.policy_table
+        applied = step_times(*COMMAND, "apply", folder, "--", *command) if rules else plain
 
         # A win or a loss is true if both runs show it.
         ratios = pd.concat([each.drop(columns=policy).squeeze() / each[policy] for each in truths])
         ratios = ratios.groupby(level=[0, 1, 2])
         wins, losses = ratios.max() < WIN, ratios.min() > HARM
+        keys = results.along_grids["key"]
+        keys = [key for key in keys if rule_for(rules, results.meta.gpu.name, key)]
         ruled = wins.index.isin([(key.cluster[0], key.shared_bytes, key.blocks) for key in keys])
         row = {
             "kind": kind,
             "from": policy,
-            "rules": len(keys),
+            "rules": len(rules),
             "claimed": f"{results.saving.share:.2%}",
             "real": f"{1 - applied.to_numpy().sum() / plain.to_numpy().sum():.2%}",
             "slowest step": f"{(applied / plain).to_numpy().max():.3f}",

@@ -25,6 +25,7 @@ CELLS = {
     "baseline": "SPREAD",
     "seed": 1,
 }
+RULES = 1000
 COMMAND = (sys.executable, "-m", "policybench")
 
 
@@ -39,8 +40,9 @@ def cost(folder: Path, gpu: str, launches: int) -> None:
     subprocess.run(["nvcc", "-O2", "-arch=native", source, "-o", program], check=True)
     prefixes: list[list[str]] = [[]]
     for symbol in ("nothing", "another"):
-        key = LaunchKey(symbol, (2, 1, 1), (32, 1, 1), (2, 1, 1), 0)
-        table.write_text(table_text([Rule(gpu, key, "LOAD_BALANCING")]))
+        grids = range(2 * RULES, 0, -2)  # the one that is launched comes last
+        keys = [LaunchKey(symbol, (blocks, 1, 1), (32, 1, 1), (2, 1, 1), 0) for blocks in grids]
+        table.write_text(table_text(Rule(gpu, key, "LOAD_BALANCING") for key in keys))
         prefixes.append(["env", *export(table, folder / symbol)])
     turns = [[loop(*prefix, program, 40_000) for prefix in prefixes] for _ in range(7)]
     plain_us, apply_us, passed_us = (

@@ -44,6 +44,9 @@ def why_it_wins(tables: Tables, explanations: pd.DataFrame, winner: Any) -> str:
 
 
 def _placement_difference(old: Any, new: Any, ratio: float) -> str:
+    if new["waves_needed"] < old["waves_needed"] and (wave := _extra_wave(old)):
+        waves = "one wave" if new["waves_needed"] == 1 else f"{new['waves_needed']} waves"
+        return f"The present launch loses a wave: it {wave}. The winner needs only {waves}."
     # What the present launch would save by keeping the SMs as busy as the winner does.
     if 1 - (1 - old["idle_tail"]) / (1 - new["idle_tail"]) >= (1 - ratio) / 2:
         idle = round(old["sm_count"] - old["sms_used"])

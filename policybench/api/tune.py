@@ -17,7 +17,7 @@ if TYPE_CHECKING:
 def tune(
     spec: SpecSource = None,
     *,
-    present: Mapping[str, Any] | None = None,
+    present: Mapping[str, Any] | Sequence[Mapping[str, Any]] | None = None,
     tunable: str | Sequence[str] | None = None,
     budget: float | str | None = None,
     worst_case: bool | None = None,
@@ -35,6 +35,7 @@ def tune(
 
     `present` is your launch as it is now, such as {"cluster_size": 4, "block_size": 256,
     "grid": 66}. The gain is measured against it, and other launches must give the same output.
+    If it depends on the problem, give a list in which each also has its parameters' values.
     `budget` is in seconds. `worst_case` also finds the one launch that does best under its worst
     conditions.
 

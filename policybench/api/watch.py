@@ -13,7 +13,7 @@ from typing import TYPE_CHECKING, Any
 
 import msgspec
 
-from policybench.errors import PolicybenchError
+from policybench.errors import PolicybenchError, UsageError
 from policybench.intercept import causes
 from policybench.intercept.library import library, require_driver
 from policybench.intercept.program import (
@@ -28,7 +28,7 @@ from policybench.measuring import provenance, request
 from policybench.measuring.watching.company import noting_company
 from policybench.model import values
 from policybench.model.kinds import Program
-from policybench.model.presets import THRESHOLD
+from policybench.model.presets import CAPTURE_LIMIT_MB, CAPTURED_SHAPES, THRESHOLD
 from policybench.model.spec import parse_seed
 from policybench.store.folders import (
     program_folder,
@@ -53,6 +53,9 @@ def watch(
     threshold: float = THRESHOLD,
     seed: int | None = None,
     independent_blocks: bool = False,
+    capture: str | None = None,
+    capture_shapes: int = CAPTURED_SHAPES,
+    capture_limit: float = CAPTURE_LIMIT_MB,
     out: str | PathLike[str] | None = None,
 ) -> "Run":
     """Run a program unchanged, and compare the policies on its cluster launches where they run.
@@ -62,6 +65,10 @@ def watch(
     a process starts CUDA, and `duration` the seconds to watch after that. `kernel` selects symbols
     that contain one of those patterns. `independent_blocks` says that no block waits for another
     cluster. `replicates` repeats the command, for as long as it succeeds.
+
+    `capture` saves launches of the kernel whose symbol contains that pattern, with their memory,
+    and writes a spec for `tune` into the run's folder. It keeps the `capture_shapes` costliest
+    shapes, each of which may point to `capture_limit` megabytes.
 
     The run is stored in `out`, by default a new folder under results/, with its policy table.
     `Run.meta["program"]["exit_statuses"]` says how the program ended; that raises nothing.
@@ -76,6 +83,14 @@ def watch(
         "kernel": list(patterns),
         "independent_blocks": values.flag("independent_blocks", independent_blocks),
     }
+    if capture is not None:
+        if not isinstance(capture, str) or not capture.strip() or not capture.isprintable():
+            raise values.rejected("capture", capture, "a part of a kernel's symbol")
+        options["capture"] = capture.strip()
+        options["capture_shapes"] = values.integer("capture_shapes", capture_shapes, 1, 64)
+        options["capture_limit"] = values.number("capture_limit", capture_limit, 0, 1e7)
+    elif (capture_shapes, capture_limit) != (CAPTURED_SHAPES, CAPTURE_LIMIT_MB):
+        raise UsageError("--capture-shapes and --capture-limit need --capture.")
     method = {"seed": seed, "threshold": values.threshold("threshold", threshold)}
     gpus, cupti = request.BACKEND.gpus(), request.BACKEND.cupti()
     require_driver(gpus)
@@ -85,6 +100,9 @@ def watch(
         "DURATION_MS": round(1000 * (options["duration"] or 0)),
         "KERNELS": "\n".join(patterns),
         "INDEPENDENT_BLOCKS": int(options["independent_blocks"]),
+        "CAPTURE": options.get("capture"),
+        "CAPTURE_SHAPES": options.get("capture_shapes"),
+        "CAPTURE_BYTES": round(1e6 * options.get("capture_limit", 0)),
     }
     program = Program(as_text(words), options, ())
     packages = provenance.packages(request.BACKEND)
@@ -99,6 +117,7 @@ def watch(
                 pool.submit(importlib.import_module, "policybench.api.watched_run")
             for number in range(replicates):
                 ending = _run_once(words, settings | {"SEED": seed + number}, files, watch)
+                settings["CAPTURE"] = None  # one replicate is enough
                 if ending.status or ending.asked_to_end:
                     break
         from policybench.api.watched_run import run_from_logs

@@ -1,6 +1,7 @@
 """Make a run from the logs of a watch: at its end, or later if it was stopped before that."""
 
 import logging
+from collections import Counter
 from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
@@ -14,12 +15,16 @@ from policybench.errors import PolicybenchError, UsageError
 from policybench.intercept import causes
 from policybench.intercept.log import Log, read_logs
 from policybench.intercept.program import program_name
+from policybench.measuring.capturing.choice import chosen
+from policybench.measuring.capturing.spec import write_specs
 from policybench.measuring.storing import finished_run
-from policybench.measuring.watching.cells import ARMS, by_gpu
+from policybench.measuring.watching.cells import ARMS, Watched, by_gpu
 from policybench.model.kinds import Program, WatchedRun
+from policybench.model.launches import LaunchKey
+from policybench.model.presets import CAPTURED_SHAPES
 from policybench.model.records import CallerRecord
 from policybench.model.values import counted
-from policybench.store.folders import gpu_folder_name
+from policybench.store.folders import CAPTURE, gpu_folder_name, writing_to
 from policybench.store.watch_logs import Watch, WatchLogs
 
 _MOST_UNTIMED = 0.01
@@ -79,6 +84,8 @@ def stored_run(out: Path, watch: Watch, logs: Sequence[Sequence[Log]]) -> Run | 
     """`logs` has those of each replicate. There is no run if no kernel was timed."""
     name, known = program_name(watch.program.command), {gpu.uuid: gpu for gpu in watch.gpus}
     found, parts = by_gpu(logs), []
+    if found and watch.program.options.get("capture"):
+        watch = _with_specs(out, watch, logs, found)
     for watched in found:
         gpu = replace(known.get(watched.gpu.uuid, watched.gpu), name=watched.gpu.name)
         cells, measurements = watched.measured(name, watch.method["seed"])
@@ -108,6 +115,26 @@ def stored_run(out: Path, watch: Watch, logs: Sequence[Sequence[Log]]) -> Run | 
         )
         publish.publish(parts[-1], folder)
     return combined(parts) if parts else None
+
+
+def _with_specs(
+    out: Path, watch: Watch, logs: Sequence[Sequence[Log]], found: Sequence[Watched]
+) -> Watch:
+    times_us: Counter[tuple[LaunchKey, bool]] = Counter()
+    for watched in found:
+        times_us.update(watched.times_by_launch())
+    saved = [capture for own in logs for each in own for capture in each.captures.values()]
+    options = watch.program.options
+    count = options.get("capture_shapes", CAPTURED_SHAPES)
+    kept, notes = chosen(saved, times_us, options["capture"], count)
+    with writing_to(out):
+        specs = [path.relative_to(out) for path in write_specs(kept, out / CAPTURE)]
+    program = msgspec.structs.replace(
+        watch.program,
+        captured=tuple(str(Path(".." if len(found) > 1 else "", each)) for each in specs),
+        not_captured=tuple(notes),
+    )
+    return msgspec.structs.replace(watch, program=program)
 
 
 def _untimed(logs: Sequence[Log]) -> str:

@@ -8,7 +8,6 @@ import typer
 from policybench.cli import options
 from policybench.cli.options import Value, Values, option, pairs, switch, with_axis_flags
 from policybench.errors import UsageError
-from policybench.model.values import counted
 
 
 @with_axis_flags(after="baseline")
@@ -114,7 +113,11 @@ def sweep(
             "cannot be used with --out or --slurm."
         )
     if dry_run:
-        raise typer.Exit(_dry_run(spec, settings, arch or "sm_90a"))
+        from policybench.cli.dry_run import print_plan
+        from policybench.measuring.job import compile_cells
+        from policybench.measuring.request import make_request
+
+        raise typer.Exit(print_plan(make_request(spec, settings), compile_cells, arch))
     if profile:
         return _profile(spec, settings, device or None, cell or 0)
 
@@ -148,44 +151,6 @@ def print_run(run: Any) -> None:
     for part in run.runs:
         typer.echo(f"Stored in {part.path}", err=True)
     raise typer.Exit(int((run.cells["status"] == "failed").any()))
-
-
-def _dry_run(spec: Path | None, settings: dict[str, Any], arch: str) -> int:
-    import msgspec
-    import pandas as pd
-
-    from policybench.measuring.job import compile_cells
-    from policybench.measuring.request import make_request
-    from policybench.model import values
-    from policybench.model.axes import SHOWN_COLUMNS
-    from policybench.model.metadata import Method
-    from policybench.report.labels import effort
-    from policybench.report.text.views import cell_view
-
-    capability = values.capability("--arch", arch)
-    request = make_request(spec, settings)
-    plan = request.spec
-    cells, compiled = compile_cells(request, capability)
-    view = cell_view(pd.DataFrame([cell.row() for cell in cells]), ["cell", *SHOWN_COLUMNS])
-    print(view.loc[:, (view != "").any()].to_string(index=False))
-    print(
-        f"\n{counted(len(cells), 'cell')}, each under {', '.join(plan.policy)} and a control, "
-        f"{effort(msgspec.convert(plan.as_settings(), Method))}."
-    )
-    if any(not cell.cluster_size for cell in cells):
-        print("A target gets a cell for each of its cluster kernels. Finding those needs a GPU.")
-    errors = dict.fromkeys(outcome for outcome in compiled.values() if isinstance(outcome, str))
-    if compiled:
-        built = [outcome for outcome in compiled.values() if not isinstance(outcome, str)]
-        target = "sm_{}{}a".format(*capability)
-        compilers = " and ".join(sorted({binary.compiler for binary in built}))
-        built_by = f" ({compilers})" if compilers else ""
-        print(f"Compiled {len(built)} of {len(compiled)} builds for {target}{built_by}.")
-        for warnings in dict.fromkeys(binary.warnings for binary in built if binary.warnings):
-            typer.echo(warnings, err=True)
-    for error in errors:
-        typer.echo(error, err=True)
-    return int(bool(errors))
 
 
 def _profile(spec: Path | None, settings: dict[str, Any], device: object, index: object) -> None:

@@ -9,6 +9,7 @@ import typer
 from policybench.cli import options
 from policybench.cli.options import Value, Values, option, pairs, switch, with_axis_flags
 from policybench.cli.sweep import print_run, spec_settings
+from policybench.errors import UsageError
 
 
 @with_axis_flags(after="baseline")
@@ -68,6 +69,13 @@ def tune(
     device: options.Devices = None,
     out: options.Out = None,
     resume: options.Resume = None,
+    dry_run: Annotated[
+        bool, switch("--dry-run", "List the launches and compile the kernels. Needs no GPU.")
+    ] = False,
+    arch: Annotated[
+        Value,
+        option("--arch", "sm_NN", "With --dry-run: the GPU to compile for. [default: sm_90a]"),
+    ] = None,
     **axes: Values,
 ) -> None:
     """Search for the best launch of a kernel or function, confirm it, and print its code.
@@ -78,15 +86,15 @@ def tune(
 
     settings = [each for flag in present or () for each in re.split(r"[,\s]+(?=[\w-]+=)", flag)]
     launch = {name: last for name, (*_, last) in pairs("--present", settings, "grid=66").items()}
-    run = policybench.tune(
-        spec,
-        present=launch or None,
-        tunable=tunable or None,
-        budget=budget,
-        worst_case=worst_case or None,
-        out=out,
-        device=device or None,
-        resume=resume,
-        **spec_settings(context, param),
-    )
-    print_run(run)
+    given = spec_settings(context, param)
+    given |= {"present": launch or None, "tunable": tunable or None}
+    given |= {"budget": budget, "worst_case": worst_case or None}
+    if (arch and not dry_run) or (dry_run and resume):
+        raise UsageError("--arch needs --dry-run, which cannot be used with --resume.")
+    if dry_run:
+        from policybench.cli.dry_run import print_plan
+        from policybench.measuring.tuning.candidates import planned
+        from policybench.measuring.tuning.request import tuning_request
+
+        raise typer.Exit(print_plan(tuning_request(spec, given), planned, arch))
+    print_run(policybench.tune(spec, out=out, device=device or None, resume=resume, **given))

@@ -39,6 +39,15 @@ def watch(
     independent_blocks: Annotated[
         bool, switch("--independent-blocks", "No block waits for another cluster: try any policy.")
     ] = False,
+    capture: Annotated[
+        Value, option("--capture", "KERNEL", "Save its launches and their memory, for tune.")
+    ] = None,
+    capture_shapes: Annotated[
+        Value, option("--capture-shapes", "N", "Save its N costliest shapes. [default: 3]")
+    ] = None,
+    capture_limit: Annotated[
+        Value, option("--capture-limit", "MB", "The most memory for one launch. [default: 2000]")
+    ] = None,
     out: Out = None,
 ) -> None:
     """Run a program unchanged, and compare the policies on its launches where they run.
@@ -49,6 +58,7 @@ def watch(
 
     flags = {"replicates": replicates, "skip": skip, "duration": duration, "seed": seed}
     given: dict[str, Any] = {**flags, "kernel": kernel, "threshold": threshold, "out": out}
+    given |= {"capture": capture, "capture_shapes": capture_shapes, "capture_limit": capture_limit}
     run = policybench.watch(
         command or [],
         independent_blocks=independent_blocks,
@@ -62,7 +72,8 @@ def watch(
         typer.echo(f"Stored in {part.path}", err=True)
     print_blocks(run_screen(parts_of(run)), sys.stderr)
     program = run.runs[0].meta["program"]
-    end_as(program["exit_statuses"][-1], program["signal"])
+    has_no_spec = bool(capture) and not program["captured"]
+    end_as(program["exit_statuses"][-1] or int(has_no_spec), program["signal"])
 
 
 def apply(

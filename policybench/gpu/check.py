@@ -65,13 +65,14 @@ class Checker:
 
     def __init__(self, outputs: Sequence[Output], warnings: list[str]) -> None:
         self.warnings, self._has_warned = warnings, False
+        self._given_atols = {o.name for o in outputs if o.atol}
         self.outputs = [o if o.expected is None else expecting(o, o.expected) for o in outputs]
         self.in_place: list[Output] | None = None
         self.is_held = False
         """Whether what is expected came from another launch's `Answer`."""
         for output in self.outputs:  # CuPy compiles now, before the cell's time limit starts
             if (kind := (output.buffer.dtype, output.encoding)) not in _COMPILED:
-                _count_mismatches(output, None)
+                _count_mismatches(output, numbers(output), numbers(output))
                 _COMPILED.add(kind)
 
     def reset(self) -> None:
@@ -88,23 +89,39 @@ class Checker:
 
     def verify(self, policy: str) -> None:
         checked = [output for output in self.outputs if output.checked]
-        if any(o.expected is None for o in checked) and not any(map(_changed, checked)):
-            raise CellFailure(
-                "wrong_result",
-                f"under {policy}, the kernel changed none of its arrays "
-                "(if one held the answer already, list it in outputs)",
-            )
+        needs_change = not checked or any(o.expected is None or o.is_captured for o in checked)
+        if needs_change and self.outputs and not any(map(_changed, checked)):
+            self._require_unchecked_change(policy)
         if not self._has_warned:
             self.warnings += filter(None, map(_weak_check_warning, checked))
-            self._has_warned = True
         self.outputs = [
             expecting(o, numbers(o).copy()) if o.checked and o.expected is None else o
             for o in self.outputs
         ]
+        if not self._has_warned:
+            given = (o for o in self.outputs if o.checked and o.name in self._given_atols)
+            self.warnings += filter(None, map(_loose_check_warning, given))
+            self._has_warned = True
         for output in sorted(self.outputs, key=lambda each: not each.is_absolute):
             if output.checked and (problem := mismatch(output, output.expected)):
                 cause = DISAGREES if self.is_held and not output.is_absolute else "wrong_result"
                 raise CellFailure(cause, f"under {policy}, {problem}")
+
+    def _require_unchecked_change(self, policy: str) -> None:
+        unchecked = [output for output in self.outputs if not output.checked]
+        is_captured = any(output.is_captured for output in self.outputs)
+        how = "give it output = true and its shape" if is_captured else "list it in outputs"
+        if len(unchecked) < len(self.outputs) and not any(map(_changed, unchecked)):
+            raise CellFailure(
+                "wrong_result",
+                f"under {policy}, the kernel changed none of its arrays "
+                f"(if one held the answer already, {how})",
+            )
+        if not self._has_warned:
+            self.warnings.append(
+                "Nothing was checked, as the kernel changes no array that is. A launch that does "
+                f"less work could win. If an array held the answer already, {how}."
+            )
 
 
 def reset(output: Output) -> None:
@@ -130,21 +147,49 @@ def expecting(output: Output, expected: Array) -> Output:
         by_size = _RTOL[expected.real.itemsize] if dtype.kind in "fc" else 0.0
         rtol = _ENCODED_RTOL[output.encoding] if output.encoding else by_size
     if atol is None:  # near zero, an error is judged against the array's usual size
-        sizes = cupy.abs(expected).astype("float64") if rtol and expected.size else None
-        atol = 0.0 if sizes is None else rtol * float(cupy.where(sizes < cupy.inf, sizes, 0).mean())
+        atol = rtol and rtol * _usual_size(output, expected)
     return replace(output, expected=expected, rtol=rtol, atol=atol)
+
+
+def _usual_size(output: Output, expected: Array) -> float:
+    """Captured memory may hold anything beside the kernel's results, so only those count."""
+    sizes, count = cupy.abs(expected).astype("float64"), expected.size
+    if output.is_captured and output.start is not None:
+        is_result = expected != decoded(output.start, output.encoding)
+        sizes, count = cupy.where(is_result, sizes, 0), _count(is_result)
+    return float(cupy.where(sizes < cupy.inf, sizes, 0).mean()) * sizes.size / count if count else 0
 
 
 def mismatch(output: Output, expected: Array) -> str | None:
     """What is wrong with the output, if anything."""
-    count, last = _count_mismatches(output, expected).get().tolist()
-    if not count:
+    actual, how = numbers(output), output.comparison
+    if how.function:
+        is_right = how.function(actual.copy(), expected.copy())
+        return None if is_right else f"the comparison function rejects {output.name}"
+    if how.unordered:
+        actual, expected = cupy.sort(actual), cupy.sort(expected)
+    count, last = _count_mismatches(output, actual, expected).get().tolist()
+    if count <= how.differing * actual.size:
         return None
-    actual = numbers(output)
     got, wanted = (array.ravel()[last].item() for array in (actual, expected))
     return (
         f"{count:,} of {actual.size:,} values of {output.name} are wrong "
-        f"(index {last} is {got}, not {wanted})"
+        f"(index {last} is {got}, not {wanted}{', once sorted' if how.unordered else ''})"
+        + (f". {output.advice}" if output.advice else "")
+    )
+
+
+def _loose_check_warning(output: Output) -> str | None:
+    if not output.atol or output.expected is None or output.comparison.function:
+        return None
+    sizes = cupy.abs(
+        output.expected.astype("complex128" if output.expected.dtype.kind == "c" else "float64")
+    )
+    if _count(sizes >= output.atol) or (output.start is not None and not _changed(output)):
+        return None
+    return (
+        f"atol = {output.atol:g} is above every value of {output.name}, so even zeros would pass. "
+        "Lower it. If the order or a few values may vary, see unordered and differing."
     )
 
 
@@ -170,10 +215,9 @@ def _weak_check_warning(output: Output) -> str | None:
     return None
 
 
-def _count_mismatches(output: Output, expected: Array | None) -> Array:
-    """The number of wrong values, and the last one's index. None compares with the output."""
-    actual, tally = numbers(output), cupy.zeros(2, cupy.uint64)
-    expected = actual if expected is None else expected
+def _count_mismatches(output: Output, actual: Array, expected: Array) -> Array:
+    """The number of wrong values, and the last one's index."""
+    tally = cupy.zeros(2, cupy.uint64)
     is_complex = actual.dtype.kind == "c"
     parts = [(actual.real, expected.real), (actual.imag, expected.imag)] if is_complex else []
     for sides in parts or [(actual, expected)]:

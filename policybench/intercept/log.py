@@ -8,6 +8,8 @@ from pathlib import Path
 
 import numpy as np
 
+from policybench.intercept import captures
+from policybench.intercept.captures import Capture
 from policybench.model.launches import LaunchKey
 from policybench.model.metadata import GpuInfo
 from policybench.model.policies import POLICIES
@@ -97,6 +99,8 @@ class Log:
     seen: set[Where] = field(default_factory=set)
     """Under a table: cluster launches that no rule had a new policy for."""
     counts: np.ndarray = field(default_factory=lambda: np.empty(0))
+    captures: dict[int, Capture] = field(default_factory=dict)
+    path: Path = Path("none.log")
     notes: dict[str, None] = field(default_factory=dict)
     gaps: dict[str, None] = field(default_factory=dict)
     """The notes which say that launches are missing."""
@@ -134,6 +138,12 @@ class Log:
             self.sites[where] = site.merged(self.sites.get(where))
         elif kind == "gpu":
             self.gpus[int(words[0])] = _gpu(words)
+        elif kind == "capture":
+            (device, key), stem = _where(words[2:]), self.path.with_suffix(f".{int(words[0])}")
+            policy = dict(enumerate(POLICIES)).get(int(words[1]), "UNKNOWN")
+            self.captures[int(words[0])] = Capture(key, device, policy, stem)
+        elif kind in captures.KINDS:
+            self.captures[int(words[0])].read(kind, words[1:])
         elif kind == "seen":
             self.seen.add(_where(words))
         elif kind == "dropped":
@@ -147,7 +157,7 @@ class Log:
 def read_logs(folder: Path) -> Iterator[Log]:
     for path in sorted(folder.glob("*.log")):
         log = Log(_records(path, ".launches", LAUNCH), _records(path, ".kernels", TRACED))
-        log.counts = _records(path, ".counts", np.dtype("u8"))
+        log.path, log.counts = path, _records(path, ".counts", np.dtype("u8"))
         with path.open(errors="replace") as lines:
             # A kill or a full disk can cut a line short, and so lose what a later one refers to.
             for line in (line for line in lines if line.endswith("\n")):

@@ -15,7 +15,10 @@ from policybench.intercept.library import NAME
 from policybench.intercept.signals import signals_relayed, was_sigpipe_ignored
 from policybench.model import values
 
-_OURS = ("TABLE", "LOG", "CUPTI", "KERNELS", "SKIP_MS", "DURATION_MS", "SEED", "INDEPENDENT_BLOCKS")
+_OURS = (
+    *("TABLE", "LOG", "CUPTI", "KERNELS", "SKIP_MS", "DURATION_MS", "SEED", "INDEPENDENT_BLOCKS"),
+    *("CAPTURE", "CAPTURE_SHAPES", "CAPTURE_BYTES"),
+)
 
 
 def parse_command(given: object) -> list[str]:

@@ -34,6 +34,7 @@ _FUNCTIONS: dict[str, Callable[..., Any]] = {
     "floor": math.floor,
     "min": min,
     "max": max,
+    "pick": lambda place, *choices: dict(enumerate(choices, 1))[place],
     "sqrt": math.sqrt,
 }
 _ALLOWED = f"numbers, names, + - * / // % ** << >> and {', '.join(_FUNCTIONS)}"

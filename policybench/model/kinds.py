@@ -26,10 +26,17 @@ class MeasuredRun(Metadata, frozen=True, tag="measure"):
 class Tuning(Struct, frozen=True):
     """The settings of `tune` that a sweep lacks."""
 
-    present: dict[str, Any] | None = None
-    """The user's launch: its policy, and whichever axes and tunable parameters were given."""
+    present: dict[str, Any] | list[dict[str, Any]] | None = None
+    """The user's launch: its policy, and whichever axes and tunable parameters were given.
+
+    In a list, each also has the values of the other parameters for which it is the launch.
+    """
     budget_s: float | None = None
     worst_case: bool = False
+
+    @property
+    def present_launches(self) -> list[dict[str, Any]]:
+        return [self.present] if isinstance(self.present, dict) else self.present or []
 
 
 class TunedRun(Metadata, frozen=True, kw_only=True, tag="tune"):
@@ -81,6 +88,10 @@ class Program(Struct, frozen=True):
     """Whether launches are missing from its totals. The first of `notes` then says why."""
     signal: int = 0
     """The one that killed it, if one did."""
+    captured: tuple[str, ...] = ()
+    """The specs that `capture` wrote, relative to the run's folder."""
+    not_captured: tuple[str, ...] = ()
+    """Why a costly shape of that kernel has none."""
 
 
 class WatchedRun(Metadata, frozen=True, kw_only=True, tag="watch"):

@@ -62,3 +62,6 @@ TUNED: dict[str, Any] = {
 """The axes that replace the default preset's, for `tune`."""
 OWN_KERNEL_ROUNDS: dict[str, Any] = {"rounds": 32, "max_rounds": _DEFAULT["max_rounds"]}
 """The rounds for a user's kernel under any preset. Eight rounds can miss a rare slow mode."""
+
+CAPTURED_SHAPES, CAPTURE_LIMIT_MB = 3, 2000
+"""How many launch shapes `watch --capture` saves, and the most memory for each."""

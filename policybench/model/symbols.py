@@ -35,6 +35,21 @@ def qualified_name(symbol: str) -> str:
     return name[start:]
 
 
+def parameter_types(symbol: str, count: int) -> list[str]:
+    """The C++ types of a kernel's `count` parameters. They are empty if the symbol does not say."""
+    types, depth = [""], 0
+    for character in reversed(demangled(symbol).replace("(anonymous namespace)::", "")):
+        depth += (character in ">)") - (character in "<(")
+        if not depth:
+            break
+        if depth == 1 and character == ",":
+            types.insert(0, "")
+        else:
+            types[0] = character + types[0]
+    types = [each.strip() for each in [*types[:-1], types[-1].removesuffix(")")]]
+    return types if len(types) == count else [""] * count
+
+
 def short_name(symbol: str) -> str:
     """The name without namespaces and template arguments."""
     name = qualified_name(symbol).partition("<")[0].rpartition(":")[2]

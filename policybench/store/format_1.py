@@ -32,8 +32,9 @@ def as_stored(document: dict[str, Any]) -> dict[str, Any]:
         del each["kind"]
     for launch in (k for each in document["kernels"].values() for k in each.get("launches", ())):
         launch.pop("in_graphs", None)
-    for name in ("work_us", "span_us", "plain_kernels", "has_gaps", "signal"):
-        document.get("program", {}).pop(name, None)
+    if "program" in document:
+        fields = "command", "options", "exit_statuses", "busy_us", "notes"
+        document["program"] = {name: document["program"][name] for name in fields}
     return document
 
 

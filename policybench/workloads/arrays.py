@@ -32,6 +32,19 @@ _DTYPES = (
     *(f"{sign}int{bits}" for sign in ("", "u") for bits in (8, 16, 32, 64)),
     *_OTHER_NAMES,
 )
+_C_TYPES = {
+    **_OTHER_NAMES,
+    **{"bool": "bool", "char": "int8", "signed char": "int8", "short": "int16"},
+    **{"long": "int64", "long long": "int64"},
+}
+
+
+def dtype_of_c_type(c_type: str) -> str | None:
+    """For a plain number's type, as a demangled symbol spells it."""
+    words = [word for word in c_type.split() if word not in ("const", "volatile")]
+    if words[:1] == ["unsigned"] and (signed := _C_TYPES.get(" ".join(words[1:]))):
+        return f"u{signed}"
+    return _C_TYPES.get(" ".join(words))
 
 
 @dataclass(frozen=True)

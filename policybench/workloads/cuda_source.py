@@ -80,6 +80,8 @@ class Slot:
     alignment: int = 1
     kind: Literal["pointer", "float", "integer", "other"] = "other"
     """The kind of value. For a C array, the kind of its elements."""
+    dtype: str | None = None
+    """Its type, or for a pointer that of what it points to, if that is a plain number."""
 
 
 @dataclass(frozen=True, eq=False)

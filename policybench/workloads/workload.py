@@ -45,6 +45,18 @@ class Geometry:
 
 
 @dataclass(frozen=True)
+class Comparison:
+    """In what ways an array may differ from what is expected, besides the tolerances."""
+
+    unordered: bool = False
+    """Whether the order along its last axis does not count."""
+    differing: float = 0.0
+    """The share of its values that may be wrong."""
+    function: Callable[[Array, Array], Any] | None = None
+    """In place of the usual comparison. It takes the actual values and the expected ones."""
+
+
+@dataclass(frozen=True)
 class Output:
     """A buffer that the kernel writes, and what it must then hold."""
 
@@ -62,6 +74,11 @@ class Output:
     checked: bool = True
     is_absolute: bool = False
     """Whether `expected` comes from a user's reference that does not depend on the launch."""
+    comparison: Comparison = Comparison()
+    is_captured: bool = False
+    """Whether it is part of a program's memory, which may hold other data and earlier results."""
+    advice: str = ""
+    """What to add to a message about wrong values."""
 
 
 @dataclass(frozen=True)
@@ -75,6 +92,8 @@ class Binding:
     """Whether each timed launch, too, starts from the same input."""
     variables: Mapping[str, Any] = field(default_factory=dict)
     """The content of __constant__ and __device__ variables, by symbol."""
+    addresses: Mapping[str, Array] = field(default_factory=dict)
+    """By name, where the pointers into captured memory lead."""
 
 
 def host_noise(rng: np.random.Generator, shape: tuple[int, ...], dtype: Any) -> Array:
@@ -236,6 +255,10 @@ class Workload(ABC):
 
     def sources(self, cell: Cell) -> tuple[Source, ...]:
         """The source of a cell's timed build, and then that of its traced build if it has one."""
+        return ()
+
+    def plan_lines(self) -> Iterable[str]:
+        """What a dry run has to say about it."""
         return ()
 
     def check_before_launch(self, cell: Cell, binary: Binary | None) -> None:  # noqa: B027

@@ -263,6 +263,35 @@ static void with_carveout(void) {
   }
 }
 
+// scale<4>(int work, int spill, float* y, float const* x, Job job, float* unused, float factor)
+static void captured(const char *how) {
+  static Function scale = {"_Z5scaleILi4EEviiPfPKf3JobS0_f", 2,
+                           .parameter_bytes = {8, 8, 16, 8, 4}};
+  float *pool = stand_in_allocate(4096, 0), *x = pool + 256, *unused = NULL, factor = 0.1f;
+  float *y = pool + 512;
+  struct {
+    long rows, *lengths;
+  } job = {7, stand_in_allocate(1 << 20, !strcmp(how, "host"))};
+  if (!strcmp(how, "stray")) unused = &factor;
+  if (!strcmp(how, "indirect")) job.lengths[0] = (long)pool;
+  Graph graph = {0};
+  CUgraphExec executable;
+  for (int i = 0; i < 400; i++) {
+    int work = i < 5 || i % 4 ? 1 : 2, spill_ns = 0;
+    const unsigned blocks = i < 5 ? 4 * (i + 1) : 100 * work;  // after a warm-up
+    CUlaunchAttribute cluster = {CU_LAUNCH_ATTRIBUTE_CLUSTER_DIMENSION,
+                                 .value.clusterDim = {4, 1, 1}};
+    CUlaunchConfig config = {blocks, 1, 1, 256, 1, 1, 512, NULL, &cluster, 1};
+    if (!strcmp(how, "graph")) config.hStream = (CUstream)&graph, i = 400;
+    *x = i;
+    launch_ex(&config, (CUfunction)&scale,
+              (void *[]){&work, &spill_ns, &y, &x, &job, &unused, &factor}, NULL);
+  }
+  if (graph.count)
+    cuGraphInstantiate(&executable, (CUgraph)&graph, 0), cuGraphLaunch(executable, 0);
+  if (!graph.count && *y != 400) exit(92);
+}
+
 static void limit(int resource, rlim_t most) { setrlimit(resource, &(struct rlimit){most, most}); }
 
 // From here, the next dlsym is the preloaded one. Asked from there, it would be the C library's.
@@ -338,6 +367,7 @@ static void step(const char *name, char **rest) {
   for (int i = 1; IS("ever-new") && i <= steps; i++) {
     launch((Kernel){&gemm, 4 * i, 4, SPREAD, 0, 1}, 0);
   }
+  if (!strncmp(name, "captured=", 9)) captured(name + 9);
   if (IS("cancel")) cancel_a_thread();
   if (IS("carveout")) with_carveout();
   if (IS("small-files")) limit(RLIMIT_FSIZE, 6000);

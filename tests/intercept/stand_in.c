@@ -133,6 +133,7 @@ static int is_legacy(CUstream stream) { return !stream || stream == CU_STREAM_LE
 static CUresult launch(Kernel k, CUstream stream, void **args, int is_per_thread) {
   if (!k.blocks) return CUDA_ERROR_INVALID_VALUE;
   k.work = *(int *)args[0], k.spill_ns = *(int *)args[1];
+  if (k.function->parameter_bytes[0] && (uintptr_t)stream < 100) ++**(float **)args[2];
   if (is_per_thread && !stream) stream = CU_STREAM_PER_THREAD;
   Graph *capture = (uintptr_t)stream > 100 ? (Graph *)stream : NULL;
   if (has_barrier && !is_legacy(stream)) abort();
@@ -243,7 +244,37 @@ CUresult cuStreamWaitEvent(CUstream stream, CUevent event, unsigned flags) {
   return counts.waits++, pthread_mutex_unlock(&lock);
 }
 CUresult cuEventSynchronize(CUevent event) { return LOCKED(wait_for_all()), 0; }
+static struct {
+  CUdeviceptr start;
+  size_t bytes;
+  int is_on_host;
+} allocations[16];
+void *stand_in_allocate(unsigned long bytes, int is_on_host) {
+  static int count;
+  allocations[count].bytes = bytes, allocations[count].is_on_host = is_on_host;
+  return (void *)(allocations[count++].start = (CUdeviceptr)calloc(1, bytes));
+}
+static int allocation_of(CUdeviceptr address) {
+  int i = 15;
+  while (i >= 0 && address - allocations[i].start >= allocations[i].bytes) i--;
+  return i;
+}
+CUresult cuMemGetAddressRange(CUdeviceptr *start, size_t *bytes, CUdeviceptr address) {
+  const int i = allocation_of(address);
+  return i < 0 || (*start = allocations[i].start, *bytes = allocations[i].bytes, 0);
+}
+CUresult cuPointerGetAttribute(void *value, CUpointer_attribute which, CUdeviceptr address) {
+  if (which != CU_POINTER_ATTRIBUTE_MEMORY_TYPE) return CUDA_ERROR_INVALID_VALUE;
+  return *(unsigned *)value = 2 - allocations[allocation_of(address)].is_on_host, 0;
+}
+CUresult cuMemcpyDtoHAsync(void *to, CUdeviceptr from, size_t bytes, CUstream stream) {
+  return memcpy(to, (void *)from, bytes), 0;
+}
+CUresult cuFuncGetParamInfo(CUfunction f, size_t index, size_t *offset, size_t *bytes) {
+  return !(*bytes = index < 2 ? 4 : ((Function *)f)->parameter_bytes[index - 2]);
+}
 CUresult cuStreamQuery(CUstream stream) {
+  if (getenv("POLICYBENCH_CAPTURE") && *getenv("POLICYBENCH_CAPTURE")) LOCKED(wait_for_all());
   int is_busy;
   return LOCKED(is_busy = *usable_clock(stream) > host_ns), is_busy ? CUDA_ERROR_NOT_READY : 0;
 }

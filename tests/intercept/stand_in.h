@@ -2,6 +2,7 @@
 typedef struct {
   const char *name;
   int occupancy, cluster, policy;
+  int parameter_bytes[8];  // after its work and spill. Such a kernel adds 1 through its third
 } Function;
 
 typedef struct {
@@ -23,6 +24,7 @@ typedef struct {
 } Counts;
 
 Counts stand_in_counts(void);
+void *stand_in_allocate(unsigned long bytes, int is_on_host);
 void stand_in_pause(int us);
 void stand_in_use_device(int index);
 

@@ -32,6 +32,7 @@ STEPS = [
     "edits",
     "tight-updates",
     "chain",
+    "captured=",
 ]
 CAUSES = {
     "driver": "The driver's cu",
@@ -58,8 +59,9 @@ def with_fault(build, folder, fault, settings):
     logs = list(read_logs(folder))
     said = [causes.failed_write(folder), *(n for log in logs for n in [*log.notes, *log.gaps])]
     said += [site.left_alone for log in logs for site in log.sites.values()]
+    said += [each.obstacle and "refused" for log in logs for each in log.captures.values()]
     failed = (folder / "fault").read_text() if (folder / "fault").exists() else None
-    return json.loads(done.stdout), " ".join(said), failed
+    return json.loads(done.stdout), " ".join(filter(None, said)), failed
 
 
 @pytest.mark.parametrize("sign", [1, -1], ids=["once", "from then on"])
@@ -67,7 +69,11 @@ def with_fault(build, folder, fault, settings):
 def test_each_call_of_the_librarys_fails_in_turn(faulty, tmp_path, mode, sign):
     table = tmp_path / "table.toml"
     table.write_text(table_text([rule(), rule(4, "SPREAD", last=256)]))
-    settings = {"CUPTI": faulty.driver} if mode == "watch" else {"TABLE": table}
+    settings = (
+        {"CUPTI": faulty.driver, "CAPTURE": "scale", "CAPTURE_BYTES": 10**7}
+        if mode == "watch"
+        else {"TABLE": table}
+    )
     usual, said_anyway, _ = with_fault(faulty, tmp_path / "0", 0, settings)
     kinds = set()
     for place in itertools.count(1):
@@ -80,7 +86,9 @@ def test_each_call_of_the_librarys_fails_in_turn(faulty, tmp_path, mode, sign):
         if said == said_anyway:  # then it made no difference
             assert seen["policies"] == pytest.approx(usual["policies"], abs=100 * (mode == "watch"))
         else:
-            assert re.search(CAUSES.get(failed, "memory") + "|unknown_|cannot be copied", said)
+            assert re.search(
+                CAUSES.get(failed, "memory") + "|unknown_|cannot be copied|refused", said
+            )
     assert place > 50 and kinds >= {"driver", "write", "open", "allocate", "calloc", "atexit"}
 
 

@@ -33,7 +33,7 @@ def test_the_screen_answers_each_question(watched):
     assert saved_percent(screen) == pytest.approx(7.5, abs=0.15)
     for text in (
         "264 blocks: LOAD_BALANCING, 10.",
-        "Time by kernel (7.0 ms, 74.",
+        "% of it in clusters)",
         "one block per SM",
         "no clusters",
         "policybench verify",

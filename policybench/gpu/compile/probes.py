@@ -7,11 +7,21 @@ import struct
 from typing import Any
 
 from policybench.gpu.compile.cubin import Cubin
+from policybench.workloads.arrays import dtype_of_c_type
 from policybench.workloads.cuda_source import Place, Slot, Source
 
 PREFIX = "policybench_"
 _TABLE = f"{PREFIX}layout"
 _KINDS: tuple[Any, ...] = ("other", "pointer", "float", "integer")
+_C_TYPES = (
+    *("bool", "signed char", "float", "double", "__half", "__nv_bfloat16"),
+    *(
+        s + name
+        for s in ("", "unsigned ")
+        for name in ("char", "short", "int", "long", "long long")
+    ),
+)
+_DTYPES = None, *map(dtype_of_c_type, _C_TYPES)
 
 # Without <type_traits>, which NVRTC lacks.
 _HELPERS = """
@@ -21,8 +31,10 @@ _HELPERS = """
 #else
 #define POLICYBENCH_OFFSET __builtin_offsetof
 #endif
+struct __half;
+struct __nv_bfloat16;
 namespace policybench_probe {
-struct Row { long long offset, size, alignment, kind; };
+struct Row { long long offset, size, alignment, kind, dtype; };
 template <class T> struct Whole { T whole; };
 
 template <int N, class F> struct Parameter { using Type = char; };
@@ -45,14 +57,25 @@ template <> struct Kind<long> : Kind<int> {};
 template <> struct Kind<unsigned long> : Kind<int> {};
 template <> struct Kind<long long> : Kind<int> {};
 template <> struct Kind<unsigned long long> : Kind<int> {};
-"""
+
+template <class T> struct Type { static constexpr int value = 0; };
+template <class T> struct Type<const T> : Type<T> {};
+template <class T, decltype(sizeof 0) N> struct Type<T[N]> : Type<T> {};
+template <class T, decltype(sizeof 0) N> struct Type<const T[N]> : Type<T> {};
+template <class T> struct Type<T&> : Type<T> {};
+template <class T> struct Type<T*> : Type<T> {};
+template <class T> struct Type<T* __restrict__> : Type<T> {};
+""" + "".join(
+    f"template <> struct Type<{name}> {{ static constexpr int value = {number}; }};\n"
+    for number, name in enumerate(_C_TYPES, 1)
+)
 # The first form of a pair drops out if the member does not exist.
 _PROBE = """
 template <class T, class M = decltype(((T*)0)->whole{path}),
           class = decltype(&((T*)0)->whole{path})>
 __host__ __device__ constexpr Row row{number}(int) {{
   return {{POLICYBENCH_OFFSET(T, whole{path}), sizeof(M),
-          __alignof__(((T*)0)->whole{path}), Kind<M>::value}};
+          __alignof__(((T*)0)->whole{path}), Kind<M>::value, Type<M>::value}};
 }}
 template <class T> __host__ __device__ constexpr Row row{number}(long) {{ return {{-1}}; }}
 """
@@ -77,9 +100,9 @@ def code(source: Source) -> str:
 def answers(source: Source, cubin: Cubin) -> dict[Place, Slot]:
     if source.is_prebuilt or not source.probes:
         return {}
-    rows = struct.iter_unpack("<4q", cubin.initial_value(_TABLE))
+    rows = struct.iter_unpack("<5q", cubin.initial_value(_TABLE))
     return {
-        place: Slot(offset, size, alignment, _KINDS[kind])
-        for place, (offset, size, alignment, kind) in zip(source.probes, rows, strict=True)
+        place: Slot(offset, size, alignment, _KINDS[kind], _DTYPES[dtype])
+        for place, (offset, size, alignment, kind, dtype) in zip(source.probes, rows, strict=True)
         if offset >= 0
     }

@@ -125,7 +125,7 @@ def stage_kernel(
     clusters = math.prod(blocks) // cell.cluster_size
     geometry = Geometry(clusters, cell.cluster_size, cell["block_size"], sm_count, occupancy)
     binding = workload.bind(cell, geometry, inputs, function.binary)
-    encode = Encoder({output.name: output.buffer for output in binding.outputs})
+    encode = Encoder({**{each.name: each.buffer for each in binding.outputs}, **binding.addresses})
     args = [encode(value) for value in binding.args]
     # The driver would read past a short argument without complaint.
     if (given := tuple(map(len, args))) != (taken := function.binary.parameter_bytes):

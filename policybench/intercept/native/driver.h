@@ -153,6 +153,10 @@ typedef struct {
   X(cuStreamQuery, Stream)                                                     \
   X(cuGraphUpload, Executable, Stream)                                         \
   X(cuEventDestroy_v2, Event)                                                  \
+  X(cuFuncGetParamInfo, Function, size_t, size_t *, size_t *)                  \
+  X(cuMemGetAddressRange_v2, uint64_t *, size_t *, uint64_t)                   \
+  X(cuPointerGetAttribute, void *, int, uint64_t)                              \
+  X(cuMemcpyDtoHAsync_v2, void *, uint64_t, size_t, Stream)                    \
   X(cuGraphClone, Graph *, Graph)                                              \
   X(cuGraphDestroy, Graph)                                                     \
   X(cuGraphGetNodes, Graph, Node *, size_t *)                                  \

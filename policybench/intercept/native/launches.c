@@ -44,6 +44,9 @@ static bool launch_with_policy(const Config *config, Function function, void **a
   if (now == WATCHING && is_capturing(stream)) return false;
   const Site site = site_of(&launch, stream);
   if (now == WATCHING) {
+    if (site.captured_symbol) {
+      before_capturable_launch(&launch, site.captured_symbol, stream, arguments, extra);
+    }
     *turn = take_turn(site.subject, stream, is_chained);
     if (!turn->side) return false;
   }
@@ -65,6 +68,7 @@ static bool launch_with_policy(const Config *config, Function function, void **a
   const Result result = is_made ? 0 : as_it_is;                                               \
   if (refusal && !result) reported(NUMBER_cuLaunchKernelEx, refusal), stop_watching();        \
   end_turn(turn, result);                                                                     \
+  if (settings.capture) after_capturable_launch(result);                                      \
   calls_under_way--;                                                                          \
   return result
 

@@ -8,6 +8,7 @@
 #include <unistd.h>
 
 enum { PATH_BYTES = 4200 };
+static const size_t AT_THE_END = -1;
 
 static Lock log_lock = PTHREAD_MUTEX_INITIALIZER;
 static struct Buffer {
@@ -58,24 +59,37 @@ static void note_failed_write(int error) {
   print(failed);
 }
 
-// The file is opened each time: a program may close descriptors that it does not know, and reuse
-// their numbers. Its name has the time in it, as containers and exec repeat a process's id.
-static void write_file(const char *suffix, int flags, const void *bytes, size_t count) {
-  if (has_failed) return;
-  const int programs_error = errno;
-  char path[PATH_BYTES];
-  snprintf(path, sizeof path, "%s/%020llu-%d.%s", settings.log_folder,
+// Its name has the time in it, as containers and exec repeat a process's id.
+static char *path_of(char *path, const char *suffix) {
+  snprintf(path, PATH_BYTES, "%s/%020llu-%d.%s", settings.log_folder,
            (unsigned long long)started_ns, owner, suffix);
-  const int file = open(path, O_WRONLY | O_CREAT | O_CLOEXEC | flags, 0666);
-  int error = file < 0 ? errno : write_all(file, bytes, count);
+  return path;
+}
+
+// The file is opened each time: a program may close descriptors that it does not know, and reuse
+// their numbers.
+int write_at(const char *suffix, size_t offset, const void *bytes, size_t count) {
+  const int programs_error = errno, flags = offset == AT_THE_END ? O_APPEND : 0;
+  char path[PATH_BYTES];
+  const int file = open(path_of(path, suffix), O_WRONLY | O_CREAT | O_CLOEXEC | flags, 0666);
+  const bool is_ready = file >= 0 && (flags || lseek(file, offset, SEEK_SET) >= 0);
+  int error = is_ready ? write_all(file, bytes, count) : errno;
   if (file >= 0 && close(file) && errno != EINTR && !error) error = errno;
-  if (error) note_failed_write(error);
+  if (error && flags) note_failed_write(error);
   errno = programs_error;
+  return error;
+}
+
+void delete_file(const char *suffix) {
+  char path[PATH_BYTES];
+  unlink(path_of(path, suffix));
 }
 
 static void write_out(Log log) {
   static const char *const SUFFIXES[] = {"log", "launches", "kernels"};
-  if (buffers[log].used) write_file(SUFFIXES[log], O_APPEND, buffers[log].bytes, buffers[log].used);
+  if (buffers[log].used && !has_failed) {
+    write_at(SUFFIXES[log], AT_THE_END, buffers[log].bytes, buffers[log].used);
+  }
   buffers[log].used = 0;
 }
 
@@ -112,7 +126,8 @@ void log_line(const char *format, ...) {
 void log_counts(const uint64_t *counts, size_t count) {
   if (!has_log()) return;
   lock(&log_lock);
-  write_file("counts", 0, counts, count * sizeof *counts);
+  const int error = has_failed ? 0 : write_at("counts", 0, counts, count * sizeof *counts);
+  if (error) note_failed_write(error);
   unlock(&log_lock);
 }
 

@@ -53,9 +53,9 @@ enum { MOST_GPUS = 64 };
 // settings.c
 
 typedef struct {
-  const char *table, *log_folder, *cupti, *kernels;
+  const char *table, *log_folder, *cupti, *kernels, *capture;
   double skip_s, duration_s;
-  uint64_t seed;
+  uint64_t seed, capture_shapes, capture_bytes;
   bool independent_blocks;
 } Settings;
 
@@ -94,6 +94,9 @@ void log_bytes(Log log, const void *record, size_t count);
 void log_line(const char *format, ...) __attribute__((format(printf, 1, 2)));
 void log_counts(const uint64_t *counts, size_t count);  // in place of the earlier ones
 void flush_log(void);
+// A file of this process's that is no log. A failed write returns its error, and ends nothing.
+int write_at(const char *suffix, size_t offset, const void *bytes, size_t count);
+void delete_file(const char *suffix);
 void leave_mark(const char *name, const char *text);  // one for all the program's processes
 void tell(const char *kind, const char *format, ...) __attribute__((format(printf, 2, 3)));
 #define tell_user(...) tell("note", __VA_ARGS__)
@@ -181,6 +184,7 @@ void *loaded_cupti(void);
 bool connect_to_cupti(void);
 void set_tracing(bool is_wanted);
 void flush_trace(void);
+double usual_ns(const KernelKey *key);              // 0 until one of its launches has been traced
 void stop_tracing(void);                            // and watching, for good
 unsigned executable_number(Executable executable);  // as the records give it, or 0
 
@@ -279,9 +283,33 @@ typedef struct {
   int other;  // the policy that it may be given, or UNCHANGED
   Subject *subject;
   Rule *rule;
-  bool is_named;  // whether a rule names its kernel, in this shape or another
+  const char *captured_symbol;  // if it is a kernel to capture
+  bool is_named;                // whether a rule names its kernel, in this shape or another
 } Site;
 Site site_of(Launch *launch, Stream stream);  // which completes the launch
+
+// saving.c
+
+enum { MOST_MEMORIES = 256 };
+typedef struct {
+  uint64_t start, hash;
+  size_t bytes;
+} Memory;
+typedef struct {
+  unsigned number, count;
+  Stream stream;
+  Memory memories[MOST_MEMORIES];
+} Saved;
+// These return why the launch cannot be saved, or NULL.
+const char *save_before(Saved *saved, Function function, void **arguments, void **extra);
+const char *save_after(const Saved *saved);
+void delete_saved(unsigned number, unsigned memory_count);
+
+// capture.c
+
+void before_capturable_launch(const Launch *launch, const char *symbol, Stream stream,
+                              void **arguments, void **extra);
+void after_capturable_launch(Result of_launch);
 
 // nodes.c
 

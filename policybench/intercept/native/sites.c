@@ -42,16 +42,16 @@ static int resident_clusters(Function function, const Launch *launch, int policy
   return TRY(cuOccupancyMaxActiveClusters, &count, function, &config) ? 0 : count;
 }
 
-// `settings.kernels` has a pattern on each line.
-static bool is_selected(const char *symbol) {
-  for (const char *line = settings.kernels; line && *line;) {
+// There is a pattern on each line.
+static bool contains_one_of(const char *patterns, const char *symbol) {
+  for (const char *line = patterns; line && *line;) {
     char pattern[1024];
     const int length = strcspn(line, "\n");
     snprintf(pattern, sizeof pattern, "*%.*s*", length, line);
     if (!fnmatch(pattern, symbol, FNM_CASEFOLD)) return true;
     line += length + !!line[length];
   }
-  return !settings.kernels;
+  return false;
 }
 
 // The driver turns DEFAULT into one of the others, and CUPTI's records show that one.
@@ -116,7 +116,7 @@ static int other_policy(const SiteKey *key, Function function, const char *symbo
   const char *reason = why_never_changed(symbol, launch->cooperative, launch->policy);
   if (!reason && !rule) {
     other = in_effect(launch->policy, resident) == SPREAD ? LOAD_BALANCING : SPREAD;
-    if (!is_selected(symbol)) reason = "not_selected";
+    if (settings.kernels && !contains_one_of(settings.kernels, symbol)) reason = "not_selected";
   }
   const bool is_independent = rule ? rule->is_independent : settings.independent_blocks;
   if (!reason) reason = why_not(other, key, function, resident, is_independent);
@@ -169,6 +169,7 @@ static Site new_site(const SiteKey *key, bool has_clusters, Mode now, Stream str
   if (now == APPLYING) return applied_site(key, function, symbol, stream);
   const int other = has_clusters ? other_policy(key, function, symbol, stream, NULL) : UNCHANGED;
   if ((site.subject = subject_for(key, symbol, other))) site.other = other;
+  if (contains_one_of(settings.capture, symbol)) site.captured_symbol = symbol;
   return site;
 }
 

@@ -42,6 +42,11 @@ static bool is_over, is_connected;
 static atomic_bool is_tracing, is_flushing_by_force;
 atomic_bool program_times_kernels;
 
+typedef struct {
+  unsigned number;
+  uint64_t launches, total_ns;
+} Kernel;
+
 // 0 if there are too many to tell apart.
 static unsigned number_of(const Record *r) {
   static unsigned count;
@@ -49,12 +54,21 @@ static unsigned number_of(const Record *r) {
   memcpy(key.shape.grid, r->grid, sizeof r->grid);
   memcpy(key.shape.block, r->block, sizeof r->block);
   memcpy(key.shape.cluster, r->cluster, sizeof r->cluster);
-  unsigned *number = map_add(&kernels[!!r->cluster[0]], &key, sizeof key, sizeof *number);
-  if (number && !*number) {
-    log_line("kernel %u " LAUNCH_FORMAT, *number = ++count,
+  Kernel *kernel = map_add(&kernels[!!r->cluster[0]], &key, sizeof key, sizeof *kernel);
+  if (!kernel) return 0;
+  if (!kernel->launches++) {
+    log_line("kernel %u " LAUNCH_FORMAT, kernel->number = ++count,
              LAUNCH_FIELDS(r->device, key.shape, r->symbol));
   }
-  return number ? *number : 0;
+  kernel->total_ns += r->end_ns - r->start_ns;
+  return kernel->number;
+}
+
+double usual_ns(const KernelKey *key) {
+  Kernel kernel;
+  Map *known = &kernels[!!key->shape.cluster[0]];
+  if (!recall(&kernels_lock, known, key, sizeof *key, &kernel, sizeof kernel)) return 0;
+  return (double)kernel.total_ns / kernel.launches;
 }
 
 static void on_request(uint8_t **buffer, size_t *size, size_t *most_records) {

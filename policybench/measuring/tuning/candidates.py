@@ -4,15 +4,16 @@ import math
 import random
 import time
 from collections import defaultdict
-from collections.abc import Hashable, Sequence
+from collections.abc import Hashable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import cached_property
+from typing import Any
 
 from policybench.analysis.race import Race
 from policybench.errors import UsageError
 from policybench.gpu.interface import CellFailure, Device
-from policybench.measuring.job import Job, sized_for, timed_builds
+from policybench.measuring.job import Compiled, Job, sized_for, timed_builds
 from policybench.measuring.tuning.request import CHOICE_AXES, TuningRequest
 from policybench.model.axes import AXES, GRID_AXES
 from policybench.model.cells import Cell, expand
@@ -20,6 +21,7 @@ from policybench.model.kinds import Tuning
 from policybench.model.metadata import GpuInfo
 from policybench.model.records import KernelRecord
 from policybench.model.search import Entrant, Observation
+from policybench.model.settings_text import settings_text
 from policybench.model.values import FreeParameter
 from policybench.workloads.workload import Finder, Unlaunchable, Workload
 
@@ -31,7 +33,8 @@ _COMPILE_SHARE_OF_BUDGET = 0.4
 @dataclass(frozen=True)
 class TuningJob(Job):
     tuning: Tuning
-    present: frozenset[int]
+    present: Mapping[int, str]
+    """The cells of the present launch, each with its policy."""
     deadline_s: float
     """When the budget ends, on the monotonic clock, which the workers share."""
 
@@ -90,6 +93,12 @@ def choices_of(cell: Cell, workload: Workload) -> tuple[tuple[str, Hashable], ..
     return *own, *((name, axis.spelled(cell[name])) for name, axis in CHOICE_AXES.items())
 
 
+def planned(request: TuningRequest, capability: tuple[int, int]) -> tuple[list[Cell], Compiled]:
+    """All the planning that needs no GPU."""
+    cells = _numbered([*_present_cells(request), *_cells(request)])
+    return cells, timed_builds(request, cells, capability)
+
+
 def tuning_jobs(request: TuningRequest, gpus: Sequence[GpuInfo]) -> list[TuningJob]:
     """GPUs of one kind share their builds, and the kinds share the time that a budget allows."""
     kinds = {(gpu.compute_capability, gpu.l2_bytes): gpu for gpu in gpus}
@@ -104,7 +113,7 @@ def _job(request: TuningRequest, gpu: GpuInfo, compiling_s: float) -> TuningJob:
     present = _present_cells(request)
     cells = _numbered([*present, *_cells(request)])
     budget_s, capability = request.tuning.budget_s or math.inf, gpu.compute_capability
-    compiled = timed_builds(request, present, capability)
+    compiled = timed_builds(request, [*present], capability)
     shuffled = random.Random(request.spec.seed).sample(cells, len(cells))
     return TuningJob(
         request.spec,
@@ -113,7 +122,7 @@ def _job(request: TuningRequest, gpu: GpuInfo, compiling_s: float) -> TuningJob:
         request.workloads,
         {**timed_builds(request, shuffled, capability, until_s), **compiled},
         request.tuning,
-        present=frozenset(range(len(present))),
+        present=dict(enumerate(present.values())),
         deadline_s=request.began_s + budget_s,
     )
 
@@ -143,10 +152,30 @@ def _numbered(cells: Sequence[Cell]) -> list[Cell]:
     return [replace(cell, index=index) for index, cell in enumerate(distinct)]
 
 
-def _present_cells(request: TuningRequest) -> list[Cell]:
-    """The present launch under each set of conditions. The spec must settle what it omits."""
-    if not (given := request.tuning.present):
-        return []
+def _present_cells(request: TuningRequest) -> dict[Cell, str]:
+    """The present launch under each set of conditions, with its policy."""
+    found: dict[Hashable, tuple[Cell, str]] = {}
+    for given in request.tuning.present_launches:
+        for cell in _cells_of_launch(request, given):
+            conditions = conditions_of(cell, request.workloads[cell.kernel])
+            if conditions in found:
+                raise UsageError(
+                    f"present: two launches are for {_problem(cell)}. "
+                    "Have each name the parameters' values that it is for."
+                )
+            found[conditions] = replace(cell, index=0), given["policy"]
+    for cell in _cells(request) if len(request.tuning.present_launches) > 1 else ():
+        if conditions_of(cell, request.workloads[cell.kernel]) not in found:
+            raise UsageError(f"present: no launch is for {_problem(cell)}. Add one.")
+    return dict(found.values())
+
+
+def _problem(cell: Cell) -> str:
+    return f"{cell.kernel} ({settings_text(cell.params)})"
+
+
+def _cells_of_launch(request: TuningRequest, given: Mapping[str, Any]) -> list[Cell]:
+    """The spec must settle what the launch omits."""
     spec, workloads = request.spec, request.workloads
     axes = {**spec.axes, "blocks_per_sm": (None,)}  # a launch is not padded, unless it says so
     if not given.keys().isdisjoint(GRID_AXES):
@@ -161,7 +190,17 @@ def _present_cells(request: TuningRequest) -> list[Cell]:
         }
         for kernel, own in spec.params.items()
     }
-    cells = _cells(replace(request, spec=replace(spec, axes=axes, params=params)))
+    cells = [
+        cell
+        for cell in _cells(replace(request, spec=replace(spec, axes=axes, params=params)))
+        if all(
+            str(given[name]) == str(value)
+            for name, value in cell.params
+            if name in given and name not in workloads[cell.kernel].tunable
+        )
+    ]
+    if not cells and len(request.tuning.present_launches) == 1:
+        raise UsageError("present: it is for none of the parameters' values. Change one of them.")
     first: dict[Hashable, set[tuple[str, Hashable]]] = {}
     open_choices: set[str] = set()
     for cell in cells:

@@ -40,15 +40,19 @@ def tuning_request(source: SpecSource, overrides: Mapping[str, Any]) -> TuningRe
         request = request_for([{**defaults, "baseline": baseline}, *layers], own)
 
     spec = replace(request.spec, extra_replicates=0)
-    present = _present(given.get("present"), workloads, request)
-    if present and present["policy"] not in spec.policy:
-        spec = replace(spec, policy=(*spec.policy, present["policy"]))
+    asked = given.get("present")
+    if isinstance(asked, list | tuple) and asked:
+        present: Any = [_present(each or 0, workloads, request, of_several=True) for each in asked]
+    else:
+        present = _present(asked, workloads, request)
     budget = given.get("budget")
     tuning = Tuning(
         present,
         budget_s=None if budget is None else values.number("budget", budget, 1, _LONGEST_BUDGET_S),
         worst_case=values.flag("worst_case", given.get("worst_case", False)),
     )
+    policies = [*spec.policy, *(each["policy"] for each in tuning.present_launches)]
+    spec = replace(spec, policy=tuple(dict.fromkeys(policies)))
     return TuningRequest(spec, workloads, request.backend, tuning)
 
 
@@ -64,7 +68,7 @@ def _for_tuning(workloads: Mapping[str, Workload], tunable: object) -> dict[str,
 
 
 def _present(
-    given: object, workloads: Mapping[str, Workload], request: Request
+    given: object, workloads: Mapping[str, Workload], request: Request, of_several: bool = False
 ) -> dict[str, Any] | None:
     """The present launch as plain data. For a function, the default is its factory's defaults."""
     parameters = {
@@ -82,6 +86,8 @@ def _present(
             return None
     if not isinstance(given, Mapping | None):
         raise values.rejected("present", given, "a table such as {cluster_size = 4, waves = 1}")
+    if of_several:  # then it says which problem it is for
+        parameters = {n: p for each in workloads.values() for n, p in each.parameters.items()}
     table = {
         **by_default,
         **values.table("present", given or {}, ("policy", *CHOICE_AXES, *parameters)),

@@ -185,14 +185,17 @@ def _end_search(job: TuningJob, race: Race, finished: Finished, writer: RunWrite
         )
     writer.note_launches(finished.launches)
     numbers, rows = {index: n for n, index in enumerate(chosen)}, [c.row() for c in job.cells]
-    present_policy, table = job.tuning.present and job.tuning.present["policy"], []
+    table = []
     for index, policy, outcome, reason in race.outcomes():
         times_us = race.times_us.get((index, policy), ())
         entrant = race.entrants[index]
         table.append(
             rows[index]
             | {"cell": numbers.get(index), "policy": policy, "outcome": outcome, "reason": reason}
-            | {"present": entrant.is_present and policy == _present_arm(entrant, present_policy)}
+            | {
+                "present": entrant.is_present
+                and policy == _present_arm(entrant, job.present[index])
+            }
             | {"samples": len(times_us), "time_us": estimate(times_us)[0] if times_us else None}
         )
     reference_cells = [race.references.get(race.entrants[index].problem, index) for index in chosen]

@@ -47,6 +47,11 @@ class Watched:
             "plain_kernels": self._plain_kernels(),
         }
 
+    def times_by_launch(self) -> dict[tuple[LaunchKey, bool], float]:
+        """The time of all the launches of each shape, outside graphs and inside them."""
+        times_us, keys = self._totals["time_us"].items(), list(self.keys)
+        return {(keys[number], bool(in_graph)): time_us for (number, in_graph), time_us in times_us}
+
     @cached_property
     def launches(self) -> dict[LaunchKey, Launch]:
         totals = self._totals.to_dict("index")

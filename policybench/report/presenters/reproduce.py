@@ -30,7 +30,8 @@ def from_spec(command: str, settings: Mapping[str, Any]) -> Reproduction:
     if None in kernels:
         return python_call(command, ["kernel=kernel"], others)
     values = [v for own in settings["params"].values() for each in own.values() for v in each]
-    values += [*settings.get("present", {}).values(), *kernels]
+    present = settings.get("present", {})
+    values += [*(present.values() if isinstance(present, dict) else present), *kernels]
     if len(settings.get("target", ())) <= 1 and not any(isinstance(v, dict) for v in values):
         return command_line(command, _flags(settings))
     lines = [*map(toml_line, others, others.values())]

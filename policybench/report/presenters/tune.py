@@ -127,6 +127,9 @@ def _answer(results: TunedResults, winner: dict[str, Any]) -> Iterator[Block]:
     per_work = ", for each unit of work" if winner["work"] != winner["present_work"] else ""
     gain = f"{ratio} of the present launch's {winner['present_us']:.1f} us{per_work}"
     among_tried = " among those tried" if (results.search["outcome"] == UNTRIED).any() else ""
+    dropped = _quickest_dropped(results, winner)
+    if dropped:
+        among_tried += " among those that gave the right result"
     if winner["present"]:
         yield Block(
             f"Nothing to gain for {setting}{among_tried}: the present launch is the best.", "strong"
@@ -142,6 +145,31 @@ def _answer(results: TunedResults, winner: dict[str, Any]) -> Iterator[Block]:
         yield Block(f"The quickest was {launch}, with {gain}.")
     if winner["why"]:
         yield Block(winner["why"])
+    if dropped:
+        yield Block(
+            f"A quicker launch was dropped: {_launch_name(results, dropped)} took "
+            f"{dropped['time_us']:.1f} us in the search, but {dropped['reason'].rstrip('.')}. "
+            "If such a difference is acceptable, give that array `differing` or `compare`.",
+            "strong",
+        )
+
+
+def _quickest_dropped(results: TunedResults, winner: dict[str, Any]) -> dict[str, Any] | None:
+    """A launch that was well ahead of the winner in the search, and then failed its check."""
+    search = results.search
+    sets, is_winner = (
+        results.condition_sets(search),
+        (search["cell"] == winner["cell"]).fillna(False),
+    )
+    rivals = search[sets.isin(sets[is_winner]) & (search["outcome"] == "failed")]
+    limit_us = search["time_us"][is_winner].min() * (1 - results.meta.method.threshold)
+    rivals = rivals[(rivals["time_us"] < limit_us) & rivals["reason"].str.startswith("under ")]
+    if rivals.empty:
+        return None
+    return {
+        **rivals.nsmallest(1, "time_us").to_dict("records")[0],
+        "has_policy": winner["has_policy"],
+    }
 
 
 def _ties(results: TunedResults, winner: dict[str, Any]) -> Iterator[Block]:

@@ -1,9 +1,11 @@
 """A watched program: what it can gain, what to change, where its time goes, and what is open."""
 
 import math
+import os
 import shlex
 from collections.abc import Iterator
 from functools import cached_property
+from pathlib import Path
 from textwrap import shorten
 
 import pandas as pd
@@ -12,7 +14,7 @@ from policybench.analysis import program
 from policybench.analysis.judges.watch import WatchedResults
 from policybench.analysis.launch_advice import launch_advice
 from policybench.analysis.statistics.core import DIFFERENT
-from policybench.model.symbols import demangled, distinct_names, shortened
+from policybench.model.symbols import demangled, distinct_names, short_name, shortened
 from policybench.model.values import counted
 from policybench.report.labels import percent
 from policybench.report.presenters.base import Presenter, Reproduction
@@ -38,7 +40,16 @@ class WatchPresenter(Presenter):
 
     def next_steps(self) -> Iterator[Block]:
         path = self.results.path
-        return self._commands(shlex.quote(str(path / POLICY_TABLE) if path else "TABLE"))
+        yield from self._commands(shlex.quote(str(path / POLICY_TABLE) if path else "TABLE"))
+        own = self.results.meta.program
+        yield from (Block(f"Error: {text}", "error") for text in own.not_captured)
+        for spec in own.captured:
+            spec = shlex.quote(os.path.normpath((path or Path()) / spec))
+            yield Block(
+                "The captured launches hold the program's data. Do what the comments in their spec "
+                "say, and then run:"
+            )
+            yield Block(f"policybench tune {spec}", "code")
 
     def report_advice(self) -> Iterator[Block]:
         return self._answer(everything=True, on_a_page=True)
@@ -139,6 +150,12 @@ class WatchPresenter(Presenter):
                 f"Up to {percent(each.at_stake)} of all kernels' time: {self._names[each.symbol]}. "
                 f"{each.text}{f' The like goes for {others}.' if each.shapes > 1 else ''}"
             )
+        if (wave := next((each for each in own if each.loses_a_wave), None)) and not (
+            self.results.meta.program.captured
+        ):
+            words = ["policybench", "watch", "--capture", short_name(wave.symbol), "--"]
+            yield Block("To measure other cluster sizes on the program's own data, begin with:")
+            yield Block(shlex.join([*words, *self.results.meta.program.command]), "code")
         if closed := [each for each in found if each.is_closed]:
             share = percent(sum(each.at_stake for each in closed))
             yield Block(
@@ -226,7 +243,11 @@ class WatchPresenter(Presenter):
 
     def _watch_command(self, replicates: int, *settings: str) -> Reproduction:
         meta = self.results.meta
-        options = {key: value for key, value in meta.program.options.items() if value}
+        options = {
+            key: value
+            for key, value in meta.program.options.items()
+            if value and not key.startswith("capture")
+        }
         options |= {"replicates": replicates} | {key: meta.spec[key] for key in settings}
         return command_line("watch", [*option_flags(options), "--", *meta.program.command])
 

@@ -4,6 +4,7 @@ import json
 import re
 import shlex
 from collections.abc import Mapping
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -11,8 +12,16 @@ from typing import Any
 from policybench.errors import UsageError
 from policybench.model import values
 from policybench.model.values import FreeParameter
-from policybench.workloads.cuda_source import Source
-from policybench.workloads.source.arguments import Argument, parse_argument
+from policybench.workloads.cuda_source import PREBUILT, Source
+from policybench.workloads.source.arguments import (
+    Argument,
+    Declared,
+    File,
+    Pointer,
+    Stored,
+    parse_argument,
+)
+from policybench.workloads.source.declared import named
 from policybench.workloads.source.kernel import AXIS_NAMES, GPU_NAMES, GRID_NAMES, SourceKernel
 from policybench.workloads.source.reference import Reference
 from policybench.workloads.user_code import CHECKING_KEYS, Checking, FileFunction, existing
@@ -22,6 +31,7 @@ _BUILD_KEYS = ("include", "defines", "flags", "compiler")
 _KEYS = (
     *("name", "source", "code", "entry", *_BUILD_KEYS, "params", "args", "constants", "outputs"),
     *("grid", "block", "shared_bytes", "bytes", "flops", "reference", "tunable", *CHECKING_KEYS),
+    *("results", "folder"),
 )
 _RESERVED_FLAGS = re.compile(
     r"(-(arch|code|gencode|o|c|ptx|fatbin|dc|dlto)|--(gpu-architecture|gpu-code|generate-code))(=|$)"
@@ -34,6 +44,9 @@ def define_kernel(given: Mapping[str, Any], folder: Path) -> SourceKernel:
         key: value if key in ("args", "constants") else values.plain(value)
         for key, value in values.table("kernel", given, _KEYS).items()
     }
+    folder = folder / values.path(str(table.get("folder", ".")))
+    if "results" in table and not {"source", "code"} & table.keys():
+        raise UsageError("kernel: a captured spec needs its source. Set that to the kernel's file.")
     if "entry" not in table or ("source" in table) == ("code" in table):
         raise UsageError("kernel: give its entry, and its source (a file) or its code.")
     name = str(table.get("name") or str(table["entry"]).partition("<")[0].strip())
@@ -62,8 +75,8 @@ def define_kernel(given: Mapping[str, Any], folder: Path) -> SourceKernel:
         source=source,
         parameters=parameters,
         tunable=values.axis(f"{name}.tunable", tunable, parse_name) if tunable else (),
-        arguments=_arguments(f"{name}.args", table.get("args", {})),
-        constants=_arguments(f"{name}.constants", table.get("constants", {})),
+        arguments=named(_arguments(f"{name}.args", table.get("args", {}), folder), source),
+        constants=_arguments(f"{name}.constants", table.get("constants", {}), folder),
         named_outputs=values.axis(f"{name}.outputs", outputs, lambda _, n: str(n))
         if outputs
         else (),
@@ -71,8 +84,14 @@ def define_kernel(given: Mapping[str, Any], folder: Path) -> SourceKernel:
         unit="GB/s" if "bytes" in table else "GFLOP/s" if "flops" in table else None,
         reference=reference,
         checking=Checking.parse(name, table),
-        definition=_as_json(stored),
+        definition=None,
+        results=File(f"{name}.results", str(table["results"]), folder.resolve())
+        if "results" in table
+        else None,
     )
+    if any(map(_names_a_file, kernel.members.values())):
+        stored["folder"] = str(folder.resolve())
+    kernel = replace(kernel, definition=_as_json(stored))
     for constant in kernel.constants:
         if constant in kernel.arguments or not re.fullmatch(r"\w+(::\w+)*", constant):
             allowed = "the variable's C++ name, which no argument may share"
@@ -91,8 +110,15 @@ def _require_pointer_or_fill(kernel: str, array: str, outputs: tuple[str, ...]) 
         )
 
 
-def _arguments(key: str, given: object) -> dict[str, Argument]:
-    return {n: parse_argument(f"{key}.{n}", value) for n, value in _mapping(key, given).items()}
+def _arguments(key: str, given: object, folder: Path) -> dict[str, Argument]:
+    table = _mapping(key, given).items()
+    return {name: parse_argument(f"{key}.{name}", value, folder.resolve()) for name, value in table}
+
+
+def _names_a_file(argument: Argument) -> bool:
+    if isinstance(argument, Declared):
+        return bool(argument.comparison.function)
+    return isinstance(argument, Stored | Pointer) or bool(getattr(argument, "content", None))
 
 
 def free_parameters(owner: str, given: object, taken: tuple[str, ...]) -> dict[str, FreeParameter]:
@@ -121,6 +147,9 @@ def _source(name: str, table: Mapping[str, Any], folder: Path) -> Source:
         path = folder.resolve() / (re.sub(r"\W+", "_", name) + ".cu")  # for the compiler's messages
     else:
         path = existing(f"{name}.source", table["source"], folder)
+    if "results" in table and path.suffix.lower() not in PREBUILT:  # saves the user a line
+        roots = [each for each in path.parents if each.name == "include"]
+        include_dirs = tuple(dict.fromkeys([*include_dirs, *roots[:1]]))
     code = str(table["code"]) if "code" in table else None
     source = Source(path, str(table["entry"]), defines, include_dirs, code, flags, compiler)
     if source.is_prebuilt and (build_keys := [key for key in _BUILD_KEYS if table.get(key)]):

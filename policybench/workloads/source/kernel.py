@@ -6,6 +6,7 @@ import pickle
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
+from pathlib import Path
 from typing import Any, Self
 
 from policybench.errors import UsageError
@@ -22,12 +23,17 @@ from policybench.workloads.source.arguments import (
     Alias,
     Argument,
     Declared,
+    File,
     Given,
     Mapped,
+    Pointer,
     Scalar,
+    Stored,
     Struct,
     walk,
 )
+from policybench.workloads.source.declared import typed
+from policybench.workloads.source.memory import bind_memory, pieces
 from policybench.workloads.source.packing import ArrayFacts, Packed, Packer, is_probed
 from policybench.workloads.source.reference import Reference, spellings
 from policybench.workloads.source.signature import check_against_source
@@ -57,6 +63,8 @@ class SourceKernel(Kernel):
     checking: Checking
     definition: dict[str, Any] | None
     """What a resumed run builds it from again. None if it holds Python objects."""
+    results: File | None = None
+    """For a captured launch, the folder with what it left in the memory that it changed."""
 
     @cached_property
     def members(self) -> dict[str, Argument]:
@@ -72,8 +80,31 @@ class SourceKernel(Kernel):
         }
 
     @cached_property
-    def arrays(self) -> dict[str, Declared | Given]:
-        return {n: each for n, each in self.members.items() if isinstance(each, Declared | Given)}
+    def arrays(self) -> dict[str, Declared | Given | Stored]:
+        members = self.members.items()
+        return {n: each for n, each in members if isinstance(each, Declared | Given | Stored)}
+
+    @cached_property
+    def pointers(self) -> dict[str, Pointer]:
+        return {n: each for n, each in self.members.items() if isinstance(each, Pointer)}
+
+    @cached_property
+    def _needs_types(self) -> bool:
+        scalars = (each for each in self.members.values() if isinstance(each, Scalar))
+        return bool(self.pointers) or not all(each.dtype for each in scalars)
+
+    def with_types(self, binary: Binary) -> Self:
+        """With the compiler's types for the arguments that the spec gives none."""
+        if not self._needs_types:
+            return self
+        numbered = enumerate(self.arguments.items())
+        return replace(
+            self,
+            arguments={name: typed(each, _slots(binary, at)) for at, (name, each) in numbered},
+            constants={
+                name: typed(each, _slots(binary, name)) for name, each in self.constants.items()
+            },
+        )
 
     @cached_property
     def outputs(self) -> frozenset[str]:
@@ -87,10 +118,9 @@ class SourceKernel(Kernel):
         return frozenset(GRID_AXES if "grid" in self.sizes else ())
 
     def for_tuning(self, tunable: Sequence[str]) -> Self:
-        if not any(array.check for array in self.arrays.values()):
+        if not self.arrays and not self.pointers:
             raise UsageError(
-                f"{self.name} has no checked array, so a launch that does less work could win. "
-                "Remove check = false from its result, or use sweep."
+                f"{self.name} has no array, so a launch that does less work could win. Use sweep."
             )
         return replace(self, tunable=tuple(dict.fromkeys([*self.tunable, *tunable])))
 
@@ -130,14 +160,15 @@ class SourceKernel(Kernel):
         def filled(key: str, text: str) -> str:
             return arithmetic.filled(f"{self.name}.{key}", text, names)
 
-        structs = {i: a for i, a in enumerate(self.arguments.values()) if isinstance(a, Struct)}
-        probed: dict[Any, Argument] = {**structs, **self.constants}
+        numbered = enumerate(self.arguments.values())
+        asked = {i: a for i, a in numbered if self._needs_types or isinstance(a, Struct)}
+        probed: dict[Any, Argument] = {**asked, **self.constants}
         timed = replace(
             source,
             entry=filled("entry", source.entry),
             defines=tuple((m, filled(f"defines.{m}", text)) for m, text in source.defines),
             flags=tuple(filled("flags", flag) for flag in source.flags),
-            probes=tuple((owner, path) for owner, a in probed.items() for path, _ in walk(a)),
+            probes=tuple((owner, path) for owner, a in probed.items() for path in _paths(a)),
         )
         return timed, replace(timed, traced=True)
 
@@ -162,6 +193,9 @@ class SourceKernel(Kernel):
 
     def check_before_launch(self, cell: Cell, binary: Binary | None) -> None:
         """Work out every size as for an H100, and check the arguments against the kernel."""
+        (self.with_types(binary) if binary else self)._check(cell, binary)
+
+    def _check(self, cell: Cell, binary: Binary | None) -> None:
         occupancy = cell["blocks_per_sm"] or 1
         clusters = math.prod(self.grid(cell, 132, occupancy))
         names = self._names(
@@ -169,24 +203,31 @@ class SourceKernel(Kernel):
         )
         self._work(names)
         for member in self.members.values():
-            if isinstance(member, Scalar):
+            if isinstance(member, Scalar) and member.dtype:
                 member.resolved(names)
-            elif isinstance(member, Declared):
+            elif isinstance(member, Declared | Stored):
                 member.recipe(names)
+        pieces(self.pointers, names)
+        self._results(names)
         if binary is None or binary.parameter_bytes is None:
             return
         self._packed(cell, names, binary)
         if not self.source.is_prebuilt:
-            dtypes = {
-                name: each.element(names).dtype
-                if isinstance(each, Scalar | Declared | Given)
-                else None
-                for name, each in self.arguments.items()
-            }
+            dtypes = {name: _plain_dtype(each, names) for name, each in self.arguments.items()}
             entry = self.sources(cell)[0].entry
             check_against_source(f"{self.name}.args", self.source.text(), entry, dtypes)
 
     def bind(self, cell: Cell, geometry: Geometry, inputs: Inputs, binary: Binary) -> Binding:
+        return self.with_types(binary)._bind(cell, geometry, inputs, binary)
+
+    def _results(self, names: Names) -> Path | None:
+        if not (own := self.results):
+            return None
+        if not (path := own.folder / arithmetic.filled(own.key, own.name, names)).is_dir():
+            raise UsageError(f"{own.key}: there is no folder {path}. Copy the whole capture.")
+        return path
+
+    def _bind(self, cell: Cell, geometry: Geometry, inputs: Inputs, binary: Binary) -> Binding:
         names = self._names(cell, geometry)
         held = {name: array.make(names, inputs) for name, array in self.arrays.items()}
         expected, is_absolute = {}, False
@@ -199,7 +240,7 @@ class SourceKernel(Kernel):
             known = {**names, **scalars, **held}
             # An array is known by its recipe, as one that is made again has the same content.
             recipes = {
-                n: a.recipe(names) for n, a in self.arrays.items() if isinstance(a, Declared)
+                n: a.recipe(names) for n, a in self.arrays.items() if not isinstance(a, Given)
             }
             taken = self.reference.taken({**names, **scalars, **dict.fromkeys(held), **recipes})
             is_absolute = taken.keys().isdisjoint(
@@ -219,15 +260,29 @@ class SourceKernel(Kernel):
                 encoding=start.encoding,
                 checked=self.arrays[name].check,
                 is_absolute=is_absolute and name in expected,
+                comparison=self.arrays[name].comparison,
             )
             for name, start in held.items()
         )
         args, variables = self._packed(cell, names, binary)
-        return Binding(args, outputs, self._work(names), self.checking.reset, variables)
+        addresses, in_memory = bind_memory(
+            self.pointers, names, inputs, self._results(names), self.checking
+        )
+        work, reset = self._work(names), self.checking.reset
+        return Binding(args, (*outputs, *in_memory), work, reset, variables, addresses)
+
+    def plan_lines(self) -> Iterator[str]:
+        for name, argument in self.arguments.items():
+            if (key := argument.key.rpartition(".")[2]) != name:
+                fields = argument.known_fields if isinstance(argument, Struct) else ()
+                inside = f", with {', '.join(each[1:] for each in fields)}" if fields else ""
+                yield f"{key} is {name}{inside}."
 
     def build_warnings(self, binary: Binary) -> Iterator[str]:
         for position, argument in enumerate(self.arguments.values()):
-            if isinstance(argument, Struct) and not is_probed(argument, _slots(binary, position)):
+            if not isinstance(argument, Struct) or argument.content:
+                continue
+            if not is_probed(argument, _slots(binary, position)):
                 yield (
                     f"{argument.key}: the compiler could not say where these fields lie, so only "
                     "their total size was checked. Check that they are in the kernel's order."
@@ -256,6 +311,8 @@ class SourceKernel(Kernel):
         return args, variables
 
     def _array_facts(self, names: Names, argument: Argument) -> ArrayFacts:
+        if isinstance(argument, Pointer):
+            return ArrayFacts(next(n for n, p in self.pointers.items() if p is argument), 0, False)
         plain = argument.array if isinstance(argument, Mapped) else argument
         if isinstance(plain, Alias):
             name = self._array_called(f"{plain.key}.array", plain.name)
@@ -294,6 +351,19 @@ class SourceKernel(Kernel):
         if geometry:
             names.update({name: getattr(geometry, name) for name in (*GPU_NAMES, *GRID_NAMES)})
         return names
+
+
+def _paths(argument: Argument) -> Iterator[str]:
+    fields = argument.known_fields if isinstance(argument, Struct) else ()
+    yield from dict.fromkeys([*(path for path, _ in walk(argument)), *fields])
+
+
+def _plain_dtype(argument: Argument, names: Names) -> Any:
+    if not isinstance(argument, Scalar | Declared | Given | Stored):
+        return None
+    dtype = argument.element(names).dtype
+    may_be_null = isinstance(argument, Scalar) and dtype == "uint64" and argument.value == 0
+    return None if may_be_null else dtype
 
 
 def _slots(binary: Binary, owner: int | str) -> dict[str, Slot]:

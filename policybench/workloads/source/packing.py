@@ -10,7 +10,7 @@ from policybench.errors import UsageError
 from policybench.model.arithmetic import Names
 from policybench.workloads.cuda_source import Slot
 from policybench.workloads.source import tensor_map
-from policybench.workloads.source.arguments import Argument, Mapped, Scalar, Struct, walk
+from policybench.workloads.source.arguments import Argument, File, Mapped, Scalar, Struct, walk
 from policybench.workloads.source.tensor_map import TensorMap
 
 _POINTER = Slot(0, 8, 8, "pointer")
@@ -23,6 +23,7 @@ class ArrayFacts:
 
     name: str
     nbytes: int
+    """0 for a pointer into captured memory."""
     is_float: bool
     tensor_map: TensorMap | None = None
 
@@ -56,6 +57,8 @@ class Packer:
         self, argument: Argument, owner: str, size: int, probed: Mapping[str, Slot], variable: bool
     ) -> Packed:
         """`owner` takes `size` bytes. `probed` is what the compiler said of it, by path."""
+        if isinstance(argument, Struct) and argument.content:
+            return self._pack_captured(argument, argument.content, owner, size, probed)
         members = dict(walk(argument))
         if is_probed(argument, probed):
             if absent := [each.key for path, each in members.items() if path not in probed]:
@@ -87,6 +90,32 @@ class Packer:
                 if not isinstance(each, Struct)
             ),
         )
+
+    def _pack_captured(
+        self, argument: Struct, file: File, owner: str, size: int, probed: Mapping[str, Slot]
+    ) -> Packed:
+        content = file.path(self.names).read_bytes()
+        if len(content) != size:
+            raise UsageError(
+                f"{argument.key}: {owner} takes {size} bytes here, and the program passed "
+                f"{len(content)}. Use the source and the defines that it was built with."
+            )
+        fields = [Field(0, content)]
+        for step, member in argument.members.items():
+            offset = Struct.offset_of(step)
+            slot = probed.get(step) if offset is None else replace(_POINTER, offset=offset)
+            if not slot or slot.offset + slot.size > size or isinstance(member, Struct):
+                raise UsageError(f"{member.key}: the kernel's struct has no such plain field.")
+            fields.append(self._field(member, owner, slot, inline=True, whole_variable=False))
+        replaced = {field.offset for field in fields[1:]}
+        for path, slot in probed.items():
+            is_set = any(content[slot.offset : slot.offset + slot.size])
+            if slot.kind == "pointer" and slot.size == 8 and is_set and slot.offset not in replaced:
+                raise UsageError(
+                    f"{argument.key}{path} is a pointer that leads outside what was saved. "
+                    "If the kernel does not use it, set it to {value = 0}."
+                )
+        return Packed(size, tuple(fields))
 
     def _field(
         self, argument: Argument, owner: str, slot: Slot, inline: bool, whole_variable: bool
@@ -151,7 +180,7 @@ def is_probed(argument: Argument, probed: Mapping[str, Slot]) -> bool:
 
 
 def _holds_content(slot: Slot, array: ArrayFacts) -> bool:
-    if array.tensor_map or slot.kind == "pointer":
+    if array.tensor_map or slot.kind == "pointer" or not array.nbytes:
         return False
     return slot.size != 8 or array.nbytes == 8
 

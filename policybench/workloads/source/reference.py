@@ -1,4 +1,4 @@
-"""The user's function that says what a kernel must write."""
+"""The user's functions that say what a kernel must write, and how to compare it."""
 
 import inspect
 import pickle
@@ -14,7 +14,7 @@ from policybench.model import values
 from policybench.workloads import arrays
 from policybench.workloads.arrays import Held
 from policybench.workloads.user_code import FileFunction
-from policybench.workloads.workload import Array
+from policybench.workloads.workload import Array, Comparison
 
 
 @dataclass(frozen=True)
@@ -38,10 +38,10 @@ class Reference:
 
     def taken(self, known: Mapping[str, Any]) -> dict[str, Any]:
         """The known values that the function has parameters for, by its names for them."""
-        names, parameters = spellings(known), inspect.signature(self._loaded()).parameters
+        names, parameters = spellings(known), inspect.signature(self.loaded()).parameters
         return {name: known[names[name]] for name in parameters if name in names}
 
-    def _loaded(self) -> Callable[..., Any]:
+    def loaded(self) -> Callable[..., Any]:
         own = self.function
         return own.load() if isinstance(own, FileFunction) else pickle.loads(own)
 
@@ -51,7 +51,7 @@ class Reference:
         """Each array's expected value. `known` has the parameters, scalars and `Held` arrays."""
         held = {name: value for name, value in known.items() if isinstance(value, Held)}
         wanted = self.taken(known).items()
-        result = self._loaded()(
+        result = self.loaded()(
             **{n: arrays.as_given(v) if isinstance(v, Held) else v for n, v in wanted}
         )
         if not isinstance(result, Mapping):
@@ -66,6 +66,25 @@ class Reference:
             encoding = answer.encoding or (own.encoding if are_float8_bits else None)
             expected[name] = arrays.decoded(answer.array, encoding).reshape(own.array.shape)
         return expected
+
+
+@dataclass(frozen=True)
+class _Comparer:
+    reference: Reference
+
+    def __call__(self, actual: Array, expected: Array) -> Any:
+        return self.reference.loaded()(actual, expected)
+
+
+def parse_comparison(key: str, table: Mapping[str, Any], folder: Path) -> Comparison:
+    function = table.get("compare")
+    return Comparison(
+        values.flag(f"{key}.unordered", values.plain(table.get("unordered", False))),
+        values.number(f"{key}.differing", values.plain(table.get("differing", 0)), 0, 0.5),
+        None
+        if function is None
+        else _Comparer(Reference.parse(f"{key}.compare", function, folder)),
+    )
 
 
 def spellings(names: Collection[str]) -> dict[str, str]:

@@ -13,14 +13,14 @@ import numpy as np
 from policybench.errors import UsageError
 
 _PLAIN_TYPES = {"float": ("f", 4), "double": ("f", 8), "int": ("iu", 4), "unsigned": ("iu", 4)}
-_DECORATION = re.compile(r"\b(const|volatile|__restrict__)\b|\*")
+_DECORATION = re.compile(r"\b(const|volatile|__restrict__|__grid_constant__)\b|\*")
 
 
 def check_against_source(
     key: str, text: str, entry: str, given: Mapping[str, np.dtype[Any] | None]
 ) -> None:
-    """`given` has each argument's dtype, or None for one that has no single type."""
-    declared = _declared(text, re.split(r"[<\s]", entry)[0].rpartition(":")[2])
+    """`given` has each argument's dtype, or None for one that has no single type or may be null."""
+    declared = declared_parameters(text, entry)
     names = [name for _, name in declared]
     if len(declared) != len(given):
         return
@@ -29,19 +29,23 @@ def check_against_source(
     for (c_type, _), (name, dtype) in zip(declared, given.items(), strict=True):
         if dtype is None:
             continue
+        c_type = c_type.removesuffix("*")
         kinds, size = _PLAIN_TYPES.get(c_type, (dtype.kind, dtype.itemsize))
         if dtype.kind not in kinds or dtype.itemsize != size:
             raise UsageError(f"{key}.{name}: the kernel declares {c_type} here, not {dtype}.")
 
 
+def without_comments(text: str) -> str:
+    return re.sub(r"//[^\n]*|/\*.*?\*/", " ", text, flags=re.DOTALL)
+
+
 @functools.lru_cache(maxsize=16)
-def _declared(text: str, function: str) -> list[tuple[str, str]]:
-    """The type, without its pointer, and the name of each parameter."""
-    code = re.sub(r"//[^\n]*|/\*.*?\*/", " ", text, flags=re.DOTALL)
-    found = re.findall(rf"__global__[^;{{}}]*?\b{re.escape(function)}\s*\(([^()]*)\)", code)
-    words = (
-        [_DECORATION.sub(" ", part).split() for part in found[0].split(",")]
-        if len(found) == 1
-        else []
-    )
-    return [(" ".join(each[:-1]), each[-1]) for each in words if each]
+def declared_parameters(text: str, entry: str) -> list[tuple[str, str]]:
+    """The type and the name of each parameter. A pointer's type ends in *."""
+    function = re.escape(re.split(r"[<\s]", entry)[0].rpartition(":")[2])
+    found = re.findall(rf"__global__[^;{{}}]*?\b{function}\s*\(([^()]*)\)", without_comments(text))
+    parameters = []
+    for part in re.split(r",(?![^<]*>)", found[0]) if len(found) == 1 else ():
+        if words := _DECORATION.sub(" ", part.partition("=")[0]).split():
+            parameters.append((" ".join(words[:-1]) + "*" * ("*" in part), words[-1]))
+    return parameters

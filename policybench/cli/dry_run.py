@@ -1,0 +1,48 @@
+"""`--dry-run`, for `sweep` and `tune`: list the cells, and compile their kernels."""
+
+from collections.abc import Callable
+from typing import Any
+
+import msgspec
+import pandas as pd
+import typer
+
+from policybench.measuring.job import Compiled
+from policybench.model import values
+from policybench.model.axes import SHOWN_COLUMNS
+from policybench.model.cells import Cell
+from policybench.model.metadata import Method
+from policybench.model.values import counted
+from policybench.report.labels import effort
+from policybench.report.text.views import cell_view
+
+Planner = Callable[[Any, tuple[int, int]], tuple[list[Cell], Compiled]]
+
+
+def print_plan(request: Any, planner: Planner, arch: str | None) -> int:
+    """Returns the exit status."""
+    capability, plan = values.capability("--arch", arch or "sm_90a"), request.spec
+    cells, compiled = planner(request, capability)
+    view = cell_view(pd.DataFrame([cell.row() for cell in cells]), ["cell", *SHOWN_COLUMNS])
+    print(view.loc[:, (view != "").any()].to_string(index=False))
+    print(
+        f"\n{counted(len(cells), 'cell')}, each under {', '.join(plan.policy)} and a control, "
+        f"{effort(msgspec.convert(plan.as_settings(), Method))}."
+    )
+    if any(not cell.cluster_size for cell in cells):
+        print("A target gets a cell for each of its cluster kernels. Finding those needs a GPU.")
+    for workload in request.workloads.values():
+        for line in workload.plan_lines():
+            print(values.printable(line))
+    errors = dict.fromkeys(outcome for outcome in compiled.values() if isinstance(outcome, str))
+    if compiled:
+        built = [outcome for outcome in compiled.values() if not isinstance(outcome, str)]
+        target = "sm_{}{}a".format(*capability)
+        compilers = " and ".join(sorted({binary.compiler for binary in built}))
+        built_by = f" ({compilers})" if compilers else ""
+        print(f"Compiled {len(built)} of {len(compiled)} builds for {target}{built_by}.")
+        for warnings in dict.fromkeys(binary.warnings for binary in built if binary.warnings):
+            typer.echo(warnings, err=True)
+    for error in errors:
+        typer.echo(error, err=True)
+    return int(bool(errors))

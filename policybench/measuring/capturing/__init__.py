@@ -1,0 +1,1 @@
+"""From the launches that a watch saved to a spec for `sweep` and `tune`."""
