@@ -30,7 +30,7 @@ def judged(maker: WatchedResults, judge: WatchedResults) -> dict[str, object]:
         "rules": len(maker.policy_table),
         "claimed": f"{maker.saving.share:.2%}",
         "saves in the other": f"{saved_us / judge.meta.program.work_us:.2%}",
-        "launches that both change": f"{cells['launches'][theirs & own].sum() / max(either, 1):.0%}",
+        "changed by both": f"{cells['launches'][theirs & own].sum() / max(either, 1):.0%}",
     }
 
 

@@ -13,22 +13,20 @@ constexpr int kThreads = 1024, kRows = 32, kColumns = 8192, kSteps = 400;
 
 struct Job {
   const float *x;
-  float *sums;
+  float *lengths;
   int columns;
   int chunk;  // the columns of one block
 };
 
-// A cluster sums the square roots of a row. Each root takes `iterations` of Newton's method.
-__global__ void __launch_bounds__(kThreads, 2) sum_roots(Job job, const int *iterations) {
+// A cluster adds a row's length to `lengths`. The root takes `iterations` of Newton's method on one
+// thread, so a wave takes about as long however the row is divided.
+__global__ void __launch_bounds__(kThreads, 2) row_lengths(Job job, const int *iterations) {
   auto cluster = cooperative_groups::this_cluster();
   __shared__ float of_warp[kThreads / 32], of_block;
   const int row = blockIdx.x / cluster.num_blocks(), first = cluster.block_rank() * job.chunk;
   float sum = 0;
   for (int at = first + threadIdx.x; at < min(first + job.chunk, job.columns); at += kThreads) {
-    const float x = job.x[row * job.columns + at];
-    float root = 1;
-    for (int i = 0; i < iterations[row]; ++i) root = 0.5f * (root + x / root);
-    sum += root;
+    sum += job.x[row * job.columns + at] * job.x[row * job.columns + at];
   }
   for (int step = 16; step; step /= 2) sum += __shfl_xor_sync(~0u, sum, step);
   if (threadIdx.x % 32 == 0) of_warp[threadIdx.x / 32] = sum;
@@ -39,18 +37,19 @@ __global__ void __launch_bounds__(kThreads, 2) sum_roots(Job job, const int *ite
   }
   cluster.sync();
   if (threadIdx.x == 0 && cluster.block_rank() == 0) {
-    sum = 0;
-    for (int i = 0; i < cluster.num_blocks(); ++i) sum += *cluster.map_shared_rank(&of_block, i);
-    job.sums[row] += sum;
+    float total = 0, root = 1;
+    for (int i = 0; i < cluster.num_blocks(); ++i) total += *cluster.map_shared_rank(&of_block, i);
+    for (int i = iterations[row]; i > 0; --i) root = 0.5f * (root + total / root);
+    job.lengths[row] += root;
   }
   cluster.sync();
 }
 
 int main(int count, char **words) {
   const unsigned size = count > 1 ? std::atoi(words[1]) : 8;
-  std::vector<float> x(kRows * kColumns + kRows);  // the sums share the input's allocation
+  std::vector<float> x(kRows * kColumns + kRows);  // the lengths share the input's allocation
   for (int i = 0; i < kRows * kColumns; ++i) x[i] = 1 + i % 97;
-  const std::vector<int> counts(kRows, 100);
+  const std::vector<int> counts(kRows, 600);
   float *pool;
   int *iterations;
   cudaMalloc(&pool, x.size() * sizeof(float)), cudaMalloc(&iterations, kRows * sizeof(int));
@@ -65,11 +64,11 @@ int main(int count, char **words) {
   cudaEventCreate(&start), cudaEventCreate(&end);
   for (int i = -1; i < kSteps; ++i) {
     if (i == 0) cudaEventRecord(start);
-    cudaLaunchKernelEx(&config, sum_roots, job, iterations);
+    cudaLaunchKernelEx(&config, row_lengths, job, iterations);
   }
   cudaEventRecord(end);
   float ms, first;
-  if (cudaMemcpy(&first, job.sums, sizeof first, cudaMemcpyDefault)) return 1;
+  if (cudaMemcpy(&first, job.lengths, sizeof first, cudaMemcpyDefault)) return 1;
   cudaEventElapsedTime(&ms, start, end);
   std::printf("%.1f us a launch, result %.4g\n", 1000 * ms / kSteps, first);
 }

@@ -20,7 +20,8 @@ _REPLICATES_TO_GIVE_UP = 5  # with fewer, a ratio may lie near the threshold by 
 
 
 class Ledger:
-    def __init__(self, earlier: Iterable[Measurement]) -> None:
+    def __init__(self, spec: Spec, earlier: Iterable[Measurement] = ()) -> None:
+        self._spec = spec
         self._done: set[tuple[int, int]] = set()
         self.ended: set[int] = set()
         self._seen: dict[int, dict[int, Moments]] = defaultdict(dict)
@@ -33,7 +34,7 @@ class Ledger:
         if measurement.ends_cell:
             self.ended.add(cell)
         else:
-            own = moments(measurement.orders, measurement.judged_us)
+            own = moments(self._spec, measurement.orders, measurement.judged_us)
             self._seen[cell][measurement.replicate] = own
 
     def lacks(self, cell: Cell, replicate: int) -> bool:
@@ -43,29 +44,30 @@ class Ledger:
         own = self._seen.get(cell.index)
         return np.sum(list(own.values()), axis=0) if own else None
 
-    def unsettled(self, spec: Spec) -> set[int]:
+    def unsettled(self) -> set[int]:
         """The cells that need extra replicates.
 
         Only the regular replicates count, so that a resumed run makes the same decision.
         """
         regular = {
-            cell: [each for replicate, each in own.items() if replicate < spec.replicates]
+            cell: [each for replicate, each in own.items() if replicate < self._spec.replicates]
             for cell, own in self._seen.items()
         }
-        return unsettled_cells(spec, regular)
+        return unsettled_cells(self._spec, regular)
 
 
 def unsettled_cells(spec: Spec, replicates: Mapping[int, Sequence[Moments]]) -> set[int]:
     """The cells with an unclear arm that is not so near the threshold that it would stay so."""
-    arms, base, rows = len(spec.arms), list(spec.arms).index(spec.baseline), []
-    for cell, seen in ((cell, seen) for cell, own in replicates.items() for seen in own):
-        count, means = seen[0, 0], seen[0, 1:] / seen[0, 0]
-        variances = scatters(seen, base) ** 2 * count / max(count - 1, 1)
-        rows += [(cell * arms + a, means[a], means[base], variances[a], count) for a in range(arms)]
-    if not rows:
+    every = [(cell, seen) for cell, own in replicates.items() for seen in own]
+    if not every:
         return set()
-    processes = pd.DataFrame(rows, columns=["series", "arm", "base", "variance", "rounds"])
-    processes = processes.set_index("series")
+    arms, seen = len(spec.arms), np.concatenate([seen for _, seen in every])
+    count, base, own = seen[:, 0].T
+    variance = scatters(seen) ** 2 * count / np.maximum(count - 1, 1)
+    processes = pd.DataFrame(
+        {"arm": own / count, "base": base / count, "variance": variance, "rounds": count},
+        pd.Index([cell * arms + arm for cell, _ in every for arm in range(arms)], name="series"),
+    )
     ratios = paired_ratio_of_processes(processes, no_pools(processes.index.unique()))
     estimate, edges = estimate_in(ratios), np.log([1 - spec.threshold, 1 + spec.threshold])
     distance = np.minimum(*((estimate.value - edge).abs() for edge in edges))

@@ -3,6 +3,7 @@
 import itertools
 import random
 import time
+from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Protocol
@@ -24,33 +25,44 @@ class Rounds:
     kernel_us: list[list[float]] = field(default_factory=list)
     lost: int = 0
     wall_s: float = 0.0
-
-    @property
-    def tried(self) -> int:
-        return len(self.orders) + self.lost
+    tried: Counter[int] = field(default_factory=Counter)
+    """By arm, the rounds that it was in, lost ones included."""
 
 
 class StoppingRule(Protocol):
-    def rounds_wanted(self, so_far: Rounds, expects_a_tie: bool) -> int:
-        """The total number of rounds wanted. It is asked again after each batch."""
+    def rounds_wanted(self, so_far: Rounds, expects_a_tie: bool) -> Sequence[int] | int:
+        """The total rounds wanted, for each arm or for all. It is asked again after each batch."""
 
 
 @dataclass(frozen=True)
 class Exactly:
-    count: int
+    count: Sequence[int] | int
 
-    def rounds_wanted(self, so_far: Rounds, expects_a_tie: bool) -> int:
+    def rounds_wanted(self, so_far: Rounds, expects_a_tie: bool) -> Sequence[int] | int:
         return self.count
 
 
 def time_rounds(
     trial: Trial, arms: Sequence[str], orders: Iterator[list[int]], stopping: StoppingRule
 ) -> Rounds:
-    """`arms` has the policy of each arm."""
+    """`arms` has the policy of each arm. One that has had its rounds is left out of later ones."""
     rounds = Rounds()
-    while (count := stopping.rounds_wanted(rounds, trial.expects_a_tie) - rounds.tried) > 0:
-        _time_batch(trial, arms, list(itertools.islice(orders, count)), rounds)
-    return rounds
+    while True:
+        wanted = stopping.rounds_wanted(rounds, trial.expects_a_tie)
+        totals = [wanted] * len(arms) if isinstance(wanted, int) else wanted
+        left = {a: n - rounds.tried[a] for a, n in enumerate(totals) if n > rounds.tried[a]}
+        if not left:
+            return rounds
+        own = orders if len(left) == len(arms) else _orders_among([*left], orders)
+        batch = list(itertools.islice(own, count := min(left.values())))
+        rounds.tried.update(dict.fromkeys(left, count))
+        _time_batch(trial, arms, batch, rounds)
+
+
+def _orders_among(arms: list[int], orders: Iterator[list[int]]) -> Iterator[list[int]]:
+    """Latin squares of only those arms, as random as `orders` is."""
+    seed = [*itertools.chain(*itertools.islice(orders, 8))]
+    return ([arms[at] for at in order] for order in endless_orders(len(arms), seed))
 
 
 def _time_batch(

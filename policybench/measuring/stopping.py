@@ -1,4 +1,4 @@
-"""How many rounds a cell gets, and whether it gets the extra replicates.
+"""How many rounds each arm of a cell gets, and whether the cell gets the extra replicates.
 
 Most cells are so quiet that a few rounds settle them, while one with several modes takes hundreds.
 The rule aims at an interval's width. It does not stop at the first verdict that lucky rounds give.
@@ -12,7 +12,8 @@ For each arm, from all the rounds that any replicate has timed so far:
    an arm that needs `_TYPICAL_ROUNDS`. A quieter arm gets a larger margin, a noisier one a smaller.
 4. An arm that would need far more than `max_rounds` gets only enough to show its modes.
 
-The cell gets the most rounds that any arm needs, in whole Latin squares, up to `max_rounds`.
+Each arm gets the rounds that it needs, up to `max_rounds`. The baseline is in every round, and the
+control stops by the same rule as a policy.
 
 A cell that ends unclear gets all the extra replicates, and is not judged between them. In a large
 sweep that costs less than giving every cell more rounds, so step 3 uses a smaller allowance.
@@ -28,10 +29,14 @@ from numpy.typing import NDArray
 
 from policybench.analysis.statistics.core import t_quantile
 from policybench.measuring.rounds import Exactly, Rounds, StoppingRule
+from policybench.model.measurement import times_by_arm
 from policybench.model.spec import Spec
 
 Moments = NDArray[np.float64]
-"""The sums of products of (1, each arm's time) over some rounds. Moments can be added."""
+"""For each arm, the sums of products of (1, the baseline's time, its own) over its rounds.
+
+Moments can be added.
+"""
 
 _WIDEST_MARGIN = 0.04  # however clear a verdict is, the size of the difference is wanted too
 _TYPICAL_ROUNDS = _ROUNDS_AFTER_GIVING_UP = 32
@@ -49,10 +54,16 @@ class _Precision(NamedTuple):
 _STRICT, _RELAXED = _Precision(1.6, 0.8, 2.5), _Precision(1.0, 0.65, 0.8)
 
 
-def moments(orders: list[list[int]], times_us: list[list[float]]) -> Moments:
-    rounds = np.ones((len(orders), len(orders[0]) + 1))
-    rounds[np.arange(len(orders))[:, None], np.array(orders) + 1] = times_us
-    return rounds.T @ rounds
+def moments(spec: Spec, orders: list[list[int]], times_us: list[list[float]]) -> Moments:
+    by_arm = times_by_arm(orders, times_us, len(spec.arms)).T
+    terms = np.ones((*by_arm.shape, 3))
+    terms[..., 1], terms[..., 2] = by_arm[_baseline(spec)], by_arm
+    terms[np.isnan(by_arm)] = 0
+    return terms.transpose(0, 2, 1) @ terms
+
+
+def _baseline(spec: Spec) -> int:
+    return list(spec.arms).index(spec.baseline)
 
 
 def stopping_rule(spec: Spec, replicate: int, earlier: Moments | None) -> StoppingRule:
@@ -62,8 +73,14 @@ def stopping_rule(spec: Spec, replicate: int, earlier: Moments | None) -> Stoppi
     """
     if earlier is None or replicate < spec.replicates:
         return UntilClear(spec, earlier)
+    return Exactly(_in_whole_squares(spec, (earlier[:, 0, 0] / replicate).tolist()))
+
+
+def _in_whole_squares(spec: Spec, rounds: list[float]) -> list[int]:
     arms = len(spec.arms)
-    return Exactly(min(arms * math.ceil(earlier[0, 0] / replicate / arms), spec.max_rounds))
+    counts = [min(arms * math.ceil(each / arms), spec.max_rounds) for each in rounds]
+    counts[_baseline(spec)] = max(counts)
+    return counts
 
 
 @dataclass(frozen=True, eq=False)
@@ -72,8 +89,8 @@ class UntilClear:
     earlier: Moments | None
     """What other replicates saw of the cell."""
 
-    def rounds_wanted(self, so_far: Rounds, expects_a_tie: bool) -> int:
-        spec, done = self.spec, so_far.tried
+    def rounds_wanted(self, so_far: Rounds, expects_a_tie: bool) -> list[int] | int:
+        spec, done = self.spec, so_far.tried[_baseline(self.spec)]
         first, budget_s = spec.rounds, spec.timeout / 6
         if expects_a_tie and spec.max_rounds > spec.rounds:
             # One Latin square, and more only while that is cheap.
@@ -81,31 +98,27 @@ class UntilClear:
         if not done:
             return first
         if done >= spec.max_rounds or so_far.wall_s >= budget_s:
-            return done
-        seen = moments(so_far.orders, so_far.kernel_us or so_far.times_us)
+            return 0
+        seen = moments(spec, so_far.orders, so_far.kernel_us or so_far.times_us)
         needed = _rounds_needed(spec, seen if self.earlier is None else seen + self.earlier)
         # A batch at most doubles the rounds, so extra ones stay well inside the time limit.
-        return min(max(needed, spec.rounds), 2 * done)
+        return [min(max(each, spec.rounds), 2 * done) for each in needed]
 
 
-def _rounds_needed(spec: Spec, seen: Moments) -> int:
-    """How many rounds each replicate needs."""
-    count, sums = seen[0, 0], seen[0, 1:]
-    base = list(spec.arms).index(spec.baseline)
-    ratios, deviations = sums / sums[base], scatters(seen, base)
+def _rounds_needed(spec: Spec, seen: Moments) -> list[int]:
+    """How many rounds of each arm a replicate needs."""
+    ratios, deviations = seen[:, 0, 2] / seen[:, 0, 1], scatters(seen)
+    errors = deviations / np.sqrt(seen[:, 0, 0])
     precision = _RELAXED if spec.extra_replicates and spec.cell_count > _FEW_CELLS else _STRICT
-    needed = max(
-        _rounds_for_arm(spec, precision, ratio, scatter, error=scatter / math.sqrt(count))
-        for ratio, scatter in zip(ratios.tolist(), deviations.tolist(), strict=True)
-    )
-    return min(len(sums) * math.ceil(needed / len(sums)), spec.max_rounds)
+    figures = zip(ratios.tolist(), deviations.tolist(), errors.tolist(), strict=True)
+    return _in_whole_squares(spec, [_rounds_for_arm(spec, precision, *own) for own in figures])
 
 
-def scatters(seen: Moments, base: int) -> NDArray[np.float64]:
-    """The standard deviation over rounds of: arm / its mean - baseline / its mean."""
-    count, sums, products = seen[0, 0], seen[0, 1:], seen[1:, 1:]
-    scaled = products * count / np.outer(sums, sums)  # the mean product of two such quotients
-    return np.sqrt(np.abs(scaled.diagonal() - 2 * scaled[base] + scaled[base, base]))
+def scatters(seen: Moments) -> NDArray[np.float64]:
+    """For each arm, the standard deviation over rounds of: it / its mean - baseline / its mean."""
+    count, base, own = seen[:, 0].T
+    squares = seen[:, 2, 2] / own**2 - 2 * seen[:, 1, 2] / (own * base) + seen[:, 1, 1] / base**2
+    return np.sqrt(np.abs(count * squares))
 
 
 def _rounds_for_arm(

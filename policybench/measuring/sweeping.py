@@ -25,7 +25,7 @@ class Sweep(Strategy):
     worker_module = SWEEP_WORKER_MODULE
 
     def __init__(self, backend: Backend, job: Job) -> None:
-        self.job, self._backend, self._ledger, self._steps_done = job, backend, Ledger([]), 0
+        self.job, self._backend, self._ledger, self._steps_done = job, backend, Ledger(job.spec), 0
 
     @classmethod
     def for_gpus(cls, request: Request, gpus: Sequence[GpuInfo]) -> list[Self]:
@@ -47,7 +47,7 @@ class Sweep(Strategy):
             self._enter(failure)
         for replicate in range(self.expected_passes):
             if replicate == job.spec.replicates:
-                wanted = [job.cells[index] for index in sorted(ledger.unsettled(job.spec))]
+                wanted = [job.cells[index] for index in sorted(ledger.unsettled())]
             cells = cell_order(wanted, (job.spec.seed, replicate))
             while left := {c.index: ledger.so_far(c) for c in cells if ledger.lacks(c, replicate)}:
                 yield Pass(job, replicate, partial(visit_each, job, replicate, left))

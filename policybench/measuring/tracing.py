@@ -11,7 +11,7 @@ from policybench.gpu.interface import Traces, Trial
 from policybench.measuring.job import Job
 from policybench.measuring.rounds import Rounds, round_orders
 from policybench.model.cells import Cell
-from policybench.model.measurement import KEPT_TRACES, pack_trace, totals_us
+from policybench.model.measurement import KEPT_TRACES, means_us, pack_trace
 from policybench.model.values import neighbour_parts
 
 _ROUNDS = 12  # placement varies from launch to launch, so one trace may mislead
@@ -22,8 +22,8 @@ _MOST_BLOCKS = 50_000
 
 def placement(trial: Trial, job: Job, cell: Cell, timed: Rounds) -> list[dict[str, Any]]:
     """A record for each policy. If the policies differ, it also holds a typical launch's trace."""
-    policies, totals = job.spec.policy, totals_us(timed.orders, timed.times_us)
-    spread = totals.max() / totals.min()
+    policies, means = job.spec.policy, means_us(timed.orders, timed.times_us)
+    spread = means.max() / means.min()
     records: list[dict[str, Any]] = [
         {"policy": policy, "resident_clusters": _resident_clusters(trial, cell, policy)}
         for policy in policies

@@ -3,6 +3,7 @@
 import base64
 import zlib
 from dataclasses import dataclass, field
+from itertools import chain
 from typing import Any
 
 import numpy as np
@@ -27,7 +28,7 @@ class Measurement:
     facts: dict[str, Any] = field(default_factory=dict)
     conditions: dict[str, Any] = field(default_factory=dict)
     orders: list[list[int]] = field(default_factory=list)
-    """For each round, the indexes of the spec's arms in the order they were launched."""
+    """For each round, the indexes of the arms that were in it, in the order of their launches."""
     times_us: list[list[float]] = field(default_factory=list)
     """Laid out like `orders`."""
     placement: list[dict[str, Any]] = field(default_factory=list)
@@ -48,9 +49,20 @@ class Measurement:
         return self.status in ("skipped", "failed")
 
 
-def totals_us(orders: list[list[int]], times_us: list[list[float]]) -> NDArray[np.float64]:
-    """The sum of each arm's samples."""
-    return np.bincount(np.ravel(orders), np.ravel(times_us)).astype(np.float64)
+def times_by_arm(
+    orders: list[list[int]], times_us: list[list[float]], arms: int
+) -> NDArray[np.float64]:
+    """A row for each round. An arm that was left out of it has NaN."""
+    table = np.full((len(orders), arms), np.nan)
+    rounds = np.repeat(np.arange(len(orders)), [*map(len, orders)])
+    table[rounds, [*chain(*orders)]] = [*chain(*times_us)]
+    return table
+
+
+def means_us(orders: list[list[int]], times_us: list[list[float]]) -> NDArray[np.float64]:
+    """The mean of each arm's samples."""
+    arms = [*chain(*orders)]
+    return np.bincount(arms, [*chain(*times_us)]) / np.bincount(arms).clip(min=1)
 
 
 def pack_trace(trace: NDArray[np.int64]) -> str:

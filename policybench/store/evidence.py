@@ -6,7 +6,7 @@ from collections.abc import Sequence
 import numpy as np
 import pandas as pd
 
-from policybench.model.measurement import KEPT_TRACES, Measurement, totals_us, unpack_trace
+from policybench.model.measurement import KEPT_TRACES, Measurement, means_us, unpack_trace
 
 _TRACED = (
     *("sms_used", "most_blocks_on_one_sm", "doubled_up", "idle_tail", "first_wave_blocks"),
@@ -60,7 +60,7 @@ def _most_affected(cells: pd.DataFrame, timed: Sequence[Measurement]) -> set[int
     traced = {m.cell for m in timed if m.placement and "trace" in m.placement[0]}
     totals: dict[int, np.ndarray] = defaultdict(lambda: np.zeros(1))
     for m in (m for m in timed if m.cell in traced):
-        totals[m.cell] = totals[m.cell] + totals_us(m.orders, m.times_us)
+        totals[m.cell] = totals[m.cell] + means_us(m.orders, m.times_us)
     spread = {cell: total.max() / total.min() for cell, total in totals.items()}
     taken: dict[tuple[str, bool], int] = defaultdict(int)
     turn = {}

@@ -1,8 +1,9 @@
 """A run's tables, built from its measurements."""
 
 from collections import defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, fields
+from itertools import chain
 from typing import Any
 
 import numpy as np
@@ -148,29 +149,37 @@ def _outcome(measurements: Sequence[Measurement], replicates: int) -> dict[str, 
 
 
 def _samples(cells: pd.DataFrame, arms: list[str], timed: Sequence[Measurement]) -> pd.DataFrame:
-    def joined(parts: list[Any], dtype: type) -> Any:
-        return np.concatenate([np.empty(0, dtype), *map(np.ravel, parts)], dtype=dtype)
+    def joined(by_measurement: Iterable[list[list[Any]]], dtype: type) -> Any:
+        return np.fromiter(chain.from_iterable(chain.from_iterable(by_measurement)), dtype)
 
-    counts = np.array([len(m.orders) * len(m.orders[0]) for m in timed], np.int64)
-    place = joined([np.arange(count) for count in counts], np.int32)
-    width = np.repeat(np.array([len(m.orders[0]) for m in timed], np.int32), counts)
-    cell = np.repeat(np.array([m.cell for m in timed], np.int64), counts)
+    rounds = np.array([len(m.orders) for m in timed], np.int64)
+    widths = np.fromiter((len(order) for m in timed for order in m.orders), np.int64)
+
+    def for_each_sample(of_measurements: list[int]) -> Any:
+        return np.repeat(np.repeat(np.array(of_measurements, np.int32), rounds), widths)
+
+    cell = for_each_sample([m.cell for m in timed])
     samples = cells[["cell", "gpu", *CELL_COLUMNS]].take(cell).reset_index(drop=True)
     samples = samples.assign(
-        policy=pd.Series(arms).array.take(joined([m.orders for m in timed], np.int64)),
-        replicate=np.repeat(np.array([m.replicate for m in timed], np.int32), counts),
-        round=place // width,
-        position=place % width,
+        policy=pd.Series(arms).array.take(joined((m.orders for m in timed), np.int64)),
+        replicate=for_each_sample([m.replicate for m in timed]),
+        round=np.repeat(_places_within(rounds), widths),
+        position=_places_within(widths),
         time_us=joined([m.times_us for m in timed], np.float64),
     )
     if any(m.kernel_us for m in timed):
-        alone = [m.kernel_us or np.full_like(m.times_us, np.nan) for m in timed]
+        alone = (m.kernel_us or [[np.nan] * len(order) for order in m.orders] for m in timed)
         samples["kernel_us"] = joined(alone, np.float64)
     if any(m.held_sms for m in timed):
         held = [sms for m in timed for sms in m.held_sms or [""] * len(m.orders)]
-        rounds = np.cumsum(samples["position"] == 0) - 1
-        samples["held_sms"] = pd.Categorical(held).take(rounds)
+        samples["held_sms"] = pd.Categorical(held).repeat(widths)
     return samples
+
+
+def _places_within(lengths: Any) -> Any:
+    """0, 1, 2 and so on, starting again after each of those lengths."""
+    starts = np.repeat(np.cumsum(lengths) - lengths, lengths)
+    return (np.arange(len(starts)) - starts).astype(np.int32)
 
 
 def launch_table(meta: Metadata, gpu: str) -> pd.DataFrame:

@@ -22,7 +22,7 @@ extern "C" __global__ void fill(const int* x, int* y, float* nothing, int* scrat
 """
 TORCH = """
 import cupy, torch
-kernel = cupy.RawKernel(open("kernel.cu").read(), "add")
+kernel = cupy.RawKernel(open("kernel.cu").read(), "scaled_part")
 junk, x = torch.full((1000,), 1e30, device="cuda"), torch.rand(12_000_000, device="cuda")
 y = torch.zeros(256, device="cuda")
 for _ in range(50):
@@ -30,9 +30,9 @@ for _ in range(50):
     x += 1
 torch.cuda.synchronize()
 """
-ADD = """
+SCALED = """
 __device__ float factor = {};
-extern "C" __global__ void add(const float* x, float* y, int start) {{
+extern "C" __global__ void scaled_part(const float* x, float* y, int start) {{
   const int i = blockIdx.x * blockDim.x + threadIdx.x;
   y[i] = factor * x[start + i];
 }}
@@ -51,7 +51,7 @@ def with_source(run, source, folder, *lines):
 def test_the_example_from_capture_to_a_launch_that_its_own_timer_confirms(tmp_path, nvcc, capfd):
     program = compiled(nvcc, EXAMPLE, tmp_path)
     plain = subprocess.check_output(program, text=True).split()
-    run = policybench.watch([program], capture="sum_roots", out=tmp_path / "run")
+    run = policybench.watch([program], capture="row_lengths", out=tmp_path / "run")
     assert capfd.readouterr().out.split()[-1] == plain[-1]
     chunk = 'arg1.chunk = {value = "cdiv(8192, cluster_size)"}'
     tuned = policybench.tune(
@@ -70,11 +70,11 @@ def test_pytorchs_memory_and_a_replay_that_differs(tmp_path, monkeypatch, expand
     pytest.importorskip("torch")
     monkeypatch.chdir(tmp_path)
     monkeypatch.setenv("PYTORCH_CUDA_ALLOC_CONF", f"expandable_segments:{expandable}")
-    (source := tmp_path / "kernel.cu").write_text(ADD.format(2))
-    run = policybench.watch([sys.executable, "-c", TORCH], capture="add", out="run")
+    (source := tmp_path / "kernel.cu").write_text(SCALED.format(2))
+    run = policybench.watch([sys.executable, "-c", TORCH], capture="scaled_part", out="run")
     spec = with_source(run, source, tmp_path / "moved")
     for factor, status in (2, "ok"), (2.01, "failed"):
-        source.write_text(ADD.format(factor))
+        source.write_text(SCALED.format(factor))
         cells = policybench.sweep(spec, cluster_size=1, replicates=1, rounds=2).cells
         assert list(cells["status"]) == [status], list(cells["reason"])
 

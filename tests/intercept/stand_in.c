@@ -304,10 +304,11 @@ CUresult cuGraphExecKernelNodeSetParams(CUgraphExec executable, CUgraphNode node
                                         const CUDA_KERNEL_NODE_PARAMS *params) {
   return cuGraphKernelNodeSetParams((CUgraphNode)made_from(node, executable), params);
 }
-// As on a real GPU, the executable keeps its attributes.
+// A node takes the new policy only if its grid changes.
 CUresult cuGraphExecUpdate(CUgraphExec executable, CUgraph graph, CUgraphExecUpdateResultInfo *r) {
   Kernel *old = ((Graph *)executable)->kernels, *new = ((Graph *)graph)->kernels;
   for (int i = 0; i < ((Graph *)graph)->count; i++) {
+    if (old[i].blocks != new[i].blocks) old[i].policy = new[i].policy;
     old[i].blocks = new[i].blocks, old[i].work = new[i].work;
   }
   return 0;

@@ -55,26 +55,26 @@ def measured(*ratios):
 
 
 def test_a_few_processes_that_straddle_the_threshold_get_more(job):
-    assert Ledger(measured(0.96, 0.98, 1.0)).unsettled(job.spec) == {0}
+    assert Ledger(job.spec, measured(0.96, 0.98, 1.0)).unsettled() == {0}
 
 
 def test_extra_replicates_do_not_change_which_cells_get_them(job):
-    assert Ledger(measured(0.88, 0.9, 0.97, *[0.9] * 3)).unsettled(job.spec) == {0}
+    assert Ledger(job.spec, measured(0.88, 0.9, 0.97, *[0.9] * 3)).unsettled() == {0}
 
 
 def test_a_kernel_that_is_timed_in_place_is_settled_by_that_time(job):
     pairs = zip(measured(1, 1, 1), measured(0.88, 0.9, 0.97), strict=True)
-    ledger = Ledger(replace(whole, kernel_us=own.times_us) for whole, own in pairs)
-    assert ledger.unsettled(job.spec) == {0}
+    ledger = Ledger(job.spec, replace(whole, kernel_us=own.times_us) for whole, own in pairs)
+    assert ledger.unsettled() == {0}
 
 
 def test_a_cell_that_stays_on_the_threshold_gets_no_more(job):
     spec = replace(job.spec, replicates=5)
-    assert not Ledger(measured(0.96, 0.97, 0.98, 0.99, 1.0)).unsettled(spec)
+    assert not Ledger(spec, measured(0.96, 0.97, 0.98, 0.99, 1.0)).unsettled()
 
 
 def test_a_cell_that_has_failed_is_not_launched_again(job):
-    assert not Ledger([Measurement(0, 0, "failed", "timeout")]).lacks(job.cells[0], 1)
+    assert not Ledger(job.spec, [Measurement(0, 0, "failed", "timeout")]).lacks(job.cells[0], 1)
 
 
 def test_each_replicate_visits_the_cells_in_another_order(job):

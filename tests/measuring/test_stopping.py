@@ -44,14 +44,14 @@ def measured(draws, source=None, **settings):
         rule = stopping_rule(spec, replicate, sum(seen[cell]) if seen[cell] else None)
         orders = endless_orders(len(spec.arms), (cell, replicate))
         rounds = time_rounds(trial, [*spec.arms.values()], orders, rule)
-        seen[cell].append(moments(rounds.orders, rounds.times_us))
-        arms = np.ravel(rounds.orders)
+        seen[cell].append(moments(spec, rounds.orders, rounds.times_us))
+        arms = np.concatenate(rounds.orders)
         columns = {
             "kernel": cell,
             "policy": np.array(list(spec.arms))[arms],
             "replicate": replicate,
-            "round": np.arange(len(arms)) // len(spec.arms),
-            "time_us": np.ravel(rounds.times_us),
+            "round": [number for number, order in enumerate(rounds.orders) for _ in order],
+            "time_us": np.concatenate(rounds.times_us),
         }
         frames.append(pd.DataFrame(columns))
 
@@ -81,6 +81,24 @@ def test_only_a_noisy_cell_gets_more_rounds():
     quiet, noisy, hopeless = rounds_of(samples)
     assert (quiet, hopeless) == (8, 32) and 32 < noisy < 256
     assert set(policybench.verdicts(samples).query("kernel < 2")["verdict"]) == {"same"}
+
+
+def test_only_a_noisy_arm_goes_on_and_each_ratio_is_from_the_rounds_that_it_was_in():
+    rng, launches = np.random.default_rng(0), itertools.count()
+    noisy, quiet = two_modes(rng, 0.5, 1.1), two_modes(rng, 0)
+
+    def draw(replicate, policy):
+        is_cold = replicate == 0 and next(launches) < 32
+        return (noisy if policy == "LOAD_BALANCING" else quiet)(replicate, policy) + 4 * is_cold
+
+    samples = measured([draw])
+    counts = samples.query("replicate == 1")["policy"].value_counts()
+    assert (
+        counts["SPREAD"] == counts["CONTROL"] == 8 < counts["LOAD_BALANCING"] == counts["DEFAULT"]
+    )
+    verdicts = policybench.verdicts(samples).set_index("policy")
+    assert verdicts.loc["SPREAD", "ratio"] == pytest.approx(1, abs=0.003)
+    assert verdicts["baseline_us"].nunique() == 1
 
 
 def test_fewer_replicates_get_the_rounds_that_their_wider_intervals_need():

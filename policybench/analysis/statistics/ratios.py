@@ -31,13 +31,21 @@ def mean_times(samples: pd.DataFrame, keys: Sequence[str]) -> pd.DataFrame:
 
 
 def paired_ratio(arm: pd.DataFrame, base: pd.DataFrame, pools: pd.DataFrame) -> pd.DataFrame:
-    """The ratio of two sides that took turns in the same rounds, such as a cell's arms."""
-    processes = _side_by_side(arm, base, _PROCESS)
+    """The ratio of two sides that took turns in the same rounds, such as a cell's arms.
+
+    The baseline may go on after an arm has stopped. Those rounds count for its time, and not for
+    the ratio.
+    """
     rounds = _side_by_side(arm, base, [*_PROCESS, "round"])
+    shared = rounds.index.to_frame(index=False).groupby(_PROCESS)["round"]
+    is_later = base["round"] > base.join(shared.max().rename("last"), on=_PROCESS)["last"]
+    processes = _side_by_side(arm, base[~is_later], _PROCESS)
     residuals = _residual(rounds, processes.groupby("series").mean()).groupby(_PROCESS)
-    return paired_ratio_of_processes(
+    ratios = paired_ratio_of_processes(
         processes.assign(variance=residuals.var(), rounds=residuals.size()), pools
     )
+    whole = base.groupby(_PROCESS)["time_us"].mean().reindex(processes.index)
+    return ratios.assign(baseline_us=whole.groupby("series").mean())
 
 
 def paired_ratio_of_processes(processes: pd.DataFrame, pools: pd.DataFrame) -> pd.DataFrame:

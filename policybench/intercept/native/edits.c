@@ -14,6 +14,12 @@ static void after_edit(Family *family, bool was_followed, bool may_change_shapes
   drop_twins(family);
 }
 
+// An edit that brings whole nodes may or may not bring their policies too. If the executable had a
+// table's, what it has now is not known, and only twins will do.
+static void doubt_own_policies(Family *family) {
+  if (family->own.signature) family->own.signature = UNKNOWN_SIGNATURE;
+}
+
 // `node` is the program's, and becomes the copy's.
 static bool find_in_copy(const Family *family, Node *node) {
   return family->copy && !TRY(cuGraphNodeFindInClone, node, *node, family->copy);
@@ -26,9 +32,14 @@ static bool has_same_shape(Node node, const KernelNode *wanted) {
          !memcmp(&now, wanted, compared);
 }
 
-static Result set_child(Node node, Graph child) {
+static Result set_any(Family *family, Node node, const void *parameters) {
+  if (*(const int *)parameters == NODE_GRAPH) doubt_own_policies(family);
+  return TRY(cuGraphNodeSetParams, node, parameters);
+}
+
+static Result set_child(Family *family, Node node, Graph child) {
   const ChildNode parameters = {.type = NODE_GRAPH, .graph = child};
-  return TRY(cuGraphNodeSetParams, node, &parameters);
+  return set_any(family, node, &parameters);
 }
 
 #define WRAP_EDIT(name, may_change_shapes, same_for_the_copy)                         \
@@ -51,8 +62,8 @@ static Result set_child(Node node, Graph child) {
 
 WRAP_SETTER(KernelNodeSetParams, !has_same_shape(node, what))
 WRAP_SETTER(KernelNodeSetParams_v2, !has_same_shape(node, what))
-WRAP_SETTER(NodeSetParams, true)
-WRAP_EDIT(cuGraphExecChildGraphNodeSetParams, true, set_child(node, what))
+WRAP_EDIT(cuGraphExecNodeSetParams, true, set_any(family, node, what))
+WRAP_EDIT(cuGraphExecChildGraphNodeSetParams, true, set_child(family, node, what))
 WRAP_SETTER(MemcpyNodeSetParams, false)
 WRAP_SETTER(MemsetNodeSetParams, false)
 WRAP_SETTER(HostNodeSetParams, false)
@@ -91,6 +102,7 @@ static void after_update(Executable executable, Graph graph) {
   Family *family = family_of(executable);
   if (!family) return;
   lock(&family->lock);
+  doubt_own_policies(family);
   Graph copy;
   const bool was_followed =
       family->copy && !family->disabled_count && !TRY(cuGraphClone, &copy, graph);

@@ -337,6 +337,7 @@ bool set_policy(Node node, int policy);
 // twins.c
 
 enum { TRACED_TWIN = 2, TWIN_COUNT };
+#define UNKNOWN_SIGNATURE UINT64_MAX
 typedef struct Family Family;
 
 // What the program's edits have made of a graph, as far as our changes go.

@@ -1,5 +1,5 @@
-// The executables that stand in for a program's graph. An executable keeps the policies that it was
-// made with, even when it is updated, so each set of policies needs its own.
+// The executables that stand in for a program's graph. An update cannot be relied on to change an
+// executable's policies, so each set of policies needs its own.
 //
 // In a round of a watch, one twin gives a random half of the graph's launch shapes their other
 // policy, and the second twin the other half. Executables of one graph differ a little by

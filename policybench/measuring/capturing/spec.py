@@ -13,7 +13,7 @@ from typing import Any
 import numpy as np
 
 from policybench.intercept.captures import Capture
-from policybench.model.symbols import parameter_types, qualified_name, short_name
+from policybench.model.symbols import parameter_types, qualified_name
 from policybench.model.toml_text import toml_line
 from policybench.model.values import shape_name
 from policybench.workloads.arrays import Element, dtype_of_c_type
@@ -86,7 +86,10 @@ class _Spec:
         yield "]"
         yield toml_line("cluster_size", self._cluster_sizes())
         yield from ('blocks_per_sm = "max"', "", "[kernel]", '# source = "kernel.cu"')
-        yield toml_line("name", re.sub(r"\W", "_", short_name(keys[0].symbol)))
+        yield toml_line(
+            "name",
+            re.sub(r"\W", "_", _entry(self.captures[0]).partition("<")[0].rpartition(":")[2]),
+        )
         yield toml_line("entry", self._entry([math.prod(each) for each in clusters]))
         yield toml_line("params", {"shape": [*range(1, len(keys) + 1)]})
         yield toml_line("grid", _sides(grids)) + "  # in clusters"

@@ -134,7 +134,7 @@ def _observations(writer: RunWriter) -> list[Observation]:
 
 
 def _not_yet_confirmed(final: TuningJob, replicate: int, writer: RunWriter) -> list[int]:
-    ledger = Ledger(writer.measurements)
+    ledger = Ledger(final.spec, writer.measurements)
     return [cell.index for cell in final.cells if ledger.lacks(cell, replicate)]
 
 
