@@ -5,20 +5,27 @@ arguments select cells, such as `kernel="fma"`, `waves=[1, 2]` or `gpu="H100"`. 
 neither selected nor drawn gets a panel for each of its values: nothing is ever averaged away.
 """
 
-from typing import Any
+from typing import Any, TypeVar
 
 import pandas as pd
 from matplotlib.figure import Figure
 
+from policybench.analysis.program import GAINS
 from policybench.analysis.samples import validated
 from policybench.analysis.summary import without_baseline
 from policybench.api.run import Run, StrPath, combined, load, parts_of
 from policybench.errors import UsageError
 from policybench.model import values
 from policybench.model.axes import CELL_COLUMNS
+from policybench.model.symbols import shortened
 from policybench.report.figures import distribution as histograms
-from policybench.report.figures import gpus, lines, timeline, trend
+from policybench.report.figures import gpus, lines, program, timeline, trend
 from policybench.report.figures import heatmap as heatmaps
+from policybench.report.presenters.base import Presenter, presenter_of
+from policybench.report.presenters.tune import TunePresenter
+from policybench.report.presenters.tune_search import search_charts
+from policybench.report.presenters.watch import WatchPresenter
+from policybench.report.presenters.watch_rules import band_charts
 from policybench.report.selection import (
     as_summary,
     parameter_names,
@@ -28,7 +35,19 @@ from policybench.report.selection import (
 )
 from policybench.tracking import history as histories
 
-__all__ = ["along", "distribution", "gpu_against_gpu", "heatmap", "history", "placement"]
+__all__ = [
+    "along",
+    "bands",
+    "distribution",
+    "gpu_against_gpu",
+    "heatmap",
+    "history",
+    "placement",
+    "search",
+    "time_by_kernel",
+]
+_MOST_KERNELS, _MOST_PANELS = 15, 6
+P = TypeVar("P", bound=Presenter)
 
 
 def heatmap(data: Any, **where: Any) -> Figure:
@@ -86,6 +105,46 @@ def history(data: histories.History | StrPath, **where: Any) -> Figure:
         return trend.trend(selected(data, where), pd.DataFrame(columns=["series", "run"]))
     found = data if isinstance(data, histories.History) else histories.history(data)
     return trend.trend(selected(found.times, where), found.steps)
+
+
+def time_by_kernel(data: Any, **where: Any) -> Figure:
+    """A watched program's costliest kernels, each with what was found for it."""
+    presenter = _presenter(data, where, WatchPresenter, "watch")
+    rows = [
+        (shortened(presenter.names[row.symbol], 50), row.share, row.outcome, row.outcome == GAINS)
+        for row in presenter.kernels.head(_MOST_KERNELS).itertuples()
+    ]
+    if not rows:
+        raise UsageError("That run recorded no kernel's time. Watch the program again.")
+    return program.time_by_kernel(rows, f"Time by kernel: {presenter.heading()}")
+
+
+def bands(data: Any, kernel: str | list[str] = "", **where: Any) -> Figure:
+    """A watched kernel's ratio against its grid. `kernel` is a part of its symbol."""
+    presenter = _presenter(data, where, WatchPresenter, "watch")
+    parts = [each.lower() for each in ([kernel] if isinstance(kernel, str) else kernel)]
+    charts = band_charts(presenter.results, presenter.names)
+    if not (own := [chart for name, chart in charts if any(p in name.lower() for p in parts)]):
+        raise UsageError("No such kernel was timed at eight grids or more, so there are no bands.")
+    return program.bands(own[:_MOST_PANELS])
+
+
+def search(data: Any, **where: Any) -> Figure:
+    """The candidates that `tune` timed, with the winner and the present launch marked."""
+    charts = search_charts(_presenter(data, where, TunePresenter, "tune").results)
+    if not charts:
+        raise UsageError("That search has timed nothing yet. Resume it.")
+    return program.search([chart for _, chart in charts[:_MOST_PANELS]])
+
+
+def _presenter(data: Any, where: dict[str, Any], kind: type[P], command: str) -> P:
+    """Of the first such run, or of the first on the chosen `gpu`."""
+    run = _run(data)
+    gpus = set(selected(run.cells, values.table("where", where, ("gpu",)))["gpu"])
+    for presenter in map(presenter_of, parts_of(run)):
+        if isinstance(presenter, kind) and presenter.results.gpu in gpus:
+            return presenter
+    raise UsageError(f"That plot needs a run of {command}.")
 
 
 def _run(data: Any) -> Run:

@@ -193,7 +193,11 @@ class ScriptedTrial:
     def hold_to(self, answer):
         self.right_answer = answer
 
-    def check(self, policy):
+    def check(self, *policies):
+        for policy in policies:
+            self.check_one(policy)
+
+    def check_one(self, policy):
         if getattr(self, "right_answer", self.answer()) != self.answer():
             raise CellFailure(DISAGREES, f"under {policy}, 1 of 2 values are wrong")
         if self.trouble == "fault":

@@ -8,6 +8,8 @@ import pandas as pd
 from policybench.analysis.statistics.core import DIFFERENT
 from policybench.model.axes import CELL_COLUMNS
 
+WIDE_GAP = 1.05
+
 
 @dataclass(frozen=True, eq=False)
 class Agreement:
@@ -16,11 +18,12 @@ class Agreement:
     opposite: int
     """How many of those pairs are faster in one setting and slower in another."""
     differing: pd.DataFrame
-    """The verdicts of the pairs that disagree. `launch_number` sorts the widest gap first."""
+    """The verdicts of the pairs that disagree or lie far apart.
 
-    @property
-    def count(self) -> int:
-        return int(self.differing["launch_number"].nunique())
+    `launch_number` sorts the widest gap first.
+    """
+    count: int
+    """How many pairs have two clear verdicts that disagree."""
 
 
 def agreement(verdicts: pd.DataFrame, across: Sequence[str]) -> Agreement:
@@ -28,7 +31,10 @@ def agreement(verdicts: pd.DataFrame, across: Sequence[str]) -> Agreement:
     launch = verdicts.groupby(keys, dropna=False, sort=False).ngroup()
     clear = verdicts[verdicts["verdict"] != "unclear"].groupby(launch)
     differs = clear["verdict"].nunique() > 1
-    gap = (clear["ratio"].max() / clear["ratio"].min())[differs]
+    every = verdicts.groupby(launch)
+    gap = every["ratio"].max() / every["ratio"].min()
+    is_wide = (gap > WIDE_GAP) & gap.index.isin(differs.index)
+    gap = gap[is_wide | differs.reindex(gap.index, fill_value=False)]
     number = launch.map(gap.rank(method="first", ascending=False))
     directions = (
         verdicts["verdict"].where(verdicts["verdict"].isin(DIFFERENT)).groupby(launch).nunique()
@@ -38,4 +44,5 @@ def agreement(verdicts: pd.DataFrame, across: Sequence[str]) -> Agreement:
         int((clear.size() > 1).sum()),
         int((directions > 1).sum()),
         rows.sort_values("launch_number", kind="stable"),
+        int(differs.sum()),
     )

@@ -67,8 +67,7 @@ def _lost_wave(row: Any) -> tuple[float, str, bool] | None:
     elif smaller := max((each for each in range(1, size) if size % each == 0), default=0):
         # Wherever one cluster fits, so do the smaller ones that it divides into.
         text += (
-            f"a second wave. Its {clusters:,} clusters would fit in one wave at a cluster size of "
-            f"{smaller}, not {size}, and so would {grid}."
+            f"a second wave. One would do with a cluster size of {smaller}, not {size}, or {grid}."
         )
     else:
         text += f"a second wave. One would do for {grid}."

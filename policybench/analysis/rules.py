@@ -41,21 +41,26 @@ class Rule:
     tests: tuple[Test, ...]
     rows: pd.DataFrame
     """The verdicts that pass its tests, and that no other rule has."""
+    passing: pd.DataFrame
+    """All that pass its tests."""
     has_exceptions: bool = False
     """Whether an earlier rule took verdicts that pass. The order is SKIP, AVOID, USE."""
 
 
 def with_waves_saved(results: Results) -> pd.DataFrame:
-    """The run's verdicts, each with whether its policy needs fewer waves than the baseline."""
-    rows, waves = as_judged(results.verdicts), results.tables.placement
-    waves = dict(
-        zip(zip(waves["cell"], waves["policy"], strict=True), waves["waves_needed"], strict=True)
-    )
+    """The run's verdicts, each with whether its policy needs fewer waves than the baseline.
+
+    `fit` and `baseline_fit` are the blocks that fit at once under the two.
+    """
+    rows = as_judged(results.verdicts)
+    placement = results.tables.placement.astype({"policy": str}).set_index(["cell", "policy"])
     own, base = (
-        pd.array([waves.get(key) for key in zip(rows["cell"], rows[side], strict=True)], "Int64")
+        placement.reindex(pd.MultiIndex.from_frame(rows[["cell", side]])).set_axis(rows.index)
         for side in ("policy", "baseline")
     )
-    return rows.assign(**{WAVES_SAVED: (own < base).fillna(False).astype(bool)})
+    saves = (own["waves_needed"] < base["waves_needed"]).fillna(False).astype(bool)
+    fits = {"fit": own["resident_blocks"], "baseline_fit": base["resident_blocks"]}
+    return rows.assign(**{WAVES_SAVED: saves}, **fits)
 
 
 def rules(rows: pd.DataFrame) -> list[Rule]:
@@ -93,12 +98,13 @@ def rules(rows: pd.DataFrame) -> list[Rule]:
                     advice,
                     tests,
                     rows[mask & ~covered],
+                    rows[mask],
                     bool((mask & covered_by_other_advice).any()),
                 )
             )
             covered, min_score = covered | mask, _MIN_SCORE_SHARE * top
     found.sort(key=lambda rule: (USE, AVOID, SKIP).index(rule.advice))
-    return found if covered.all() else [*found, Rule(OTHER, (), rows[~covered])]
+    return found if covered.all() else [*found, Rule(OTHER, (), rows[~covered], rows[~covered])]
 
 
 def _generality(tests: tuple[Test, ...]) -> float:

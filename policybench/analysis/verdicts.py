@@ -14,10 +14,7 @@ IN_PLACE = {
     **{name: f"kernel_{name}" for name in ("ratio", "ratio_low", "ratio_high")},
 }
 """For a column about a whole graph, the one about the cell's kernel alone."""
-ONE_PROCESS = (
-    "One replicate only: the intervals cover the noise inside one process, "
-    "not the variation between processes."
-)
+ONE_PROCESS = "One replicate only: the intervals cover just that one process."
 
 
 JUDGED = ["policy", *RATIO, "verdict", "time_us", "baseline_us", "replicates"]

@@ -198,9 +198,9 @@ class Run:
 
     def _repr_html_(self) -> str:
         from policybench.report.html.templating import blocks_html
-        from policybench.report.text.screen import run_screen
+        from policybench.report.text.screen import notebook_screen
 
-        return blocks_html(run_screen(self._parts))
+        return blocks_html(notebook_screen(self._parts))
 
     def __repr__(self) -> str:
         counts = self.verdicts["verdict"].value_counts()

@@ -12,9 +12,10 @@ from policybench.errors import UsageError
 def show(
     runs: Runs,
     format: Format = "table",
-    everything: Annotated[bool, switch("--all", "List every verdict in the table.")] = False,
+    everything: Annotated[bool, switch("--all", "Leave nothing out.")] = False,
 ) -> None:
     """Print stored runs. Several are compared side by side."""
+    from policybench.analysis.results import stacked
     from policybench.api.run import parts_of, read_all
     from policybench.model.values import choice
     from policybench.report.labels import distinguishing_axes
@@ -41,14 +42,24 @@ def show(
             ]
             for line in (*trouble[0], *trouble[1], *part.warnings):
                 typer.echo(f"{part.path}: {line}", err=True)
-        table = run.summary
+        table = stacked(presenter_of(part).exported() for part in parts_of(run))
         if format == "markdown":
             view = gpus_view if len(run.runs) > 1 else full_view
             table = view(run.verdicts, distinguishing_axes(run.cells))
         typer.echo(EXPORTERS[format](table), nl=False)
 
 
-_PLOTS = ("heatmap", "along", "gpu_against_gpu", "distribution", "placement", "history")
+_PLOTS = (
+    "heatmap",
+    "along",
+    "gpu_against_gpu",
+    "distribution",
+    "placement",
+    "history",
+    "time_by_kernel",
+    "bands",
+    "search",
+)
 
 
 def report(

@@ -1,13 +1,13 @@
 """Compare what a kernel wrote with what it should have."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 
 import cupy
 
 from policybench.gpu.interface import DISAGREES, CellFailure
 from policybench.workloads.arrays import decoded
-from policybench.workloads.workload import Array, Output
+from policybench.workloads.workload import Array, Comparison, Output
 
 # Relative tolerances that allow for sums taken in another order, by float size or by encoding.
 _RTOL = {2: 4e-3, 4: 1e-4, 8: 1e-9}
@@ -87,6 +87,30 @@ class Checker:
         for output in self.in_place or ():
             reset(output)
 
+    def check(self, launches: Mapping[str, Callable[[], None]]) -> None:
+        """Launch under each policy, from the start, and verify what it wrote."""
+        wrong = self._count_in_a_batch(launches) if all(map(_is_plain, self.outputs)) else None
+        for policy, launch in launches.items():
+            if wrong is None or wrong[policy]:  # a batch cannot say which value was wrong
+                self.reset()
+                launch()
+                self.verify(policy)
+            if wrong and wrong[policy]:
+                reason = (
+                    f"under {policy}, {wrong[policy]:,} values were wrong in one of two launches"
+                )
+                raise CellFailure("wrong_result", reason)
+
+    def _count_in_a_batch(self, launches: Mapping[str, Callable[[], None]]) -> dict[str, int]:
+        """By policy, the wrong values. The host waits for the GPU only once."""
+        tallies = cupy.zeros((len(launches), 2), cupy.uint64)
+        for launch, tally in zip(launches.values(), tallies, strict=True):
+            self.reset()
+            launch()
+            for each in self.outputs:
+                _count_wrong(each.buffer, each.expected, each.rtol, each.atol, tally)
+        return dict(zip(launches, tallies.get()[:, 0].tolist(), strict=True))
+
     def verify(self, policy: str) -> None:
         checked = [output for output in self.outputs if output.checked]
         needs_change = not checked or any(o.expected is None or o.is_captured for o in checked)
@@ -122,6 +146,13 @@ class Checker:
                 "Nothing was checked, as the kernel changes no array that is. A launch that does "
                 f"less work could win. If an array held the answer already, {how}."
             )
+
+
+def _is_plain(output: Output) -> bool:
+    """Whether a count of its wrong values is all that its check comes to."""
+    is_usual = output.comparison == Comparison() and not (output.is_captured or output.encoding)
+    is_known = output.checked and output.expected is not None and not output.atol
+    return is_usual and is_known and output.buffer.dtype.kind != "c"
 
 
 def reset(output: Output) -> None:

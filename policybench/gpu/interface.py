@@ -87,8 +87,8 @@ class Trial(Protocol):
     def held_sms(self) -> Sequence[list[int]]:
         """With a neighbour, the SMs that it held in each round that was timed or traced."""
 
-    def check(self, policy: str) -> None:
-        """Launch once, and raise `CellFailure` unless the result is right."""
+    def check(self, *policies: str) -> None:
+        """Launch once under each, and raise `CellFailure` unless the result is right."""
 
     def answer(self) -> Any:
         """The checked outputs. They are valid until a cell of another problem is staged."""

@@ -106,8 +106,7 @@ class Visitor:
             self._run_reference(visit.reference)
             launching = visit.cell
             trial = self._stage(visit.cell, [*dict.fromkeys(visit.arms)], visit.is_traced)
-            for policy in visit.checked:
-                trial.check(policy)
+            trial.check(*visit.checked)
             rounds = time_rounds(trial, visit.arms, visit.orders, visit.stopping)
             return self._completed(visit, trial, rounds, began_s)
         except Exception as error:

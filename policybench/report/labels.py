@@ -8,6 +8,7 @@ import pandas as pd
 
 from policybench.model.axes import BY_COLUMN, CELL_COLUMNS, LATER_AXES, NO_CLUSTER, SHOWN_COLUMNS
 from policybench.model.metadata import Method
+from policybench.model.values import counted
 
 _ALWAYS = ("kernel", "cluster_shape", "blocks_per_sm")
 _HEADINGS = {"base_winner": "was", "new_winner": "now"}
@@ -74,12 +75,10 @@ def short_gpu(name: str) -> str:
 
 
 def effort(method: Method) -> str:
-    """How much was measured, such as "5 x 8 to 256 rounds"."""
+    """How much was measured, such as "5 processes of 8 to 256 rounds"."""
     most = f" to {method.max_rounds}" if method.max_rounds > method.rounds else ""
-    extra = (
-        f" (+{method.extra_replicates} processes where unclear)" if method.extra_replicates else ""
-    )
-    return f"{method.replicates} x {method.rounds}{most} rounds{extra}"
+    extra = f" (+{method.extra_replicates} where unclear)" if method.extra_replicates else ""
+    return f"{counted(method.replicates, 'process')} of {method.rounds}{most} rounds{extra}"
 
 
 def percent(share: float) -> str:

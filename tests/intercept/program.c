@@ -18,7 +18,7 @@ enum { SPREAD = 1, BALANCING = 2, LAUNCHES = 180 };
 
 static Function gemm = {"gemm", 2}, big = {"big", 1}, fixed = {"fixed", 2, 4}, plain = {"plain", 2};
 static Function nccl = {"ncclDevKernel_AllReduce", 2};
-static int steps = 600;
+static int steps = 600, is_sometimes_off;
 static __typeof__(&cuLaunchKernelEx) launch_ex = cuLaunchKernelEx;
 
 static CUresult launch(Kernel k, CUstream stream) {
@@ -79,6 +79,7 @@ static void edited_in_place(int is_updated, int policy) {
     } else {
       cuGraphExecKernelNodeSetParams(executable, (CUgraphNode)first.kernels, &params);
     }
+    if (is_sometimes_off) cuGraphNodeSetEnabled(executable, (CUgraphNode)first.kernels, i % 7);
     cuGraphLaunch(executable, (CUstream)10), cuStreamSynchronize((CUstream)10);
   }
   cuGraphExecDestroy(executable);
@@ -368,6 +369,7 @@ static void step(const char *name, char **rest) {
     launch((Kernel){&gemm, 4 * i, 4, SPREAD, 0, 1}, 0);
   }
   if (!strncmp(name, "captured=", 9)) captured(name + 9);
+  is_sometimes_off |= IS("sometimes-off");
   if (IS("cancel")) cancel_a_thread();
   if (IS("carveout")) with_carveout();
   if (IS("small-files")) limit(RLIMIT_FSIZE, 6000);

@@ -99,6 +99,11 @@ def test_a_graph_that_is_edited_in_place_is_judged_at_each_of_its_grids(watched,
     assert set(run.kernels["count"]) == {600}
 
 
+def test_a_node_that_is_sometimes_disabled_is_judged_where_it_runs(watched):
+    run, _ = watched("sometimes-off edits")
+    assert list(run.verdicts.sort_values("blocks")["verdict"]) == ["slower", "faster", "faster"]
+
+
 def test_an_edit_that_cannot_be_copied_leaves_the_programs_executable(watched, monkeypatch):
     monkeypatch.setenv("STAND_IN", "cuGraphNodeFindInClone")
     run, seen = watched("edits")

@@ -64,7 +64,7 @@ def test_extra_replicates_do_not_change_which_cells_get_them(job):
 
 def test_a_kernel_that_is_timed_in_place_is_settled_by_that_time(job):
     pairs = zip(measured(1, 1, 1), measured(0.88, 0.9, 0.97), strict=True)
-    ledger = Ledger(job.spec, replace(whole, kernel_us=own.times_us) for whole, own in pairs)
+    ledger = Ledger(job.spec, [replace(whole, kernel_us=own.times_us) for whole, own in pairs])
     assert ledger.unsettled() == {0}
 
 

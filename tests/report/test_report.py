@@ -58,7 +58,10 @@ def test_the_first_screen_has_the_rule_its_exception_and_a_picture(opened, timed
     clear = verdicts[(verdicts != "unclear").all(axis=1)].dropna()
     differing = (clear.nunique(axis=1) > 1).sum()
     assert f"disagree in {differing} of the {len(clear):,}" in page.inner_text("#answer")
-    assert page.locator("#agreement tbody tr").count() == differing > 0
+    assert page.locator("#agreement tbody tr").count() >= differing > 0
+    assert (
+        "1.157" in page.inner_text("#agreement") and "skew loses up to 46%" in use and "264" in use
+    )
     require_accessible(page, "reference")
 
 
@@ -167,7 +170,7 @@ KINDS = {
         ["Best: row_sum", "0.70 of DEFAULT", "LaunchConfig(", "policybench apply"],
     ),
     "function": (function, ["LOAD_BALANCING for gemm", "from 20.0 to 14.0 us", "LaunchConfig("]),
-    "tune": (tuned, ["Best for gemv", "That saves", "LaunchConfig("]),
+    "tune": (tuned, ["Best for gemv", "That saves", "LaunchConfig(", "What was searched"]),
     "watch": (lambda _, watched: watched("wins ties big")[0], ["table saves", "policybench apply"]),
     "nothing": (lambda _, watched: watched("plain")[0], ["Nothing to gain"]),
     "failed": (failed, ["2 cells failed", "expected a ';'"]),
@@ -178,7 +181,7 @@ KINDS = {
     ),
     "contended": (
         lambda *_: policybench.load(ROOT / "results/contended"),
-        ["The conditions disagree in"],
+        ["The conditions disagree in", "A policy is safe if", "its worst"],
     ),
 }
 
@@ -191,7 +194,7 @@ def test_each_kind_of_run_opens_with_its_own_answer(opened, script, watched, kin
     require_accessible(page, kind)
     page.set_viewport_size(DARK_PHONE["viewport"])
     page.emulate_media(color_scheme="dark")
-    for link in page.locator("#answer table a, #all a").all()[:2]:
+    for link in page.locator("#answer table a:visible, #all a").all()[:2]:
         link.click()
         assert page.inner_text("#detail h2").startswith(f"Cell {link.inner_text()}:")
         page.click("text=Close")
@@ -231,3 +234,42 @@ def test_a_kernel_name_stays_text(opened, script, sweep, monkeypatch):
         text = page.inner_text("body")
         assert MARKUP in text and "CUDA_ERROR_ILLEGAL_ADDRESS" in text
         assert page.evaluate("window.hacked") is None
+
+
+def test_back_closes_a_cell_and_its_margin_does_not(opened, timed_report, reference):
+    address = f"#/kernel=nothing&cell={reference.runs[0].meta['id'][:8]}-0"
+    page = opened(timed_report[0], address, **LAPTOP)
+    assert "policybench sweep --kernel=" in page.inner_text("#detail")
+    page.locator("#detail ul a").first.click()
+    box = page.locator("#detail").bounding_box()
+    page.mouse.click(box["x"] + 4, box["y"] + 100)
+    assert page.is_visible("#detail")
+    assert page.evaluate("getComputedStyle(document.documentElement).overflow") == "hidden"
+    page.go_back()
+    assert not page.is_visible("#detail") and "no kernel=nothing" in page.inner_text("#count")
+    assert "never throttled" in page.inner_text("#trust")
+    page.emulate_media(media="print")
+    assert page.is_visible("#all th[data-key=ratio] button")
+
+
+def test_a_phone_shows_the_policy_and_its_ratio(opened, timed_report):
+    page = opened(timed_report[0], **DARK_PHONE)
+    box = page.locator("#all th[data-key=ratio]").bounding_box()
+    assert box["x"] + box["width"] <= DARK_PHONE["viewport"]["width"]
+
+
+@pytest.mark.parametrize("device", [LAPTOP, DARK_PHONE], ids=["laptop", "phone"])
+@pytest.mark.parametrize("name", ["flashinfer", "quack"])
+def test_a_real_programs_page_stands_alone(opened, name, device):
+    page = opened(policybench.load(ROOT / "results/programs" / name / "watch"), **device)
+    text = page.inner_text("body")
+    assert "policybench apply policies.toml" in text and "Time by kernel" in text
+    assert not re.search(r"UNSET|~[0-9a-f]{6}|\bcells?\b|" + re.escape(str(ROOT)), text)
+    assert page.locator("#answer > .first svg circle").count() > 50
+    page.evaluate("document.querySelectorAll('details').forEach((each) => (each.open = true))")
+    assert "[[launch]]" in page.inner_text("#answer") and page.locator(".fold tr").count() > 200
+    box = page.locator(".fold th", has_text="us after").first.bounding_box()
+    assert box["x"] + box["width"] <= device["viewport"]["width"]
+    page.locator(".fold .copy").last.click()
+    assert page.evaluate("navigator.clipboard.readText()")
+    require_accessible(page, f"{name}-{device['viewport']['width']}")

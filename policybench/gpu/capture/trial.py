@@ -52,7 +52,11 @@ class GraphTrial:
     def expects_a_tie(self) -> bool:
         return all(self.recording.graph.launches[label].occupancy == 1 for label in self.labels)
 
-    def check(self, policy: str) -> None:
+    def check(self, *policies: str) -> None:
+        for policy in policies:
+            self._check_one(policy)
+
+    def _check_one(self, policy: str) -> None:
         with faults_named():
             executable = self.recording.graph.instantiate(self._policies(policy))
             if problem := self.recording.check(executable):

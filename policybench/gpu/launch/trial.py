@@ -50,11 +50,11 @@ class CudaTrial:
     def held_sms(self) -> Sequence[list[int]]:
         return self.timer.held_sms
 
-    def check(self, policy: str) -> None:
+    def check(self, *policies: str) -> None:
+        if not policies:
+            return
         with faults_named(), self.stream:
-            self.checker.reset()
-            self.launches[policy]()
-            self.checker.verify(policy)
+            self.checker.check({policy: self.launches[policy] for policy in policies})
             checked(driver.cuCtxSynchronize())  # a kernel with nothing to verify can still fault
 
     def answer(self) -> Answer:

@@ -24,7 +24,7 @@ _MOST_TRACED_BLOCKS = 600_000  # 4 MB
 _HEATMAP_AXES = ("cluster_shape", "blocks_per_sm")
 _EVIDENCE = {
     "resident_blocks": ("blocks that fit at once", "{:,.0f}"),
-    "waves_needed": ("waves", "{:,.0f}"),
+    "waves_needed": ("waves needed", "{:,.0f}"),
     "sms_used": ("SMs used", "{:.0f}"),
     "most_blocks_on_one_sm": ("most blocks on one SM", "{:.1f}"),
     "idle_tail": ("idle share of the SMs' time", "{:.0%}"),
@@ -94,7 +94,8 @@ def _axis(key: str, title: str, labels: list[str], order: list[str]) -> dict[str
 def _details(results: Results, most_blocks: int) -> Iterator[dict[str, Any]]:
     arms, evidence = _arms(results), _evidence(results)
     distributions, traces = _distributions(results), _traces(results, most_blocks)
-    mapped = set(presenter_of(results).heatmap_rows()["cell"])
+    presenter = presenter_of(results)
+    mapped = set(presenter.heatmap_rows()["cell"])
     for row in results.tables.cells.itertuples():
         shape = (
             f"{row.blocks:,} blocks, {row.occupancy} on an SM, with {row.registers} registers a "
@@ -110,6 +111,7 @@ def _details(results: Results, most_blocks: int) -> Iterator[dict[str, Any]]:
             "evidence": evidence[row.cell],
             "samples": distributions.get(row.cell),
             "trace": traces.get(row.cell),
+            "command": None if row.cell in traces else presenter.command_for_cell(row),
         }
 
 

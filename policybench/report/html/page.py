@@ -18,6 +18,7 @@ from policybench.report.html.templating import render
 from policybench.report.labels import distinguishing_axes, phrase, short_gpu, varying
 from policybench.report.presenters.base import Presenter, presenter_of
 from policybench.report.presenters.reproduce import SPEC_NAME
+from policybench.report.terms import TERMS
 from policybench.report.text import findings
 from policybench.report.text.screen import trouble_lines
 from policybench.report.text.views import cell_view, tally_view
@@ -28,8 +29,12 @@ _MOST_TROUBLE_LINES = 20
 
 
 def report_html(parts: Sequence[Results]) -> str:
-    names, verdicts = CellNames(parts), stacked(as_judged(part.verdicts) for part in parts)
+    names, presenters = CellNames(parts), [*map(presenter_of, parts)]
+    with_cells = [each.results for each in presenters if each.has_cells]
+    verdicts = stacked(as_judged(part.verdicts) for part in with_cells or parts)
+    verdicts = verdicts if with_cells else verdicts[:0]
     first = answer(parts, names)
+    terms = dict.fromkeys(["policy", *(term for each in presenters for term in each.terms)])
     cards = "GPUs" if len({part.meta.gpu.uuid for part in parts}) == len(parts) else "runs"
     settings = {cards: varying(verdicts, ["gpu"]), "conditions": varying(verdicts, CONDITIONS)}
     comparisons = [
@@ -46,7 +51,9 @@ def report_html(parts: Sequence[Results]) -> str:
         policies=_of_differing_policies(verdicts)["policy"].unique(),
         comparisons=comparisons,
         environment=_environment(parts),
-        data={**page_data(parts, names), "strips": first.strips, "stripAxis": first.axis},
+        terms={term: TERMS[term] for term in terms},
+        data=with_cells
+        and {**page_data(with_cells, names), "strips": first.strips, "stripAxis": first.axis},
     )
 
 
@@ -61,15 +68,12 @@ def _title(parts: Sequence[Results]) -> str:
 
 def _run_details(results: Results, names: CellNames) -> dict[str, Any]:
     meta, cells = results.meta, results.tables.cells
-    measured = results.tables.samples["cell"].nunique()
     presenter = presenter_of(results)
     reproduction = presenter.reproduction()
+    is_explained = presenter.has_cells and len(results.explanations)
     lines = [
-        f"{presenter.scope()}. A verdict needs its whole 95% interval beyond, or within, "
-        f"{meta.method.threshold * 100:g}%.",
-        presenter.control_sentence(),
-        presenter.baseline_sentence() if measured else "",
-        findings.coverage_sentence(results.explanations) if len(results.explanations) else "",
+        *presenter.trust_sentences(),
+        findings.coverage_sentence(results.explanations) if is_explained else "",
     ]
     failed, skipped = (
         trouble_lines(cells, status, everything=True) for status in ("failed", "skipped")
@@ -88,7 +92,7 @@ def _run_details(results: Results, names: CellNames) -> dict[str, Any]:
         "alert": "; ".join(filter(None, alerts)),
         "warnings": results.warnings,
         "failed": _shortened(failed),
-        "skipped": _shortened(skipped),
+        "skipped": _shortened(skipped) if presenter.has_cells else [],
         "safety": with_links(presenter.safety(everything=True), results, names),
         "resume": None if meta.complete else resume_command(results.path, meta),
         "command": reproduction.command,
@@ -137,6 +141,8 @@ def _by_kernel(verdicts: pd.DataFrame, names: CellNames) -> pd.DataFrame:
         "worst at",
     ]
     view = pd.DataFrame(rows, columns=columns)
+    first_columns = ["kernel", "best", "worst", "policy"]  # which a phone shows without scrolling
+    view = view[[*first_columns, *view.columns.drop(first_columns)]]
     return view if view["policy"].nunique() > 1 else view.drop(columns="policy")
 
 
@@ -156,6 +162,12 @@ def _comparison(
             f"{opposite} went from faster to slower."
         )
     rows = found.differing
+    if len(rows):
+        widest = rows[rows["launch_number"] == rows["launch_number"].min()]
+        low, high = (f"{widest['ratio'].agg(end):.2f}" for end in ("min", "max"))
+        sentence += (
+            f" They differ most for {widest['kernel'].iloc[0]}, with ratios from {low} to {high}."
+        )
     axes = [
         a for a in (*varying(verdicts, ["gpu"]), *distinguishing_axes(verdicts)) if a not in across
     ]
@@ -169,7 +181,11 @@ def _comparison(
         link = names.link(f"{row['ratio']:.3f} {row['verdict']}", row)
         columns[phrase(row, across)][row["launch_number"]] = link
     results = pd.DataFrame(columns, view.index, dtype=object).fillna("")
-    return {"kind": kind, "sentence": sentence, "table": pd.concat([view, results], axis=1)}
+    return {
+        "kind": kind,
+        "sentence": sentence,
+        "table": pd.concat([view.iloc[:, :1], results, view.iloc[:, 1:]], axis=1),
+    }
 
 
 def _environment(parts: Sequence[Results]) -> pd.DataFrame:

@@ -2,7 +2,7 @@
 
 import pkgutil
 from abc import ABC, abstractmethod
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any, ClassVar
 
@@ -38,6 +38,10 @@ class Picture:
 class Presenter(ABC):
     lists_verdicts: ClassVar[bool] = False
     """Whether its screen lists verdicts and skipped cells without being asked to."""
+    has_cells: ClassVar[bool] = True
+    """Whether a reader is shown its cells. If not, its advice has all that there is to see."""
+    terms: ClassVar[Sequence[str]] = ("cell", "wave", "ratio", "verdict", "baseline", "control")
+    """Those of `TERMS` that its report uses."""
     question: ClassVar[str] = "Which policy for"
     """The start of its report's title."""
 
@@ -87,6 +91,30 @@ class Presenter(ABC):
         yield from self.full_advice()
         yield from self.next_steps()
         yield from self._policy_table()
+
+    def exported(self) -> pd.DataFrame:
+        """For `show --format csv` and `json`: the summary, and perhaps more columns."""
+        return self.results.summary
+
+    def trust_sentences(self) -> list[str]:
+        results, threshold = self.results, self.results.meta.method.threshold
+        conditions = results.tables.conditions.reindex(columns=["throttled", "other_processes"])
+        is_alone = len(conditions) and (conditions["other_processes"] == 0).fillna(False).all()
+        is_unthrottled = results.tables.conditions["sm_clock_mhz"].notna().any() and not any(
+            "throttled" in text or "full clock" in text for text in results.warnings
+        )
+        return [
+            f"{self.scope()}. A verdict needs its whole 95% interval beyond, or within, "
+            f"{threshold * 100:g}%.",
+            self.control_sentence(),
+            self.baseline_sentence() if len(results.tables.samples) else "",
+            "The GPU was never throttled." if is_unthrottled else "",
+            "No other process was on the GPU." if is_alone else "",
+        ]
+
+    def command_for_cell(self, row: Any) -> str:
+        """One that measures only that cell, and so keeps the trace of its blocks."""
+        return ""
 
     def markdown(self) -> str | None:
         """In place of the table of verdicts, for `show --format markdown`."""

@@ -1,17 +1,26 @@
 """What a sweep shows."""
 
-import shlex
 from collections.abc import Iterator
+from typing import Any
 
 import pandas as pd
 
 from policybench.analysis.rules import with_waves_saved
-from policybench.model.axes import NO_CLUSTER
+from policybench.model.axes import AXES, NO_CLUSTER
+from policybench.model.settings_text import parse_settings
+from policybench.report.labels import value_label
 from policybench.report.presenters.base import Presenter, Reproduction
-from policybench.report.presenters.reproduce import from_spec, spec_settings
+from policybench.report.presenters.reproduce import (
+    SPEC_NAME,
+    command_line,
+    from_spec,
+    option_flags,
+    spec_settings,
+)
 from policybench.report.presenters.workloads import workload_advice
 from policybench.report.text.blocks import Block
 from policybench.report.text.findings import safety_screen
+from policybench.store.folders import POLICY_TABLE
 
 
 class SweepPresenter(Presenter):
@@ -26,12 +35,23 @@ class SweepPresenter(Presenter):
     def report_advice(self) -> Iterator[Block]:
         yield from self.advice()
         if self.results.policy_table:
-            folder = shlex.quote(str(self.results.path or "policies.toml"))
-            yield Block("Or leave the launches as they are, and change only their policies:")
-            yield Block(f"policybench apply {folder} -- COMMAND", "code")
+            yield Block(
+                "Or leave the launches as they are, and change only their policies. "
+                f"Save the table below as {POLICY_TABLE}, and run:"
+            )
+            yield Block(f"policybench apply {POLICY_TABLE} -- COMMAND", "code")
             yield Block("They were measured alone, so check them in your program:")
-            yield Block(f"policybench verify {folder} -- COMMAND", "code")
+            yield Block(f"policybench verify {POLICY_TABLE} -- COMMAND", "code")
         yield from self._policy_table()
+
+    def command_for_cell(self, row: Any) -> str:
+        axes = {a.name: value_label(a.column, getattr(row, a.column)) for a in AXES}
+        is_built_in = isinstance(self.results.meta.kernels[row.kernel].spec_value(row.kernel), str)
+        params = [f"--param={name}={value}" for name, value in parse_settings(row.params).items()]
+        words = [f"--kernel={row.kernel}" if is_built_in else SPEC_NAME, *params]
+        flags = option_flags({name: value for name, value in axes.items() if value})
+        takes_shape = self.results.meta.kernels[row.kernel].takes_shape
+        return command_line("sweep", [*words, *flags]).command if takes_shape else ""
 
     def safety(self, everything: bool, prefix: str = "") -> Iterator[Block]:
         return safety_screen(self.results, everything, prefix)

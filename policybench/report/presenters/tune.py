@@ -2,45 +2,57 @@
 
 import shlex
 from collections.abc import Iterator
+from pathlib import Path
 from typing import Any
 
 import pandas as pd
 
 from policybench.analysis.judges.tune import TunedResults
 from policybench.analysis.ranking import ties as ties_in
-from policybench.model.axes import CHOICES, CONDITIONS
 from policybench.model.policies import UNSET
-from policybench.model.search import FINALIST, LOST, OUTRANKED, UNTRIED
+from policybench.model.search import UNTRIED
 from policybench.model.settings_text import parse_settings, without_node
 from policybench.model.values import FreeParameter, counted
-from policybench.report.labels import effort, phrase, short_gpu, varying
+from policybench.report.labels import effort, short_gpu
 from policybench.report.presenters.base import Picture, Presenter, Reproduction
 from policybench.report.presenters.reproduce import from_spec, spec_settings
+from policybench.report.presenters.tune_search import (
+    OUTCOMES,
+    launch_name,
+    launch_view,
+    search_blocks,
+    setting_name,
+    shape_axes,
+)
 from policybench.report.text.blocks import Block
 from policybench.report.text.launch_code import also_to_change, code_blocks
-from policybench.report.text.views import cell_view, intervals, numbers
+from policybench.report.text.views import intervals, numbers
 from policybench.store.folders import POLICY_TABLE
 
 _MOST_TIES, _MOST_WINNERS_WITH_CODE = 5, 3
-_OUTCOMES = {
-    FINALIST: "reached the final",
-    LOST: "clearly lost",
-    OUTRANKED: "were close, but outranked",
-    "skipped": "cannot launch",
-    "failed": "failed",
-    UNTRIED: "were not tried",
-}
+_MOSTLY_BLOCKS = 0.9
 
 
 class TunePresenter(Presenter):
     results: TunedResults
     question = "How to launch"
+    terms = "policy", "present launch", "candidate", *Presenter.terms
 
     def advice(self) -> Iterator[Block]:
-        return _advice(self.results)
+        return _advice(self.results, self._table_path())
+
+    def full_advice(self) -> Iterator[Block]:
+        yield from self.advice()
+        yield from search_blocks(self.results)
 
     def report_advice(self) -> Iterator[Block]:
-        return self.advice()
+        yield from _advice(self.results, POLICY_TABLE)
+        if not all(record.takes_shape for record in self.results.meta.kernels.values()):
+            yield from self._policy_table()
+        yield from search_blocks(self.results)
+
+    def _table_path(self) -> str:
+        return shlex.quote(str((self.results.path or Path()) / POLICY_TABLE))
 
     def reproduction(self) -> Reproduction:
         meta, settings = self.results.meta, spec_settings(self.results.meta)
@@ -70,13 +82,13 @@ class TunePresenter(Presenter):
         results, strips, caption = self.results, [], ""
         rows = results.ranking[results.ranking["group"] == results.ranking["group"].min()]
         for _, own in rows.groupby("cell", sort=False):
-            launch = _launch_name(results, {**own.iloc[0], "has_policy": False})
+            launch = launch_name(results, {**own.iloc[0], "has_policy": False})
             role = (
                 "Winner: " if own["winner"].any() else "Present: " if own["present"].any() else ""
             )
             strips.append((role + launch, own))
         if len(rows):
-            setting = _setting_name(results, rows.iloc[0].to_dict())
+            setting = setting_name(results, rows.iloc[0].to_dict())
             caption = f"The finalists for {setting} on the {short_gpu(results.gpu)}."
         return Picture(strips, "time over the winner's", caption)
 
@@ -96,28 +108,28 @@ class TunePresenter(Presenter):
         return details
 
 
-def _advice(results: TunedResults) -> Iterator[Block]:
+def _advice(results: TunedResults, table: str) -> Iterator[Block]:
     search, winners = results.search, results.winners
     if not results.meta.complete and search.empty:
         yield Block("The search was cut short, so there is no winner yet.", "strong")
     elif winners.empty:
         yield Block("No launch has been confirmed, so there is no winner.", "strong")
     for _, rows in results.safest.groupby("kernel", sort=False):
-        yield from _safest(results, rows)
+        yield from _safest(results, rows, table)
     for number, winner in enumerate(winners.to_dict("records")):
         yield Block()
         yield from _answer(results, winner)
         if winner["verdict"] in ("faster", "") and number < _MOST_WINNERS_WITH_CODE:
-            yield from _code(results, winner)
+            yield from _code(results, winner, table)
         yield from _ties(results, winner)
     if len(winners) > _MOST_WINNERS_WITH_CODE:
-        yield Block("Run.tuned lists all the winners, and Run.cells has their launch shapes.")
+        yield Block(f"Code is shown for only the first {_MOST_WINNERS_WITH_CODE} winners.")
     if len(search):
         yield from (Block(), *_search_lines(results))
 
 
 def _answer(results: TunedResults, winner: dict[str, Any]) -> Iterator[Block]:
-    setting, launch = _setting_name(results, winner), _launch_name(results, winner)
+    setting, launch = setting_name(results, winner), launch_name(results, winner)
     took = f"{winner['time_us']:.1f} us"
     if pd.notna(winner["time_low_us"]):
         took += f" ({winner['time_low_us']:.1f} to {winner['time_high_us']:.1f})"
@@ -143,15 +155,28 @@ def _answer(results: TunedResults, winner: dict[str, Any]) -> Iterator[Block]:
         amount = "Nothing to gain" if winner["verdict"] == "same" else "No clear gain"
         yield Block(f"{amount} for {setting}{among_tried}: keep the present launch.", "strong")
         yield Block(f"The quickest was {launch}, with {gain}.")
+    if span := _span_sentence(results, winner):
+        yield Block(span, spare=2)
     if winner["why"]:
         yield Block(winner["why"])
     if dropped:
         yield Block(
-            f"A quicker launch was dropped: {_launch_name(results, dropped)} took "
+            f"A quicker launch was dropped: {launch_name(results, dropped)} took "
             f"{dropped['time_us']:.1f} us in the search, but {dropped['reason'].rstrip('.')}. "
             "If such a difference is acceptable, give that array `differing` or `compare`.",
             "strong",
         )
+
+
+def _span_sentence(results: TunedResults, winner: dict[str, Any]) -> str:
+    """A program's profile shows this shorter time, and a reader would wonder at the difference."""
+    spans = results.tables.placement.set_index(["cell", "policy"])["span_us"]
+    span_us = spans.get((winner["cell"], winner["policy"]))
+    if pd.isna(span_us) or not 0 < span_us < _MOSTLY_BLOCKS * winner["time_us"]:
+        return ""
+    return (
+        f"Its blocks run for {span_us:.1f} us of that. The rest is the cost of starting a launch."
+    )
 
 
 def _quickest_dropped(results: TunedResults, winner: dict[str, Any]) -> dict[str, Any] | None:
@@ -176,25 +201,27 @@ def _ties(results: TunedResults, winner: dict[str, Any]) -> Iterator[Block]:
     ties = ties_in(results.ranking)
     ties = ties[(ties["group"] == winner["group"]) & (ties["cell"] != winner["cell"])]
     if len(ties := ties.drop_duplicates("cell")):
-        view = _view(results, ties).assign(
+        view = launch_view(results, ties).assign(
             ratio=numbers(ties["ratio"], 3), interval=intervals(ties, 3)
         )
         yield Block(
-            "Not clearly slower than the quickest",
+            f"Ties: not clearly over {results.meta.method.threshold:.0%} slower than the quickest",
             table=view.head(_MOST_TIES),
             cells=[*ties["cell"][:_MOST_TIES]],
+            spare=2,
+            instead=[Block(f"{counted(len(ties), 'other launch')} may be about as quick.")],
         )
 
 
-def _safest(results: TunedResults, rows: pd.DataFrame) -> Iterator[Block]:
+def _safest(results: TunedResults, rows: pd.DataFrame, table: str) -> Iterator[Block]:
     worst = rows.iloc[0].to_dict()
     yield Block()
     yield Block(
-        f"Best worst case for {worst['kernel']}: {_launch_name(results, worst)}. It takes at most "
+        f"Best worst case for {worst['kernel']}: {launch_name(results, worst)}. It takes at most "
         f"{worst['worst']:.2f} times as long as the winner under the same conditions.",
         "strong",
     )
-    view = pd.DataFrame({"for": [_setting_name(results, row) for row in rows.to_dict("records")]})
+    view = pd.DataFrame({"for": [setting_name(results, row) for row in rows.to_dict("records")]})
     blocks = rows["cell"].map(results.tables.cells.set_index("cell")["blocks"])
     view = view.assign(
         blocks=[*blocks], us=numbers(rows["time_us"], 1), ratio=numbers(rows["ratio"], 3)
@@ -207,30 +234,30 @@ def _safest(results: TunedResults, rows: pd.DataFrame) -> Iterator[Block]:
         ),
         Block(),
     )
-    if blocks.nunique() > 1 and _shape_axes(results, worst):
+    if blocks.nunique() > 1 and shape_axes(results, worst):
         yield Block(
             "Its grid depends on the conditions, as the table shows. The code is for the first row."
         )
-    yield from _code(results, worst)
+    yield from _code(results, worst, table)
 
 
 def _search_lines(results: TunedResults) -> Iterator[Block]:
     search = results.search
     counts = search["outcome"].value_counts()
     summary = "; ".join(
-        f"{counts[key]:,} {text}" for key, text in _OUTCOMES.items() if key in counts
+        f"{counts[key]:,} {text}" for key, text in OUTCOMES.items() if key in counts
     )
-    yield Block(f"Of the candidates, {summary}. Run.search lists them.")
+    yield Block(f"Of the candidates, {summary}.")
     for outcome, lead in (("failed", "Failed"), (UNTRIED, "Not tried")):
         if len(rows := search[search["outcome"] == outcome]):
             first = rows.iloc[0].to_dict()
-            launch = _launch_name(results, {**first, "has_policy": False})
+            launch = launch_name(results, {**first, "has_policy": False})
             yield Block(f"{lead}, such as {launch}: {first['reason']}", "warning")
     for _, rows in search.groupby(results.condition_sets(search)):
         if not rows["cell"].isin(results.ranking["cell"]).any() and results.meta.complete:
             first = rows.iloc[0].to_dict()
             reason = first["reason"] if rows["cell"].isna().all() else "its finalists failed"
-            yield Block(f"No winner for {_setting_name(results, first)}: {reason}", "error")
+            yield Block(f"No winner for {setting_name(results, first)}: {reason}", "error")
     cells = results.tables.cells
     if cells["cell"][cells["status"] == "failed"].isin(search["cell"][search["present"]]).any():
         yield Block("The present launch failed in the final, so no gain over it is given.", "error")
@@ -238,60 +265,30 @@ def _search_lines(results: TunedResults) -> Iterator[Block]:
         yield Block("For the gain over your own launch, name it with --present.")
 
 
-def _setting_name(results: TunedResults, row: dict[str, Any]) -> str:
-    problem = results.settings(row["kernel"], row["params"], tunable=False)
-    conditions = phrase(row, varying(results.search, CONDITIONS))
-    inside = ", ".join(filter(None, [problem, conditions]))
-    return f"{row['kernel']} ({inside})" if inside else row["kernel"]
-
-
-def _shape_axes(results: TunedResults, row: Any) -> tuple[str, ...]:
-    return CHOICES if results.meta.kernels[row["kernel"]].takes_shape else ()
-
-
-def _policy(row: Any) -> str:
-    if not row["has_policy"]:
-        return ""
-    return "its own policy" if row["policy"] == UNSET else row["policy"]
-
-
-def _launch_name(results: TunedResults, row: dict[str, Any]) -> str:
-    tuned = results.settings(row["kernel"], row["params"], tunable=True)
-    shape = phrase(row, _shape_axes(results, row))
-    return ", ".join(filter(None, [tuned, shape, _policy(row)])) or "as it is"
-
-
-def _view(results: TunedResults, rows: pd.DataFrame) -> pd.DataFrame:
-    rows = rows.assign(
-        params=[results.settings(r.kernel, r.params, True) for r in rows.itertuples()]
-    )
-    rows = rows.assign(policy=[_policy(row) for row in rows.to_dict("records")])
-    shape = _shape_axes(results, rows.iloc[0])
-    view = cell_view(rows, ["params", *shape, "policy"]).assign(us=numbers(rows["time_us"], 1))
-    return view.loc[:, (view != "").any()]
-
-
-def _code(results: TunedResults, row: dict[str, Any]) -> Iterator[Block]:
+def _code(results: TunedResults, row: dict[str, Any], table: str) -> Iterator[Block]:
     record = results.meta.kernels[row["kernel"]]
-    return _CODE[record.spec_key](results, row, record.spec_value(row["kernel"]))
+    return _CODE[record.spec_key](results, row, record.spec_value(row["kernel"]), table)
 
 
-def _kernel_code(results: TunedResults, row: dict[str, Any], kernel: Any) -> Iterator[Block]:
+def _kernel_code(
+    results: TunedResults, row: dict[str, Any], kernel: Any, _: str
+) -> Iterator[Block]:
     tuned = results.settings(row["kernel"], row["params"], tunable=True)
     title = f"Its launch, built with {tuned}:" if tuned else "Its launch:"
     yield from code_blocks(results.tables.cells, row, title)
     yield from also_to_change(kernel)
 
 
-def _function_code(results: TunedResults, row: dict[str, Any], target: Any) -> Iterator[Block]:
+def _function_code(
+    results: TunedResults, row: dict[str, Any], target: Any, table: str
+) -> Iterator[Block]:
     factory = target["function"].rpartition(":")[2]
     settings = parse_settings(without_node(row["params"])).items()
     given = ", ".join(f"{name}={FreeParameter().parse(name, text)!r}" for name, text in settings)
     yield from (Block("Its function:"), Block(f"{factory}({given})", "code"))
     if not row["has_policy"] or row["policy"] == UNSET:
         return
-    if results.path and row["cell"] in set(results.changes["cell"]):
-        table = shlex.quote(str(results.path / POLICY_TABLE))
+    if row["cell"] in set(results.changes["cell"]):
         yield from (
             Block("And its policy:"),
             Block(f"policybench apply {table} -- COMMAND", "code"),

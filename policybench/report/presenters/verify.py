@@ -13,6 +13,7 @@ from policybench.report.labels import short_gpu
 from policybench.report.presenters.base import Presenter, Reproduction
 from policybench.report.presenters.reproduce import command_line, option_flags
 from policybench.report.text.blocks import Block
+from policybench.report.text.dot_chart import Dot, DotChart
 from policybench.report.text.export import markdown_text, to_markdown
 from policybench.report.text.views import intervals
 from policybench.store.folders import POLICY_TABLE
@@ -21,6 +22,8 @@ from policybench.store.folders import POLICY_TABLE
 class VerifyPresenter(Presenter):
     results: VerifiedResults
     question = "A policy table for"
+    has_cells = False
+    terms = "policy", "policy table", "ratio", "verdict"
 
     def advice(self) -> Iterator[Block]:
         yield Block(
@@ -28,12 +31,32 @@ class VerifyPresenter(Presenter):
         )
         yield Block(self._figure_name(), table=self._view())
 
+    def full_advice(self) -> Iterator[Block]:
+        yield from self.advice()
+        pairs = self.results.tables.own["pairs"]
+        rows = [
+            (label, [Dot(each, style, f"{each:g}") for each in pairs[side]])
+            for label, side, style in (("before", "before", "same"), ("after", "after", "faster"))
+        ]
+        caption = "A dot is one run of the program: before is without the table, and after with it."
+        yield Block(chart=DotChart(caption, self._figure_name(), rows))
+
+    def report_advice(self) -> Iterator[Block]:
+        yield Block(shlex.join(self.results.meta.verification.command), "code")
+        yield from self.full_advice()
+        if self.results.path and (path := self.results.path / POLICY_TABLE).is_file():
+            table = Block(path.read_text("utf-8", "replace"), "code")
+            yield Block(f"The policy table. Save it as {POLICY_TABLE}", inside=[table])
+
+    def exported(self) -> pd.DataFrame:
+        outcome = self.results.outcome.items()
+        return self.results.summary.assign(**{f"verified_{name}": each for name, each in outcome})
+
     def reproduction(self) -> Reproduction:
         meta, settings = self.results.meta, self.results.meta.verification
         options = {key: getattr(settings, key) for key in ("metric", "higher_is_better", "runs")}
         flags = option_flags({**options, "threshold": meta.method.threshold})
-        table = str(self.results.path / POLICY_TABLE) if self.results.path else POLICY_TABLE
-        return command_line("verify", [table, *flags, "--", *settings.command])
+        return command_line("verify", [POLICY_TABLE, *flags, "--", *settings.command])
 
     def heading(self) -> str:
         return shorten(shlex.join(self.results.meta.verification.command), 100)

@@ -6,7 +6,6 @@ import shlex
 from collections.abc import Iterator
 from functools import cached_property
 from pathlib import Path
-from textwrap import shorten
 
 import pandas as pd
 
@@ -14,7 +13,13 @@ from policybench.analysis import program
 from policybench.analysis.judges.watch import WatchedResults
 from policybench.analysis.launch_advice import launch_advice
 from policybench.analysis.statistics.core import DIFFERENT
-from policybench.model.symbols import demangled, distinct_names, short_name, shortened
+from policybench.model.symbols import (
+    demangled,
+    distinct_names,
+    readable_name,
+    short_name,
+    shortened,
+)
 from policybench.model.values import counted
 from policybench.report.labels import percent
 from policybench.report.presenters.base import Presenter, Reproduction
@@ -31,6 +36,9 @@ _LEAST_AT_STAKE = 0.005
 
 class WatchPresenter(Presenter):
     results: WatchedResults
+    question = "What policies can do for"
+    has_cells = False
+    terms = "policy", "shape", "band", "wave", "ratio", "working time", "policy table"
 
     def advice(self) -> Iterator[Block]:
         return self._answer(everything=False)
@@ -60,10 +68,26 @@ class WatchPresenter(Presenter):
     def heading(self) -> str:
         own = self.results.meta.program
         statuses = ", ".join(map(str, own.exit_statuses)) or "unknown"
-        return f"{shorten(shlex.join(own.command), 100)} (exit status {statuses})"
+        ending = "" if set(own.exit_statuses) == {0} else f" (exit status {statuses})"
+        return shortened(shlex.join(own.command), 44) + ending
 
     def scope(self) -> str:
-        return self._cells_measured()
+        shapes, runs = counted(len(self._shapes), "shape"), self.results.meta.spec["replicates"]
+        return (
+            f"Cluster launches of {shapes} were watched, in {counted(runs, 'run')} of the program"
+        )
+
+    def exported(self) -> pd.DataFrame:
+        names = {"count": "launches", "share": "share_of_time", "outcome": "finding"}
+        names |= {name: f"band_{name}" for name in ("ratio", "ratio_low", "ratio_high", "verdict")}
+        shapes = self._shapes[["params", "symbol", *names]].rename(columns=names)
+        return self.results.summary.merge(shapes.astype({"params": str}), "left", "params")
+
+    def trust_sentences(self) -> list[str]:
+        held_out = (
+            "The saving and its interval are from launches that had no part in choosing the table."
+        )
+        return [*super().trust_sentences(), held_out if self.results.policy_table else ""]
 
     def control_sentence(self) -> str:
         """A control that is merely unclear has no bearing on the answer."""
@@ -75,7 +99,7 @@ class WatchPresenter(Presenter):
 
     def _answer(self, everything: bool, on_a_page: bool = False) -> Iterator[Block]:
         yield from self._saving() if self.results.policy_table else self._no_saving()
-        yield from rule_blocks(self.results, self._names, everything)
+        yield from rule_blocks(self.results, self.names, everything)
         if on_a_page and self.results.policy_table:
             yield Block(
                 f"The policy table. Save it as {POLICY_TABLE}", inside=[*self._policy_table()]
@@ -95,10 +119,11 @@ class WatchPresenter(Presenter):
         if math.isnan(saving.low):
             yield Block(f"The table saves {percent(saving.share)} of all kernels' time.", "strong")
             return
-        amount = f"{percent(saving.share)} ({percent(saving.low)} to {percent(saving.high)})"
+        interval = f"95% interval: {percent(saving.low)} to {percent(saving.high)}"
         claim = "The table saves" if saving.low > 0 else "The table's saving is not confirmed:"
-        yield Block(f"{claim} {amount} of the GPU's working time.", "strong")
-        yield Block("That 95% interval is from launches that had no part in choosing the table.")
+        yield Block(
+            f"{claim} {percent(saving.share)} of the GPU's working time ({interval}).", "strong"
+        )
         if own.work_us < _OFTEN_IDLE * own.span_us:
             working = own.work_us / own.span_us
             yield Block(
@@ -143,17 +168,18 @@ class WatchPresenter(Presenter):
         found = launch_advice(self._shapes)
         own = [each for each in found if not each.is_closed]
         if own:
-            yield from (Block(), Block("Worth trying (estimated, not measured)", "strong"))
-        for each in own if everything else own[:_MOST_ADVICE]:
-            others = counted(each.shapes - 1, "other shape")
-            yield Block(
-                f"Up to {percent(each.at_stake)} of all kernels' time: {self._names[each.symbol]}. "
-                f"{each.text}{f' The like goes for {others}.' if each.shapes > 1 else ''}"
+            yield from (Block(spare=4), Block("Worth trying (estimated, not measured)", "strong"))
+        for place, each in enumerate(own if everything else own[:_MOST_ADVICE]):
+            stake, name = f"Up to {percent(each.at_stake)} of the time", self.names[each.symbol]
+            others = f" So it is for {counted(each.shapes - 1, 'other shape')}." * (each.shapes > 1)
+            brief = (
+                [] if place else [Block(f"{stake}: {shortened(name, _NAME_WIDTH)}. {each.text}")]
             )
+            yield Block(f"{stake}: {name}. {each.text}{others}", spare=5, instead=brief)
         if (wave := next((each for each in own if each.loses_a_wave), None)) and not (
             self.results.meta.program.captured
         ):
-            words = ["policybench", "watch", "--capture", short_name(wave.symbol), "--"]
+            words = ["policybench", "watch", "--capture", _as_pattern(wave.symbol), "--"]
             yield Block("To measure other cluster sizes on the program's own data, begin with:")
             yield Block(shlex.join([*words, *self.results.meta.program.command]), "code")
         if closed := [each for each in found if each.is_closed]:
@@ -161,35 +187,37 @@ class WatchPresenter(Presenter):
             yield Block(
                 f"In closed vendor libraries, {counted(len(closed), 'kernel')} may lose up to "
                 f"{share} of the time to a nearly empty wave.",
-                inside=[Block(f"{self._names[e.symbol]}. {e.text}") for e in closed if everything],
+                inside=[Block(f"{self.names[e.symbol]}. {e.text}") for e in closed if everything],
+                spare=5,
             )
 
     def _costliest_kernels(self) -> Iterator[Block]:
-        rows = self._kernels.head(_MOST_KERNELS)
+        rows = self.kernels.head(_MOST_KERNELS)
         view = pd.DataFrame(
             {
-                "kernel": [shortened(self._names[each], _NAME_WIDTH) for each in rows["symbol"]],
+                "kernel": [shortened(self.names[each], _NAME_WIDTH) for each in rows["symbol"]],
                 "launches": [f"{count:,}" for count in rows["count"]],
                 "share": rows["share"].map(percent),
                 "finding": rows["outcome"],
             }
         )
         first = (
-            f"; first {len(rows)} of {len(self._kernels)}" if len(self._kernels) > len(rows) else ""
+            f"; first {len(rows)} of {len(self.kernels)}" if len(self.kernels) > len(rows) else ""
         )
         if len(rows):
-            yield Block(self._time_title(first), table=view)
+            fewer = Block(self._time_title(), table=view.head(2), spare=1)
+            yield Block(self._time_title(first), table=view, spare=3, instead=[fewer])
 
     def _time_by_kernel(self) -> Iterator[Block]:
         yield from (Block(), Block(self._time_title(), "strong"))
-        for row in self._kernels.itertuples():
+        for row in self.kernels.itertuples():
             yield Block(
-                f"{percent(row.share)} {self._names[row.symbol]}: "
+                f"{percent(row.share)} {self.names[row.symbol]}: "
                 f"{counted(row.count, 'launch')}, {row.outcome}",
                 share=row.share,
-                inside=[Block(demangled(row.symbol), "code"), *self._shapes_of(row.symbol)],
+                inside=[Block(demangled(row.symbol), "name"), *self._shapes_of(row.symbol)],
             )
-        if (rest := 1 - self._kernels["share"].sum()) >= _LEAST_AT_STAKE:
+        if (rest := 1 - self.kernels["share"].sum()) >= _LEAST_AT_STAKE:
             yield Block(f"{percent(rest)} went to other kernels without clusters.")
 
     def _time_title(self, more: str = "") -> str:
@@ -199,7 +227,7 @@ class WatchPresenter(Presenter):
     def _shapes_of(self, symbol: str) -> Iterator[Block]:
         bands = self.results.bands
         for line in bands["line"][bands["symbol"] == symbol].unique():
-            if chart := band_chart(self.results, line, self._names):
+            if chart := band_chart(self.results, line, self.names):
                 yield Block(chart=chart)
         rows = self._shapes[self._shapes["symbol"] == symbol]
         rows = rows.sort_values(["cluster", "shared_bytes", "blocks"])
@@ -210,14 +238,19 @@ class WatchPresenter(Presenter):
                 "cluster": rows["cluster"],
                 "shared": rows["shared_bytes"],
                 "launches": rows["count"],
-                "us now": numbers(rows["base_us"], 1),
-                "ratio": numbers(rows["ratio"], 2),
+                "us before": numbers(rows["base_us"], 1),
+                "us after": numbers(rows["base_us"] * rows["ratio"], 1),
+                "under": rows["policy"].where(rows["ratio"].notna(), ""),
             }
         )
-        cells = self.results.tables.cells.drop_duplicates("params").set_index("params")["cell"]
         if len(rows):
-            title = "Its shapes, each with the ratio of its band"
-            yield Block(title, table=view, cells=[*rows["params"].map(cells)])
+            order = ["blocks", "us before", "us after", "finding", "under", "launches"]
+            view = view[
+                [*order, *(name for name in ("cluster", "shared") if view[name].nunique() > 1)]
+            ]
+            yield Block(
+                "Its shapes. The time after is by the ratio of the shape's band", table=view
+            )
 
     def _not_judged(self, everything: bool) -> Iterator[Block]:
         def amount(rows: pd.DataFrame) -> str:
@@ -232,14 +265,16 @@ class WatchPresenter(Presenter):
         found = program.still_open(self.results, self._shapes)
         if found.at_stake >= _LEAST_AT_STAKE or (everything and len(waiting)):
             replicates = min(found.times_longer * self.results.meta.spec["replicates"], 1000)
+            spare = 2 * (found.at_stake < self.results.meta.method.threshold)
             lines += [
                 Block(
                     f"No verdict yet: {amount(waiting)}, which could save at most "
-                    f"{percent(found.at_stake)}. Watch about {found.times_longer:,} times as long:"
+                    f"{percent(found.at_stake)}. Watch about {found.times_longer:,} times as long:",
+                    spare=spare,
                 ),
-                Block(self._watch_command(replicates).command, "code"),
+                Block(self._watch_command(replicates).command, "code", spare=spare),
             ]
-        yield from [Block(), *lines] if lines else []
+        yield from [Block(spare=4), *lines] if lines else []
 
     def _watch_command(self, replicates: int, *settings: str) -> Reproduction:
         meta = self.results.meta
@@ -256,9 +291,15 @@ class WatchPresenter(Presenter):
         return program.shapes(self.results)
 
     @cached_property
-    def _kernels(self) -> pd.DataFrame:
+    def kernels(self) -> pd.DataFrame:
         return program.kernels(self.results, self._shapes)
 
     @cached_property
-    def _names(self) -> dict[str, str]:
-        return distinct_names(self._kernels["symbol"])
+    def names(self) -> dict[str, str]:
+        return distinct_names(self.kernels["symbol"])
+
+
+def _as_pattern(symbol: str) -> str:
+    """A part of the symbol that a reader can recognize."""
+    name = readable_name(symbol).partition("<")[0]
+    return name if name in symbol else short_name(symbol)

@@ -28,7 +28,7 @@ def rule_blocks(
     )
     lines = sorted(shown.groupby(["line", "policy"]), key=lambda each: -each[1]["saves"].sum())
     for place, ((line, policy), own) in enumerate(lines):
-        yield Block()
+        yield Block(spare=4)
         yield Block(_launch_text(results, own.iloc[0], names), "strong")
         for row in own.itertuples():
             yield Block(
@@ -37,11 +37,23 @@ def rule_blocks(
                 + ("" if pd.isna(row.saves) else f", which saves {percent(row.saves)}")
             )
         if (everything or place < _MOST_CHARTS) and (chart := band_chart(results, line, names)):
-            yield Block(chart=chart)
+            yield Block(chart=chart, spare=4 if place else 0)
         if everything or place < _MOST_AS_CODE:
-            yield Block(rule_code(zip(own["first"], own["last"], strict=True), policy), "code")
+            ranges = [*zip(own["first"], own["last"], strict=True)]
+            brief = [] if place else [Block(rule_code(ranges, policy, is_brief=True), "code")]
+            yield Block(rule_code(ranges, policy), "code", spare=4, instead=brief)
     if not everything and (len(lines) > _MOST_AS_CODE or len(shown) < len(rules)):
-        yield Block(f"`show --all` has all {counted(len(rules), 'rule')}, each as code too.")
+        yield Block(
+            f"`show --all` has all {counted(len(rules), 'rule')}, each as code too.",
+            spare=4 * (len(shown) == len(rules)),
+        )
+
+
+def band_charts(results: WatchedResults, names: Mapping[str, str]) -> list[tuple[str, BandChart]]:
+    """Each with its kernel's symbol. Those with rules come first."""
+    bands = results.bands.sort_values("verdict", key=lambda each: each != "faster", kind="stable")
+    lines = bands.drop_duplicates("line").itertuples()
+    return [(row.symbol, chart) for row in lines if (chart := band_chart(results, row.line, names))]
 
 
 def band_chart(results: WatchedResults, line: int, names: Mapping[str, str]) -> BandChart | None:

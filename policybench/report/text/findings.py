@@ -19,7 +19,7 @@ from policybench.report.presenters.base import presenter_of
 from policybench.report.text.blocks import Block
 from policybench.report.text.views import cell_view, verdict_view
 
-_LARGE_DIFFERENCE, _MOST_LISTED = 0.1, 4
+_LARGE_DIFFERENCE, _MOST_LISTED = 0.1, 3
 
 
 def coverage_sentence(explanations: pd.DataFrame) -> str:
@@ -99,30 +99,40 @@ def prediction_screen(table: pd.DataFrame) -> Iterator[Block]:
 
 
 def safety_screen(results: Results, everything: bool, prefix: str = "") -> Iterator[Block]:
-    """For each launch, the policies that are safe under all conditions, and their worst cases."""
+    """For each launch, the policy whose worst case is least bad, and where that case is."""
     cases = results.worst_cases
     if not (cases["conditions"] > 1).any() or cases["policy"].nunique() < 2:
         return
     conditions = varying(results.summary, CONDITIONS)
     axes = [axis for axis in distinguishing_axes(results.summary) if axis not in CONDITIONS]
-    rows, cells = [], []
+    rows, cells, safe = [], [], []
     for _, own in cases.groupby(["kernel", "params", *CHOICES], dropna=False, sort=False):
-        safe = "any" if own["safe"].all() else " or ".join(own.loc[own["safe"], "policy"]) or "none"
-        worst = {
-            row["policy"]: f"{row['worst']:.2f}"
-            + ("" if row["safe"] else f" ({phrase(row, conditions)})")
-            for row in own.to_dict("records")
-        }
-        cells.append(own["cell"][own["worst"].idxmax()])
-        rows.append({**cell_view(own[:1], axes).iloc[0], "safe": safe, **worst})
-    view = pd.DataFrame(rows).fillna("")
-    counts = "; ".join(
-        f"{name} for {count:,}" for name, count in view["safe"].value_counts().items()
-    )
-    yield Block()
+        own = own.sort_values("worst", kind="stable")
+        best = own.iloc[0]
+        safe.append(
+            "any"
+            if own["safe"].all()
+            else " or ".join(sorted(own["policy"][own["safe"]])) or "none"
+        )
+        cells.append(best["cell"])
+        rows.append(
+            {
+                **cell_view(own[:1], axes).iloc[0],
+                "safest": "any" if safe[-1] == "any" else best["policy"],
+                "its worst": f"{best['worst']:.2f}",
+                "others' worst": f"{own['worst'].iloc[-1]:.2f}",
+                "its worst is with": "" if best["safe"] else phrase(best, conditions),
+            }
+        )
+    view, verdicts = pd.DataFrame(rows).fillna(""), pd.Series(safe)
+    counts = "; ".join(f"{name} for {count:,}" for name, count in verdicts.value_counts().items())
+    yield Block(spare=4)
     yield Block(f"{prefix}Safe throughout, of {counted(len(view), 'launch')}: {counts}.", "strong")
-    order = view["safe"].map({"none": 0, "any": 2}).fillna(1).sort_values(kind="stable").index
+    order = verdicts.map({"none": 0, "any": 2}).fillna(1).sort_values(kind="stable").index
     first = "" if everything or len(view) <= _MOST_LISTED else f" (first {_MOST_LISTED})"
-    title = f"Each policy's worst time over the best policy's{first}"
+    title = (
+        "A policy is safe if no condition makes it clearly slower than the best policy. Its worst "
+        f"is its time over the best policy's, under the condition where that is highest{first}."
+    )
     order = order[: None if everything else _MOST_LISTED]
-    yield Block(title, table=view.loc[order], cells=[cells[row] for row in order])
+    yield Block(title, table=view.loc[order], cells=[cells[row] for row in order], spare=1)

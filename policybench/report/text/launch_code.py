@@ -17,6 +17,7 @@ _SHARED_BYTES_WITHOUT_OPT_IN, _PORTABLE_CLUSTER_SIZE = 48 * 1024, 8
 _SHAPE_NAME = re.compile(
     r"\b(cluster_(size|[xyz])|block_size|blocks_per_sm|clusters|blocks|threads)\b"
 )
+_WIDEST_LINE = 78
 _FIELD = "clusterSchedulingPolicyPreference"
 
 
@@ -35,8 +36,8 @@ class LaunchCode:
     def forms(self) -> dict[str, list[str]]:
         return {
             "cuda.core": self._core(),
-            "CUDA runtime": self._runtime(),
-            "Driver API": self._driver(),
+            "CUDA runtime": _broken(self._runtime()),
+            "Driver API": _broken(self._driver()),
         }
 
     def __str__(self) -> str:
@@ -52,20 +53,22 @@ class LaunchCode:
         return wanted
 
     def _core(self) -> list[str]:
-        lines = ["from cuda.bindings import driver"] if self._function_attributes() else []
+        lines = ["from cuda.bindings import driver", "Attribute = driver.CUfunction_attribute"]
+        lines = lines if self._function_attributes() else []
         for name, value in self._function_attributes().items():
             lines += [
-                f"attribute = driver.CUfunction_attribute.CU_FUNC_ATTRIBUTE_{name}",
+                f"attribute = Attribute.CU_FUNC_ATTRIBUTE_{name}",
                 f"driver.cuKernelSetAttribute(attribute, {value}, kernel.handle, int(Device()))",
             ]
         sizes = f"block={self.block}, shmem_size={self.dynamic_shared_bytes}"
         if not self.cluster:
-            config = f"config = LaunchConfig(grid={self.blocks}, {sizes})"
-            return [*lines, config, "launch(stream, config, kernel, *args)"]
+            config = [f"config = LaunchConfig(grid={self.blocks},", f"{' ' * 22}{sizes})"]
+            return [*lines, *config, "launch(stream, config, kernel, *args)"]
         grid = tuple(count // side for count, side in zip(self.blocks, self.cluster, strict=True))
         return [
             *lines,
-            f"config = LaunchConfig(grid={grid}, cluster={self.cluster},  # grid: in clusters",
+            f"config = LaunchConfig(grid={grid},  # in clusters",
+            f"                      cluster={self.cluster},",
             f"                      {sizes},",
             f'                      cluster_scheduling_policy_preference="{self.policy}")',
             "launch(stream, config, kernel, *args)",
@@ -137,7 +140,8 @@ def code_blocks(cells: pd.DataFrame, row: Any, title: str) -> Iterator[Block]:
         shared_bytes=int(cell["shared_bytes"]),
     )
     forms = {api: "\n".join(lines) for api, lines in code.forms().items()}
-    yield from (Block(title), Block(str(code), "code", forms=forms))
+    one_form = Block(forms["CUDA runtime"], "code")
+    yield from (Block(title), Block(str(code), "code", forms=forms, spare=3, instead=[one_form]))
 
 
 def also_to_change(kernel: object) -> Iterator[Block]:
@@ -164,6 +168,18 @@ def _texts(value: object) -> Iterator[str]:
     elif isinstance(value, dict | list | tuple):
         for each in value.values() if isinstance(value, dict) else value:
             yield from _texts(each)
+
+
+def _broken(lines: list[str]) -> list[str]:
+    """C++ lines, each broken after an = or a comma if it is too long for a narrow terminal."""
+    broken = []
+    for line in lines:
+        while len(line) > _WIDEST_LINE:
+            at = max(line.rfind(mark, 0, _WIDEST_LINE) for mark in ("= ", ", ")) + 1
+            broken.append(line[:at])
+            line = f"   {line[at:]}"
+        broken.append(line)
+    return broken
 
 
 def _sides(shape: Shape) -> str:

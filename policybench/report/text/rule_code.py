@@ -5,22 +5,24 @@ from collections.abc import Iterable
 from policybench.model.launches import LaunchKey
 
 _VALUES = {"DEFAULT": "Default", "SPREAD": "Spread", "LOAD_BALANCING": "LoadBalancing"}
+_WIDEST_CONDITION = 73
 _SIZES = ("grid.x", "grid.y", "grid.z", "shared_bytes")
 
 
-def rule_code(ranges: Iterable[tuple[LaunchKey, LaunchKey]], policy: str) -> str:
+def rule_code(
+    ranges: Iterable[tuple[LaunchKey, LaunchKey]], policy: str, is_brief: bool = False
+) -> str:
     conditions = [_condition(first, last) for first, last in ranges]
     if len(conditions) > 1:
         conditions = [f"({each})" for each in conditions]
-    return "\n".join(
-        [
-            "if (" + " ||\n    ".join(conditions) + ") {",
-            "  attribute.id = cudaLaunchAttributeClusterSchedulingPolicyPreference;",
-            "  attribute.val.clusterSchedulingPolicyPreference =",
-            f"      cudaClusterSchedulingPolicy{_VALUES[policy]};",
-            "}",
-        ]
+    is_short = len(" || ".join(conditions)) <= _WIDEST_CONDITION
+    start = "if (" + (" || " if is_short else " ||\n    ").join(conditions) + ")"
+    naming = "  attribute.id = cudaLaunchAttributeClusterSchedulingPolicyPreference;"
+    setting = (
+        "  attribute.val.clusterSchedulingPolicyPreference =\n"
+        f"      cudaClusterSchedulingPolicy{_VALUES[policy]};"
     )
+    return "\n".join([start, setting] if is_brief else [f"{start} {{", naming, setting, "}"])
 
 
 def _condition(first: LaunchKey, last: LaunchKey) -> str:

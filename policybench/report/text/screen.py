@@ -1,33 +1,53 @@
 """A run on one screen."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import replace
 
+import numpy as np
 import pandas as pd
 
+from policybench.analysis.agreement import WIDE_GAP
 from policybench.analysis.results import Results, all_warnings, stacked
 from policybench.analysis.statistics.core import DIFFERENT
+from policybench.analysis.summary import side_by_side
 from policybench.analysis.verdicts import as_judged
 from policybench.model.values import counted
 from policybench.report.labels import distinguishing_axes, short_gpu
 from policybench.report.presenters.base import Presenter, presenter_of
-from policybench.report.text.blocks import Block
+from policybench.report.text.blocks import Block, on_one_screen
+from policybench.report.text.policy_rules import rule_blocks
 from policybench.report.text.views import full_view, gpus_view, tally_view, verdict_view
 from policybench.store.folders import DIAGNOSTICS
 
 _WINS, _LOSSES, _REASONS = 5, 3, 3
 
 
-def run_screen(parts: Sequence[Results], everything: bool = False) -> Iterator[Block]:
-    """The counts, the largest wins and losses (or `everything`), and how far to trust them."""
+def run_screen(parts: Sequence[Results], everything: bool = False) -> Iterable[Block]:
+    """The answer, and how far to trust it. Unless it is to have `everything`, it fits a screen."""
+    blocks = _screen(parts, everything, lists_all=everything)
+    return blocks if everything else on_one_screen(blocks)
+
+
+def notebook_screen(parts: Sequence[Results]) -> Iterable[Block]:
+    """A page can fold what a terminal has no room for."""
+    return _screen(parts, everything=True, lists_all=False)
+
+
+def _screen(parts: Sequence[Results], everything: bool, lists_all: bool) -> Iterator[Block]:
     presenters = [presenter_of(part) for part in parts]
     yield from (Block(_heading(each), "strong") for each in presenters)
-    verdicts = stacked(part.verdicts for part in parts)
-    is_brief = not everything and not any(each.lists_verdicts for each in presenters)
-    if verdicts.empty and not is_brief:
+    general = [rows for each in presenters if (rows := each.rows_for_rules()) is not None]
+    if general and len(rows := stacked(general)):
+        yield from rule_blocks(rows)
+    listed = [p.results for p in presenters if p.has_cells and (lists_all or p.lists_verdicts)]
+    if listed and (verdicts := stacked(part.verdicts for part in listed)).empty:
         yield Block("No policy was measured against the baseline.")
-    elif not is_brief:
-        yield Block(_against(parts, verdicts), table=tally_view(verdicts))
-        yield from _verdicts(parts, as_judged(verdicts), everything)
+    elif listed:
+        against = _against(listed, verdicts)
+        yield Block(against, table=tally_view(verdicts), spare=3)
+        is_shared = any(next(each.safety(False), None) for each in presenters)
+        for block in _verdicts(listed, as_judged(verdicts), lists_all):
+            yield replace(block, spare=3, instead=()) if is_shared else block
     prefixes = [f"{short_gpu(part.gpu)}: " if len(parts) > 1 else "" for part in parts]
     for presenter, prefix in zip(presenters, prefixes, strict=True):
         advice = list(presenter.full_advice() if everything else presenter.advice())
@@ -35,15 +55,17 @@ def run_screen(parts: Sequence[Results], everything: bool = False) -> Iterator[B
             yield from (Block(), Block(short_gpu(presenter.results.gpu), "strong"))
         yield from advice
         yield from presenter.safety(everything, prefix)
-    yield Block()
+    yield Block(spare=4)
     for part, presenter, prefix in zip(parts, presenters, prefixes, strict=True):
         cells = part.tables.cells
         if control := presenter.control_sentence():
-            yield Block(prefix + control)
-        skipped = [] if is_brief else trouble_lines(cells, "skipped", everything)
-        yield from (Block(prefix + line) for line in skipped)
+            is_wrong = part.control["verdict"].isin(DIFFERENT).any()
+            yield Block(prefix + control, spare=0 if is_wrong else 3)
+        is_listed = any(part is each for each in listed)
+        skipped = trouble_lines(cells, "skipped", lists_all) if is_listed else []
+        yield from (Block(prefix + line, spare=3 * bool(len(part.verdicts))) for line in skipped)
         yield from (
-            Block(prefix + line, "error") for line in trouble_lines(cells, "failed", everything)
+            Block(prefix + line, "error") for line in trouble_lines(cells, "failed", lists_all)
         )
         if part.path and (part.path / DIAGNOSTICS).is_dir():
             yield Block(f"The workers' stacks are in {part.path / DIAGNOSTICS}")
@@ -84,12 +106,32 @@ def _verdicts(
     if everything:
         yield Block("All verdicts", table=view)
         return
+    differing = view["policy"][view.index != 1].unique()
+    whose = f"{differing[0]}'s time" if len(differing) == 1 else "time"
+    view = view.drop(columns="policy") if len(differing) == 1 else view
     if len(wins := view[view.index < 1].sort_index().head(_WINS)):
-        yield Block("Largest wins", table=wins)
+        one = Block(f"Largest wins, as {whose} over the baseline's", table=wins.head(1))
+        fewer = replace(one, table=wins.head(_LOSSES), spare=1, instead=[one])
+        yield replace(one, table=wins, spare=2, instead=[fewer])
     if len(losses := view[view.index > 1].sort_index(ascending=False).head(_LOSSES)):
-        yield Block("Largest losses", table=losses)
+        yield Block(
+            "Largest losses",
+            table=losses,
+            spare=1,
+            instead=[Block("Largest losses", table=losses.head(1))],
+        )
+    if len(parts) > 1:
+        yield from _widest_gaps(verdicts, view)
     if wins.empty and losses.empty:
         yield from (Block(), Block("No policy was clearly faster or slower than the baseline."))
+
+
+def _widest_gaps(verdicts: pd.DataFrame, view: pd.DataFrame) -> Iterator[Block]:
+    wide = side_by_side(verdicts)
+    gaps = (wide["ratio"].max(axis=1) / wide["ratio"].min(axis=1)).to_numpy()
+    gaps = gaps * wide["verdict"].isin(DIFFERENT).any(axis=1).to_numpy()
+    if widest := [at for at in np.argsort(-gaps)[:_LOSSES] if gaps[at] > WIDE_GAP]:
+        yield Block("Where they differ most", table=view.iloc[widest], spare=0)
 
 
 def _heading(presenter: Presenter) -> str:

@@ -22,13 +22,14 @@ function placement(cell, width) {
   if (!known.length) return [];
   const each = width < 580 ? width : (width - 16) / 2;
   const isTraced = known.length > 2;
-  const absent = isTraced ? "The report holds no chart of this cell's blocks. To get one, sweep the cell alone." : "Its blocks were not traced.";
+  const absent = isTraced ? `The report holds no chart of this cell's blocks.${cell.command ? " To get one, run this and then policybench report:" : ""}` : "Its blocks were not traced.";
   return [
     html("h3", {}, "Placement"), plainTable("Placement", ["figure", ...policies], known),
     cell.trace && html("div", { class: "timelines" }, cell.trace.blocks.map(([policy, packed]) => timeline(cell.trace, policy, packed, each))),
     html("p", { class: "note" }, cell.trace
       ? [html("span", { class: "dot faster" }), "the first wave ", html("span", { class: "dot slower" }), "started after a block had ended"]
       : absent),
+    isTraced && cell.command && html("div", { class: "code" }, html("pre", {}, cell.command)),
   ];
 }
 

@@ -3,27 +3,25 @@ const PAGE_ROWS = 15, MORE_ROWS = 100;
 const byId = (id) => document.getElementById(id);
 const state = () => new URLSearchParams(location.hash.includes("=") ? location.hash.replace(/^#\/?/, "") : "");
 const filterAxes = axes.filter((axis) => varies(axis, rows));
-let drawnFor, listed;
+let drawnFor, listed, ignored;
 
 function navigate(changes, how = "pushState") {
   const next = state();
   for (const [key, value] of Object.entries(changes)) value ? next.set(key, value) : next.delete(key);
-  history[how](null, "", `#/${next}`);
+  history[how]({ isOverPage: how === "pushState" ? next.has("cell") : history.state?.isOverPage }, "", `#/${next}`);
   render();
 }
 
-async function copy(button, text) {
-  const label = button.dataset.label ?? (button.dataset.label = button.textContent);
-  let isCopied = await navigator.clipboard?.writeText(text).then(() => true, () => false);
-  if (!isCopied) {  // a page that is served over plain HTTP has no clipboard API
-    const field = button.parentNode.appendChild(html("textarea", {}, text));
-    field.select();
-    isCopied = document.execCommand("copy");
-    field.remove();
-    button.focus();
-  }
-  button.textContent = isCopied ? "Copied" : "Cannot copy";
-  setTimeout(() => (button.textContent = label), 1500);
+// An open cell is one step of the history, however it was reached, so Back always closes it.
+const openCell = (name) => navigate({ cell: name }, state().has("cell") ? "replaceState" : "pushState");
+
+function putCellOverPage() {
+  const name = state().get("cell");
+  if (!name || history.state?.isOverPage) return render();
+  const page = state();
+  page.delete("cell");
+  history.replaceState(null, "", `#/${page}`);
+  openCell(name);
 }
 
 function showRows(count) {
@@ -32,6 +30,7 @@ function showRows(count) {
   byId("more").hidden = body.rows.length >= listed.length;
   const of = `${fixed(listed.length, 0)} of ${fixed(rows.length, 0)} rows match`;
   byId("count").textContent = `${of}${byId("more").hidden ? "" : `; the first ${body.rows.length} are shown`}. A row is a cell under a policy.`;
+  if (ignored.length) byId("count").append(` This report has no ${ignored.join(" or ")}, so that filter is ignored.`);
 }
 
 function renderCells(now) {
@@ -43,6 +42,8 @@ function renderCells(now) {
     const way = { [heading.dataset.key]: "ascending", [`-${heading.dataset.key}`]: "descending" }[order];
     way ? heading.setAttribute("aria-sort", way) : heading.removeAttribute("aria-sort");
   }
+  const isKnown = (key) => key === "sort" || axisCalled(key)?.values.includes(now.get(key));
+  ignored = [...now].filter(([key]) => !isKnown(key)).map((pair) => pair.join("="));
   listed = sorted(chosen, order);
   byId("all").tBodies[0].replaceChildren();
   showRows(PAGE_ROWS);
@@ -63,7 +64,7 @@ function followLink(event) {
   const target = event.target.closest("a")?.getAttribute("href");
   if (!target?.startsWith("#") || event.ctrlKey || event.metaKey || event.shiftKey) return;
   event.preventDefault();
-  if (target.startsWith("#/cell=")) return navigate({ cell: target.slice("#/cell=".length) });
+  if (target.startsWith("#/cell=")) return openCell(target.slice("#/cell=".length));
   const section = byId(target.slice(1));
   section.tabIndex = -1;
   section.focus({ preventScroll: true });
@@ -85,14 +86,16 @@ byId("more").onclick = () => {
   showRows(MORE_ROWS);
   byId("all").tBodies[0].rows[first].querySelector("a").focus();
 };
-byId("detail").onclose = () => state().has("cell") && !byId("detail").open && navigate({ cell: "" }, "replaceState");
-byId("detail").onclick = (event) => event.target === byId("detail") && byId("detail").close();
-for (const button of document.querySelectorAll(".copy")) button.onclick = () => copy(button, button.previousSibling.textContent);
+byId("detail").onclose = () => state().has("cell") && !byId("detail").open && history.back();
+byId("detail").onclick = ({ target, clientX: x, clientY: y }) => {
+  const box = byId("detail").getBoundingClientRect();
+  if (target === byId("detail") && (x < box.left || x > box.right || y < box.top || y > box.bottom)) target.close();
+};
 for (const body of document.querySelectorAll("section:not(#cells) tbody")) {
   withArrowKeys(body, [...body.rows].map((row) => [...row.querySelectorAll("a")]));
 }
 document.addEventListener("click", followLink);
-addEventListener("hashchange", render);
+addEventListener("hashchange", putCellOverPage);
 
 let chartWidth;
 function drawChart() {
@@ -101,5 +104,5 @@ function drawChart() {
 }
 addEventListener("resize", drawChart);
 drawChart();
-render();
-if (filterAxes.some((axis) => state().has(axis.key))) byId("cells").scrollIntoView();
+putCellOverPage();
+if (ignored.length || filterAxes.some((axis) => state().has(axis.key))) byId("cells").scrollIntoView();

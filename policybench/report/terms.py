@@ -1,0 +1,20 @@
+"""The words that a report uses, for a reader who has nothing else."""
+
+TERMS = {
+    "policy": "How the GPU places a launch's thread-block clusters on its SMs: DEFAULT, SPREAD or "
+    "LOAD_BALANCING. It is one launch attribute, and does not change the kernel's results.",
+    "cell": "One kernel at one launch shape, under one set of conditions, on one GPU.",
+    "shape": "A launch's grid, block, cluster and shared memory.",
+    "wave": "As many blocks as fit on the GPU at once. A grid that is given in waves has that many "
+    "times SMs x blocks per SM. It can need one more wave, if clusters leave some SMs unused.",
+    "ratio": "One time over another, so that under 1 is faster.",
+    "verdict": "Faster or slower if the ratio's whole 95% interval is beyond the threshold, "
+    "same if it is all within it, and otherwise unclear.",
+    "baseline": "The policy that the others are compared with. UNSET is a launch that names none.",
+    "control": "The baseline, timed again as if it were another policy. It should be the same.",
+    "candidate": "One launch shape under one policy. The best few, the finalists, are retimed.",
+    "present launch": "The launch as the code makes it now.",
+    "policy table": "A file of rules, each of which gives some launches of one kernel a policy.",
+    "working time": "The time for which the GPU runs the program, without its waits for the host.",
+    "band": "Neighbouring grids of one kernel, which are judged together.",
+}
