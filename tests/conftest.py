@@ -62,6 +62,12 @@ def outside_xdist(monkeypatch):
 
 
 @pytest.fixture(autouse=True)
+def unbroken_lines(monkeypatch):
+    """Importing readline, as pytest does, puts COLUMNS into a child's environment."""
+    monkeypatch.setenv("COLUMNS", "")
+
+
+@pytest.fixture(autouse=True)
 def seeded(monkeypatch):
     monkeypatch.setattr("secrets.randbits", repeatable_seeds())
 

@@ -48,7 +48,10 @@ def run_from_logs(files: WatchLogs, watch: Watch) -> Run:
     gaps = [*filter(None, [*gaps, _untimed(every)])]
     notes = [*gaps, *(note for each in every for note in each.notes), *watch.program.notes]
     program = msgspec.structs.replace(
-        watch.program, notes=tuple(dict.fromkeys(notes)), has_gaps=bool(gaps)
+        watch.program,
+        notes=tuple(dict.fromkeys(notes)),
+        has_gaps=bool(gaps),
+        is_partial=any(each.has_rested or not each.has_ended for each in every),
     )
     run = stored_run(files.run, msgspec.structs.replace(watch, program=program), logs)
     error = None if run else _nothing_timed(program, every, folders)

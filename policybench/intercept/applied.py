@@ -97,7 +97,7 @@ class Applied:
         named = [key for key in self._seen if rule.names(key.symbol)]
         alike = [key for key in self._seen if name in (short_name(key.symbol), _plain_name(key))]
         if not (found := named or alike or self._seen):
-            return "The program made no cluster launch."
+            return "The program made no cluster launch." if self._are_final else "None was seen."
         key = min(found, key=lambda key: _distance(rule, key))
         shape = (
             f"grid {shape_name(key.grid)}, block {shape_name(key.block)}, "
@@ -114,7 +114,7 @@ class Applied:
 
     @property
     def _are_final(self) -> bool:
-        return not self.trouble and all(log.has_final_counts for log in self.logs)
+        return not self.trouble and all(log.has_final_counts and not log.gaps for log in self.logs)
 
 
 def _plain_name(key: LaunchKey) -> str:

@@ -104,6 +104,8 @@ class Log:
     notes: dict[str, None] = field(default_factory=dict)
     gaps: dict[str, None] = field(default_factory=dict)
     """The notes which say that launches are missing."""
+    has_rested: bool = False
+    has_ended: bool = False
 
     @property
     def changed_by_rule(self) -> np.ndarray:
@@ -146,6 +148,8 @@ class Log:
             self.captures[int(words[0])].read(kind, words[1:])
         elif kind == "seen":
             self.seen.add(_where(words))
+        elif kind in ("rested", "ended"):
+            setattr(self, f"has_{kind}", True)
         elif kind == "dropped":
             self.dropped.add(int(rest))
         elif kind in ("untimed", "unfinished"):

@@ -86,6 +86,8 @@ class Program(Struct, frozen=True):
     """The costliest of those that it launched without clusters."""
     has_gaps: bool = False
     """Whether launches are missing from its totals. The first of `notes` then says why."""
+    is_partial: bool = False
+    """Whether it ran long enough to be watched only in part, or a process's log was cut short."""
     signal: int = 0
     """The one that killed it, if one did."""
     captured: tuple[str, ...] = ()

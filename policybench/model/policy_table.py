@@ -86,7 +86,7 @@ def _rules(given: Mapping[str, Any]) -> list[Rule]:
     if pair := disagreeing(rules):
         first, second = (f"launch {at + 1} ({rules[at]})" for at in pair)
         raise UsageError(f"{first} and {second} overlap, and disagree. Narrow one, or delete it.")
-    return list(dict.fromkeys(rules))
+    return rules
 
 
 def _rule(name: str, given: Mapping[str, Any]) -> Rule:

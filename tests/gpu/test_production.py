@@ -72,8 +72,10 @@ def test_a_graph_that_is_edited_in_place(tmp_path, nvcc, how):
     applied = finish(start(None, "apply", tmp_path / "run", "--", *command))
     print(plain, watched.stdout, watched.stderr, applied.stdout, applied.stderr)
     assert plain[-1] == watched.stdout.split()[-1] == applied.stdout.split()[-1] == "right"
-    full, small = (float(applied.stdout.split()[at]) / float(plain[at]) for at in (0, 1))
-    assert full < 0.85 and small < 1.1 and "left alone" not in watched.stderr + applied.stderr
+    full, small = (float(applied.stdout.split()[at]) - float(plain[at]) for at in (0, 1))
+    # A launch that follows an edit can start a few microseconds later. The whole must still gain.
+    assert full + small < -0.15 * float(plain[0]) and small < 6
+    assert "left alone" not in watched.stderr + applied.stderr
 
 
 def test_a_rule_survives_a_rebuild_in_another_folder(tmp_path, nvcc):

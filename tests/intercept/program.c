@@ -275,6 +275,9 @@ static void captured(const char *how) {
   } job = {7, stand_in_allocate(1 << 20, !strcmp(how, "host"))};
   if (!strcmp(how, "stray")) unused = &factor;
   if (!strcmp(how, "indirect")) job.lengths[0] = (long)pool;
+  if (!strcmp(how, "later")) job.lengths[1] = (long)pool;
+  if (!strcmp(how, "flag"))
+    scale.name = "_Z5scaleILi4EEviiPfPKf3JobS0_b", scale.parameter_bytes[4] = 1;
   Graph graph = {0};
   CUgraphExec executable;
   for (int i = 0; i < 400; i++) {

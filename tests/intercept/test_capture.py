@@ -115,6 +115,7 @@ def test_a_spec_that_would_replay_wrongly_is_refused(spec, monkeypatch, edit, me
         ("host", {}, "points to host memory"),
         ("stray", {}, "argument 6 points outside every device allocation"),
         ("indirect", {}, "argument 5 points to further pointers"),
+        ("later", {}, "argument 5 points to further pointers"),
         ("", {"capture": "gemv"}, "no kernel's symbol contains 'gemv'"),
     ],
 )
@@ -122,3 +123,8 @@ def test_what_cannot_be_captured_is_named(watched, how, options, message):
     run, _ = watched(f"captured={how}", **{"capture": "scale", **options})
     assert message in " ".join(str(run).split()) and not list(run.path.rglob("*.bin"))
     assert run.meta["program"]["exit_statuses"] == [0]
+
+
+def test_a_bool_is_captured(watched):
+    run, _ = watched("captured=flag", capture="scale")
+    assert '"bool"' in (run.path / run.meta["program"]["captured"][0]).read_text()

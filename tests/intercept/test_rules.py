@@ -1,6 +1,7 @@
 """Ranges and patterns, graphs that are edited under a table, and what `apply` reports."""
 
 import json
+from dataclasses import replace
 
 import pytest
 
@@ -117,3 +118,13 @@ def test_a_table_goes_on_in_bounded_memory_whatever_the_number_of_shapes(build, 
     seen, said = preloaded(build, steps, TABLE=table(rule(4, last=2_000_000)))
     early_kb, late_kb = (int(line.split()[1]) for line in said.splitlines() if "VmRSS" in line)
     assert seen["policies"] == [0, 0, 360_180, 0] and late_kb < early_kb + 2000
+
+
+def test_a_rule_for_independent_blocks_does_not_follow_an_edit_beyond_its_grid(
+    build, table, monkeypatch
+):
+    monkeypatch.setenv("STAND_IN", "device-updatable")
+    spread = replace(rule(264, "SPREAD"), independent_blocks=True)
+    assert not applied(build, table(spread), "steps=50 tight-edits")[0]["crowded"]
+    _, said = applied(build, table(rule(264)), "steps=50 edits")
+    assert "no longer counted" in said and "changed nothing" not in said

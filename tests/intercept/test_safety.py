@@ -1,7 +1,9 @@
 """Python and the C library agree on which launches may be changed."""
 
 import ctypes
+import os
 import subprocess
+import sys
 import tomllib
 
 import pytest
@@ -40,3 +42,21 @@ def test_in_c(in_c, case):
     clusters = ctypes.c_double(case["clusters"])
     unsafe = in_c.why_change_is_unsafe(clusters, *case["fit"], case["independent_blocks"])
     assert (never or unsafe or b"").decode() == case["reason"]
+
+
+def test_a_message_never_lands_in_a_file_that_took_the_place_of_stderr(build, tmp_path):
+    (table := tmp_path / "damaged.toml").write_text("version = 9")
+    settings = {"LD_PRELOAD": str(build.library), "POLICYBENCH_TABLE": str(table)}
+    start = "import sys; ctypes.CDLL(sys.argv[1], ctypes.RTLD_GLOBAL); ctypes.CDLL(None).cuInit(0)"
+    code = f"import os, ctypes; os.close(2); data = open('data', 'w'); {start}"
+    for prefix, is_told in ((code, False), (f"import ctypes; {start}", True)):
+        done = subprocess.run(
+            [sys.executable, "-c", prefix, build.driver],
+            env=os.environ | settings,
+            cwd=tmp_path,
+            capture_output=True,
+            text=True,
+            check=True,
+        )
+        assert ("policybench: " in done.stderr) == is_told
+    assert not (tmp_path / "data").read_text()

@@ -242,3 +242,7 @@ def test_doctor_names_a_missing_compiler(cli, monkeypatch):
     monkeypatch.setenv("POLICYBENCH_CACHE", "off")
     monkeypatch.setattr("shutil.which", lambda name: None)
     assert "apt install gcc" in cli("doctor").stdout
+
+
+def test_a_log_that_was_cut_short_does_not_show_that_there_was_no_cluster_launch(watched):
+    assert "Nothing to gain" not in str(watched("plain pause wins exec plain")[0])

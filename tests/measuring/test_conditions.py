@@ -1,6 +1,7 @@
 """Neighbours and partitions, on a scripted GPU whose win is a loss beside a neighbour."""
 
 import json
+import re
 from pathlib import Path
 
 import pytest
@@ -26,7 +27,7 @@ def test_conditions_stay_apart_and_the_worst_of_each_policy_is_given(script, swe
     )
     assert cases.loc[2, "safe"].all() and cases.loc[16, "safe"].tolist() == [True, True, False]
     assert "of 3 launches: any for 1; none for 1; DEFAULT or SPREAD for 1" in str(run)
-    assert "1.10 (neighbour idle:8" in str(run)
+    assert re.search(r"its worst is with\s+fma .* neighbour idle:8", str(run))
     crowded = run.placement.merge(run.cells).query("neighbour != 'none' and sm_count == 132")
     assert crowded["resident_blocks"].max() <= 2 * 124
 

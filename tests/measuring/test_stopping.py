@@ -198,7 +198,7 @@ def test_a_threshold_of_zero_still_gives_a_small_win_its_rounds():
 def test_a_sweep_stops_early_and_says_so(script):
     script()
     run = policybench.sweep(kernel="fma", cluster_size=4, waves=1, seed=1, progress=False)
-    assert run.samples["round"].max() == 7 and "5 x 8 to 256 rounds" in str(run)
+    assert run.samples["round"].max() == 7 and "5 processes of 8 to 256 rounds" in str(run)
     assert (run.conditions["timing_s"] <= run.conditions["elapsed_s"]).all()
 
 

@@ -36,6 +36,7 @@ request.BACKEND = Scripted()
 small = "--kernel fma --cluster-size 2,4,16 --blocks-per-sm 2 --waves 1 --replicates 2 --rounds 8"
 seen = {"help": command("sweep --help")}
 seen["sweep"] = command(f"sweep {small} --fan slow,FAST --out runs/new")
+seen["sweep"] += command("show runs/new --all")
 open("fast.toml", "w").write("fan = 'fast'")
 command(f"sweep fast.toml {small} --replicates 1 --out fast")
 new, old = policybench.load("runs/new"), policybench.load("runs/old")

@@ -117,8 +117,8 @@ def before_checks(monkeypatch):
     """Has a function called with the trial and its policy, before each check."""
 
     def install(act):
-        check = ScriptedTrial.check
-        monkeypatch.setattr(ScriptedTrial, "check", lambda *given: (act(*given), check(*given)))
+        check = ScriptedTrial.check_one
+        monkeypatch.setattr(ScriptedTrial, "check_one", lambda *given: (act(*given), check(*given)))
 
     return install
 

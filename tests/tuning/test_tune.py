@@ -205,3 +205,12 @@ def test_a_worst_case_whose_grid_follows_the_partition_says_so(tune):
     assert "Its grid depends on the conditions" in str(
         tune(kernel="gemv", worst_case=True, **given)
     )
+
+
+def test_each_problem_can_have_its_own_present_launch(tune):
+    present = [{**NOW, "n": 1}, {**NOW, "n": 2, "cluster_size": 2}]
+    run = tune(kernel=own(n=[1, 2]), present=present, **FEW)
+    marked = run.search.query("present")
+    assert dict(zip(marked["params"], marked["cluster_size"], strict=True)) == {"n=1": 4, "n=2": 2}
+    with pytest.raises(policybench.UsageError, match="present"):
+        tune(kernel=own(n=[1, 2]), present=[present[0], {**present[0], "block_size": 512}], **FEW)

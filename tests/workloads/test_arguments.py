@@ -170,3 +170,25 @@ def test_a_dry_run_compiles_for_another_gpu(tmp_path, cli, compiler):
         "1 of 1 builds for sm_100a (NVRTC" in cli(f"sweep {spec} --dry-run --arch SM_100A").stdout
     )
     assert "sm_90a, sm_100a" in cli(f"sweep {spec} --dry-run --arch sm_80").stderr
+
+
+def test_an_array_from_a_file_has_its_type_and_shape(bound, tmp_path):
+    np.save(path := tmp_path / "y.npy", np.arange(6, dtype=np.float32).reshape(2, 3).T)
+    binding, _ = bound("filter", {"y": {"file": str(path)}})
+    assert binding.outputs[0].array.tolist() == [[0, 3], [1, 4], [2, 5]]
+
+
+@pytest.mark.parametrize(
+    ("keys", "damage", "message"),
+    [
+        ({"shape": 7}, bytes, r"has the shape \[6\], not \[7\]"),
+        ({"dtype": "int32"}, bytes, "holds 6 of float32"),
+        ({}, lambda data: data[:-4], "is no array from numpy.save"),
+        ({}, lambda data: b"1,2,3", "is no array from numpy.save"),
+    ],
+)
+def test_a_file_that_is_not_the_array_is_refused(bound, tmp_path, keys, damage, message):
+    np.save(path := tmp_path / "y.npy", np.zeros(6, np.float32))
+    path.write_bytes(damage(path.read_bytes()))
+    with pytest.raises(UsageError, match=message):
+        bound("filter", {"y": {"file": str(path), **keys}})

@@ -1,5 +1,6 @@
 """A user's own kernel, as far as that goes without a GPU."""
 
+import re
 import shutil
 from pathlib import Path
 
@@ -154,13 +155,16 @@ def test_bfloat16_rounds_to_nearest_even():
 
 def test_the_result_gives_the_best_configuration_and_its_lines(spec, script, cli):
     script()
-    text = cli(f"sweep {spec()} --replicates 2 --blocks-per-sm 2").stdout
+    text = cli(f"sweep {spec()} --replicates 2 --blocks-per-sm 2 --out run").stdout
     assert "Best: row_sum" in text and "cluster 4, 2 blocks/SM, LOAD_BALANCING" in text
+    assert "cudaLaunchKernelEx" in text
+    text = re.sub(r",\s+attrs", ", attrs", cli("show run --all").stdout)
     for line in (
-        "grid=(132, 1, 1), cluster=(4, 1, 1)",
+        "grid=(132, 1, 1),  # in clusters",
+        "cluster=(4, 1, 1)",
         "{dim3(528, 1, 1), dim3(256, 1, 1), 0, stream, attrs, 2}",
-        "= cudaClusterSchedulingPolicyLoadBalancing;",
-        "= CU_CLUSTER_SCHEDULING_POLICY_LOAD_BALANCING;",
+        " cudaClusterSchedulingPolicyLoadBalancing;",
+        " CU_CLUSTER_SCHEDULING_POLICY_LOAD_BALANCING;",
     ):
         assert line in text
 

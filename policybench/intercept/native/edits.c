@@ -7,7 +7,11 @@ static void after_edit(Family *family, bool was_followed, bool may_change_shapes
   family->edits++;
   family->needs_survey |= may_change_shapes;
   if (was_followed) return;
-  if (family->copy && mode != IDLE) {
+  if (family->own.signature && mode == APPLYING) {
+    ONCE(
+        tell_of_gap("A graph that cannot be copied was edited. It may keep the policies that the "
+                    "table first gave it, and its launches are no longer counted."));
+  } else if (family->copy && mode != IDLE) {
     ONCE(tell_user(
         "A graph was left alone once the program edited it in a way that cannot be copied."));
   }

@@ -2,7 +2,7 @@
 #include "policybench.h"
 
 // A table's policies go into the program's executable, as that needs no twin. They stay there if
-// the program edits it, so only those go in that are safe at any grid.
+// the program edits it, so only LOAD_BALANCING goes in, which is safe for any launch.
 static Survey before_instantiating(Graph graph) {
   start_once();
   if (mode >= WATCHING) set_tracing(false);  // or CUPTI slows the executable for good
@@ -10,7 +10,7 @@ static Survey before_instantiating(Graph graph) {
   Survey baked = survey_graph(graph, NULL, 0);
   size_t count = 0;
   for (const ClusterNode *each = baked.nodes; each < baked.nodes + baked.count; each++) {
-    const bool is_safe = each->site.other == LOAD_BALANCING || each->site.rule->is_independent;
+    const bool is_safe = each->site.other == LOAD_BALANCING;
     if (is_safe && set_policy(each->node, each->site.other)) baked.nodes[count++] = *each;
   }
   baked.count = count;

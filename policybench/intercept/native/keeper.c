@@ -12,6 +12,7 @@ static atomic_bool is_running, is_wanted_to_end;
 void write_the_rest(void) {
   if (settings.cupti) stop_tracing();
   if (mode == APPLYING) log_changes(true);
+  log_line("ended");
   flush_log();
 }
 

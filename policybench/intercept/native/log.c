@@ -5,6 +5,8 @@
 #include <fcntl.h>
 #include <signal.h>
 #include <stdarg.h>
+#include <sys/stat.h>
+#include <sys/syscall.h>
 #include <unistd.h>
 
 enum { PATH_BYTES = 4200 };
@@ -39,8 +41,27 @@ static int write_all(int file, const char *bytes, size_t count) {
   return error;
 }
 
+static struct statx first_stderr;
+
+// By the system call, as older C libraries have no symbol for fstat.
+static struct statx file_of_stderr(void) {
+  struct statx file = {0};
+  syscall(SYS_statx, STDERR_FILENO, "", AT_EMPTY_PATH, STATX_INO, &file);
+  return file;
+}
+
+void note_stderr(void) { first_stderr = file_of_stderr(); }
+
+// A program that closes its stderr may get that descriptor back for a file of its data.
+static bool has_first_stderr(void) {
+  const struct statx now = file_of_stderr();
+  return now.stx_ino == first_stderr.stx_ino && now.stx_dev_major == first_stderr.stx_dev_major &&
+         now.stx_dev_minor == first_stderr.stx_dev_minor;
+}
+
 static void print(const char *text) {
   char line[PATH_BYTES + 500];
+  if (!has_first_stderr()) return;
   snprintf(line, sizeof line, "policybench: %.*s\n", PATH_BYTES + 400, text);
   defer_cancelling();
   write_all(STDERR_FILENO, line, strlen(line));

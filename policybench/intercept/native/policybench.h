@@ -97,6 +97,7 @@ void flush_log(void);
 // A file of this process's that is no log. A failed write returns its error, and ends nothing.
 int write_at(const char *suffix, size_t offset, const void *bytes, size_t count);
 void delete_file(const char *suffix);
+void note_stderr(void);
 void leave_mark(const char *name, const char *text);  // one for all the program's processes
 void tell(const char *kind, const char *format, ...) __attribute__((format(printf, 2, 3)));
 #define tell_user(...) tell("note", __VA_ARGS__)

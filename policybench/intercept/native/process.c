@@ -83,6 +83,7 @@ EXPORTED void _exit(int status) {
 __attribute__((constructor)) static void on_load(void) {
   const int programs_error = errno;
   read_settings();
+  note_stderr();
   next_exit = plain_dlsym(RTLD_NEXT, "_exit");
   Dl_info first, own;
   if (settings.log_folder) {

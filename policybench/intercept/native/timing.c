@@ -23,7 +23,9 @@ static void next_slice(unsigned slice) {
   const bool is_watched = slice - group_start == mixed(settings.seed + group_start) % (1u << level);
   Mode before = is_watched ? RESTING : WATCHING;
   if (atomic_compare_exchange_strong(&mode, &before, is_watched ? WATCHING : RESTING)) rest_count++;
-  if (!is_watched) set_tracing(false);
+  if (is_watched) return;
+  set_tracing(false);
+  ONCE(log_line("rested"));
 }
 
 void end_rest(void) {

@@ -2,6 +2,8 @@
 #include "policybench.h"
 
 #include <dlfcn.h>
+#include <limits.h>
+#include <link.h>
 
 enum { CONCURRENT_KERNEL = 10, FLUSH_FORCED = 1, NO_MORE_RECORDS = 12, BUFFER_BYTES = 1 << 20 };
 
@@ -103,12 +105,17 @@ static void on_complete(void *context, uint32_t stream, uint8_t *buffer, size_t 
   free(buffer);
 }
 
+static int find_cupti(struct dl_phdr_info *object, size_t size, void *path) {
+  (void)size;
+  const char *name = strrchr(object->dlpi_name, '/');
+  if (!name || strncmp(name, "/libcupti", strlen("/libcupti"))) return 0;
+  return snprintf(path, PATH_MAX, "%s", object->dlpi_name);
+}
+
 // The program's own, if it has one: a second copy would not work beside it.
 void *loaded_cupti(void) {
-  const char *names[] = {"libcupti.so.13", "libcupti.so.12", "libcupti.so"};
-  void *library = NULL;
-  for (int i = 0; i < 3 && !library; i++) library = dlopen(names[i], RTLD_LAZY | RTLD_NOLOAD);
-  return library;
+  char path[PATH_MAX];
+  return dl_iterate_phdr(find_cupti, path) ? dlopen(path, RTLD_LAZY | RTLD_NOLOAD) : NULL;
 }
 
 // It takes microseconds, and does not wait for the GPU.

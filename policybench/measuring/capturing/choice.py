@@ -13,7 +13,7 @@ from policybench.model.symbols import parameter_types, readable_name
 from policybench.workloads.arrays import dtype_of_c_type
 
 _LEAST_SHARE = 0.05  # of the costliest shape's time
-_FIRST_WORDS, _NEARBY_BYTES = 64, 2**40
+_FIRST_WORDS, _NEARBY_BYTES, _USUAL_ALIGNMENT = 64, 2**40, 16
 _OBSTACLES = {
     **LEFT_ALONE,
     "host": "an argument points to host memory, which is not saved",
@@ -53,8 +53,13 @@ def chosen(
             obstacle = _obstacle(capture)
         elif (key, False) not in times_us:
             obstacle = "it was launched only inside a graph. Run the program without graphs"
-        else:
+        elif sum(each.is_saved for each in latest.values()) >= count:
             obstacle = "other shapes had cost about as much. A larger --capture-shapes keeps more"
+        else:
+            obstacle = (
+                "it is cooperative or has over 31 attributes, or saving had used up its tenth of "
+                "the program's time"
+            )
         if capture and not obstacle:
             found.append(capture)
         elif place < count:
@@ -86,5 +91,6 @@ def _pointers_leading_outside(capture: Capture) -> Iterator[str]:
         words = np.fromfile(capture.file(memory, "before"), np.int64, count, offset=offset)
         is_address = (words >= 2**32) & (abs(words[:, None] - starts) < _NEARBY_BYTES).any(axis=1)
         # A pointer of unknown type may be to pairs of small integers, one of which looks like this.
-        if is_address[:1].any() or (dtype and is_address.any()) or types[number].endswith("**"):
+        is_address[1:] &= bool(dtype) | (words[1:] % _USUAL_ALIGNMENT == 0)
+        if is_address.any() or types[number].endswith("**"):
             yield f"argument {number + 1} points to further pointers, which are not followed"

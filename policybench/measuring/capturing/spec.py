@@ -31,7 +31,7 @@ _HEADER = """\
 #       check = false                     scratch space
 #       output = true, shape = [m, n]     a result, which is then erased before each check
 #       unordered = true                  each row of that shape may come in any order
-#       differing = 0.01                  that share of its values may differ
+#       differing = 0.01                  that share of the values in that shape may differ
 #  4. Run: policybench tune THIS_FILE
 """
 
@@ -192,7 +192,7 @@ def _numbers(raws: Sequence[bytes], dtype: str | None) -> list[Any] | None:
         return None
     numbers = np.frombuffer(b"".join(raws), element.dtype)
     if not element.is_float:
-        return [int(each) for each in numbers] if (numbers < 2**63).all() else None
+        return [int(each) for each in numbers] if int(numbers.max()) < 2**63 else None
     is_modest = (abs(numbers) < 1e18).all() or (len(set(raws)) == 1 and np.isinf(numbers).all())
     return [float(str(each)) for each in numbers] if is_modest else None
 

@@ -146,6 +146,12 @@ class WatchPresenter(Presenter):
             text = (
                 f"Not measured: the program ended with status {failure} before any cluster launch."
             )
+        elif outcomes.empty and own.is_partial:
+            text = (
+                "Not measured in full: no cluster kernel was launched in the part that was seen. "
+                "A long run is watched only now and then, and a killed process loses its last "
+                "launches. Use --skip to begin where cluster kernels do."
+            )
         elif outcomes.empty:
             text = f"Nothing to gain{when}: the program launched no cluster kernel."
         elif not is_judged.any():

@@ -50,6 +50,7 @@ def numeric_columns(view: pd.DataFrame) -> list[bool]:
 
 _STYLES = {"strong": "bold", "warning": "yellow", "error": "red"}
 _UNLIMITED, _NARROWEST, _MOST_LINES = 10_000, 80, 30
+_SHORT_WORD = len("LOAD_BALANCING")
 _WORD = re.compile(r"""(?:'[^']*'|"[^"]*"|\S)+""")
 
 
@@ -129,4 +130,13 @@ def _table(console: Console, view: pd.DataFrame) -> Table:
         table.add_row(*map(printable, row))
     wanted = console.measure(table, options=console.options.update(width=_UNLIMITED)).maximum
     table.collapse_padding = wanted > console.width
+    if table.collapse_padding:
+        # Narrow the headings and the phrases first, so that short words stay whole.
+        for column, (name, values) in zip(table.columns, view.items(), strict=True):
+            texts = [*str(name).split(), *map(str, values)]
+            if (longest := max(map(len, texts), default=0)) <= _SHORT_WORD:
+                column.width = longest
+        if sum((column.width or _SHORT_WORD) + 1 for column in table.columns) > console.width:
+            for column in table.columns:
+                column.width = None
     return table

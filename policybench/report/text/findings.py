@@ -1,6 +1,7 @@
 """What a run shows, in sentences: for `explain`, the HTML report and notebooks."""
 
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 
 import pandas as pd
 
@@ -129,10 +130,13 @@ def safety_screen(results: Results, everything: bool, prefix: str = "") -> Itera
     yield Block(spare=4)
     yield Block(f"{prefix}Safe throughout, of {counted(len(view), 'launch')}: {counts}.", "strong")
     order = verdicts.map({"none": 0, "any": 2}).fillna(1).sort_values(kind="stable").index
-    first = "" if everything or len(view) <= _MOST_LISTED else f" (first {_MOST_LISTED})"
-    title = (
-        "A policy is safe if no condition makes it clearly slower than the best policy. Its worst "
-        f"is its time over the best policy's, under the condition where that is highest{first}."
-    )
-    order = order[: None if everything else _MOST_LISTED]
-    yield Block(title, table=view.loc[order], cells=[cells[row] for row in order], spare=1)
+
+    def listing(count: int) -> Block:
+        title = (
+            "A policy is safe if no condition makes it clearly slower than the best policy. Its "
+            "worst is its time over the best policy's, under the condition where that is highest"
+            f"{f' (first {count})' if count < len(view) else ''}."
+        )
+        return Block(title, table=view.loc[order[:count]], cells=[cells[r] for r in order[:count]])
+
+    yield replace(listing(len(view) if everything else _MOST_LISTED), spare=2, instead=[listing(1)])

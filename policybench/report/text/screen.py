@@ -60,7 +60,7 @@ def _screen(parts: Sequence[Results], everything: bool, lists_all: bool) -> Iter
         cells = part.tables.cells
         if control := presenter.control_sentence():
             is_wrong = part.control["verdict"].isin(DIFFERENT).any()
-            yield Block(prefix + control, spare=0 if is_wrong else 3)
+            yield Block(prefix + control, spare=0 if is_wrong else 1)
         is_listed = any(part is each for each in listed)
         skipped = trouble_lines(cells, "skipped", lists_all) if is_listed else []
         yield from (Block(prefix + line, spare=3 * bool(len(part.verdicts))) for line in skipped)
@@ -131,7 +131,8 @@ def _widest_gaps(verdicts: pd.DataFrame, view: pd.DataFrame) -> Iterator[Block]:
     gaps = (wide["ratio"].max(axis=1) / wide["ratio"].min(axis=1)).to_numpy()
     gaps = gaps * wide["verdict"].isin(DIFFERENT).any(axis=1).to_numpy()
     if widest := [at for at in np.argsort(-gaps)[:_LOSSES] if gaps[at] > WIDE_GAP]:
-        yield Block("Where they differ most", table=view.iloc[widest], spare=0)
+        one = Block("Where they differ most", table=view.iloc[widest[:1]])
+        yield replace(one, table=view.iloc[widest], spare=1, instead=[one])
 
 
 def _heading(presenter: Presenter) -> str:

@@ -364,7 +364,8 @@ def _plain_argument(
     if "memory" in own:
         values.table(key, table, _POINTER_KEYS)
         is_output = values.flag(f"{key}.output", own.pop("output", False))
-        if (is_output or checks["comparison"].unordered) and "shape" not in own:
+        comparison = checks["comparison"]
+        if (is_output or comparison.unordered or comparison.differing) and "shape" not in own:
             raise UsageError(f"{key}: give it a shape, as the capture does not say where it ends.")
         file = File(f"{key}.memory", str(own.pop("memory")), folder)
         return Pointer(key, file, is_output=is_output, **own, **checks)
