@@ -175,7 +175,7 @@ def test_a_dry_run_compiles_for_another_gpu(tmp_path, cli, compiler):
 def test_an_array_from_a_file_has_its_type_and_shape(bound, tmp_path):
     np.save(path := tmp_path / "y.npy", np.arange(6, dtype=np.float32).reshape(2, 3).T)
     binding, _ = bound("filter", {"y": {"file": str(path)}})
-    assert binding.outputs[0].array.tolist() == [[0, 3], [1, 4], [2, 5]]
+    assert binding.outputs[0].buffer.tolist() == [[0, 3], [1, 4], [2, 5]]
 
 
 @pytest.mark.parametrize(
