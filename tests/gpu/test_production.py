@@ -33,7 +33,7 @@ def train():
 if way == "ranks":
     distributed.init_process_group("gloo")
     distributed.all_reduce(total := train())
-    print(float(total), flush=True)
+    print(f"{float(total)}\\n", end="", flush=True)  # in one write, as both ranks print
 elif way == "forked":
     (worker := multiprocessing.get_context("fork").Process(target=train)).start(), worker.join()
     print(worker.exitcode)

@@ -44,7 +44,8 @@ def _screen(parts: Sequence[Results], everything: bool, lists_all: bool) -> Iter
         yield Block("No policy was measured against the baseline.")
     elif listed:
         against = _against(listed, verdicts)
-        yield Block(against, table=tally_view(verdicts), spare=3)
+        brief = [Block(f"{against}.")] if "kernel_ratio" in verdicts else []
+        yield Block(against, table=tally_view(verdicts), spare=3, instead=brief)
         is_shared = any(next(each.safety(False), None) for each in presenters)
         for block in _verdicts(listed, as_judged(verdicts), lists_all):
             yield replace(block, spare=3, instead=()) if is_shared else block
