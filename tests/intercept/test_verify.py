@@ -51,6 +51,15 @@ def test_a_gain_is_confirmed_at_the_first_look_and_every_command_reads_the_run(v
     assert Path("run/policies.toml").read_text() == Path("table.toml").read_text()
 
 
+def test_the_answer_fits_30_lines_of_80_columns_and_has_a_picture_in_a_notebook(
+    verify, monkeypatch
+):
+    monkeypatch.setenv("COLUMNS", "80")
+    lines = verify(f"{METRIC} --out run").stdout.splitlines()
+    assert 0 < len(lines) <= 30 and max(map(len, lines)) <= 80
+    assert "<circle" in policybench.load("run")._repr_html_()
+
+
 def test_a_table_that_slows_the_program_fails(verify):
     done = verify(f"{METRIC} --format json", "{} steals")
     assert done.returncode == 1 and json.loads(done.stdout)["verdict"] == "slower"

@@ -39,8 +39,8 @@ def test_a_watched_run_is_exported_with_whole_names(cli):
     assert table["symbol"].str.len().max() > 100 and "gains" in set(table["finding"])
 
 
-def test_each_kind_of_run_has_its_picture_in_a_notebook():
-    for path in PROGRAMS / "quack/watch", PROGRAMS / "flashinfer/verify", TUNED, RUNS[-3]:
+def test_a_watch_a_search_and_a_sweep_each_have_their_picture_in_a_notebook():
+    for path in PROGRAMS / "quack/watch", TUNED, RUNS[-3]:
         assert "<circle" in policybench.load(path)._repr_html_()
 
 
