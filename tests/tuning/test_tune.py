@@ -67,6 +67,13 @@ def test_a_launch_that_does_less_work_cannot_win(tune):
     assert "values are wrong" in str(run)
 
 
+def test_the_headline_tells_of_a_quicker_launch_whose_result_differed(tune):
+    present = {**NOW, "block_size": 512, "policy": "load_balancing", "share": 1}
+    text = " ".join(str(tune(kernel=own(share=[0.5, 1]), present=present, **FEW)).split())
+    assert "among those that gave the right result" in text
+    assert "A quicker launch was dropped: share=0.5" in text
+
+
 def test_with_nothing_to_say_which_result_is_right_a_disagreement_is_refused(tune, tmp_path):
     with pytest.raises(policybench.UsageError, match=r"(?s)disagree.*share=0\.5.*--present"):
         tune(kernel=own(share=[0.5, 1]), out="run", **FEW)

@@ -162,6 +162,18 @@ def test_float8(name, bits):
     )
 
 
+def test_a_null_pointer_is_passed(tmp_path, cli, compiler):
+    (spec := tmp_path / "spec.toml").write_text("""
+[kernel]
+code = "__global__ void k(float* y, const float* bias) { y[0] = bias ? *bias : 1; }"
+entry = "k"
+args.y = { dtype = "float32", shape = 1 }
+args.bias = { dtype = "uint64", value = 0 }
+""")
+    done = cli(f"sweep {spec} --dry-run")
+    assert done.returncode == 0 and "Compiled 1 of 1 builds" in done.stdout
+
+
 def test_a_dry_run_compiles_for_another_gpu(tmp_path, cli, compiler):
     code = '__global__ void k() { asm("tcgen05.fence::before_thread_sync;"); }'
     (spec := tmp_path / "k.toml").write_text(f"[kernel]\nentry = 'k'\ncode = '{code}'")
