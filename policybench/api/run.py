@@ -31,9 +31,10 @@ log = logging.getLogger("policybench")
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Run:
-    """A stored sweep, or several together. docs/runs.md lists the columns of its tables.
+    """The measurements of a sweep, `tune`, `measure`, `watch` or `verify`, or of several together.
 
-    With several, the tables hold them all, `gpu` tells them apart, and `meta` is {"runs": [...]}.
+    docs/api.md lists the columns of its tables. With several runs, the tables hold them all, `gpu`
+    tells them apart, and `meta` is {"runs": [...]}.
     """
 
     _parts: tuple[Results, ...]
@@ -41,6 +42,7 @@ class Run:
 
     @property
     def path(self) -> Path | None:
+        """Its folder, if it is one run and was stored."""
         return self._parts[0].path if len(self._parts) == 1 else None
 
     @cached_property
@@ -82,7 +84,7 @@ class Run:
 
     @cached_property
     def kernels(self) -> pd.DataFrame:
-        """The kernels that a captured function was found to launch."""
+        """The launches that `measure` or `watch` found."""
         return stacked(part.kernels for part in self._parts)
 
     def graph(self) -> Any:
@@ -93,6 +95,7 @@ class Run:
 
     @property
     def complete(self) -> bool:
+        """Whether all that was planned has been measured."""
         return all(part.meta.complete for part in self._parts)
 
     @property
@@ -186,9 +189,7 @@ class Run:
     def _own_table(self, name: str, command: str) -> pd.DataFrame:
         if tables := [part.own_tables[name] for part in self._parts if name in part.own_tables]:
             return stacked(tables).reset_index(drop=True)
-        raise UsageError(
-            f"Only a run of {command} holds `{name}`. See docs/runs.md for the others."
-        )
+        raise UsageError(f"Only a run of {command} holds `{name}`. See docs/api.md for the others.")
 
     def __str__(self) -> str:
         from policybench.report.text.blocks import as_text

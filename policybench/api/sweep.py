@@ -35,7 +35,8 @@ def sweep(
     `spec` is a TOML file or a dict, and `settings` override it, key by key:
 
     - axes, each one value or a list: `kernel`, `policy`, `cluster_size`, `blocks_per_sm`,
-      `block_size`, `waves`, `grid`, `launch`, `l2`, and `params={"fma.iterations": [64, 512]}`;
+      `block_size`, `waves`, `grid`, `launch`, `l2`, `neighbour`, `sms`, and
+      `params={"fma.iterations": [64, 512]}`;
     - `preset`, `baseline`, `replicates`, `extra_replicates`, `rounds`, `max_rounds`, `seed`,
       `threshold` and `timeout`.
 

@@ -61,10 +61,10 @@ def watch(
     """Run a program unchanged, and compare the policies on its cluster launches where they run.
 
     Launches get policies at random, and a policy wins if the GPU then gets the program's work done
-    sooner. `skip` is the seconds of warm-up to leave alone, from when
-    a process starts CUDA, and `duration` the seconds to watch after that. `kernel` selects symbols
-    that contain one of those patterns. `independent_blocks` says that no block waits for another
-    cluster. `replicates` repeats the command, for as long as it succeeds.
+    sooner. `skip` is the seconds of warm-up to leave alone, from when a process starts CUDA, and
+    `duration` the seconds to watch after that. `kernel` selects symbols that contain one of those
+    patterns. `independent_blocks` says that no block waits for another cluster. `replicates`
+    repeats the command, for as long as it succeeds.
 
     `capture` saves launches of the kernel whose symbol contains that pattern, with their memory,
     and writes a spec for `tune` into the run's folder. It keeps the `capture_shapes` costliest

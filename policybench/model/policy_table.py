@@ -1,4 +1,4 @@
-"""A policy table: which launches to change, on which GPU model. docs/watch.md has its format."""
+"""A policy table: which launches to change, on which GPU model. docs/apply.md has its format."""
 
 import re
 from collections.abc import Iterable, Mapping
