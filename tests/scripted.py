@@ -190,7 +190,7 @@ class ScriptedTrial:
     def answer(self):
         return dict(self.cell.params).get("share", 1)
 
-    def hold_to(self, answer):
+    def expect_answer(self, answer):
         self.right_answer = answer
 
     def check(self, *policies):

@@ -91,8 +91,8 @@ def still_open(results: WatchedResults, by_shape: pd.DataFrame) -> StillOpen:
     by_events = windows is not None and (windows["timed_by"] == "events").any()
     wanted = _LAUNCHES_FOR_A_VERDICT["events" if by_events else "kernel"]
     # An interval narrows with the root of the launches, and has to clear the threshold.
-    room = (rows["ratio"] - (1 - threshold)).abs().clip(lower=max(threshold, 0.01))
-    factors = ((rows["ratio_high"] - rows["ratio"]) / room) ** 2
+    distance = (rows["ratio"] - (1 - threshold)).abs().clip(lower=max(threshold, 0.01))
+    factors = ((rows["ratio_high"] - rows["ratio"]) / distance) ** 2
     factors = factors.fillna(wanted / rows["count"].clip(lower=1)).sort_values()
     median = factors[stakes[factors.index].cumsum() >= stakes.sum() / 2].iloc[0]
     rounded = float(f"{math.ceil(min(median, _MOST_TIMES_LONGER)):.1g}")

@@ -107,10 +107,11 @@ def _what_changed(applied: Applied | None) -> tuple[GpuInfo, tuple[str, ...]]:
     assert applied
     unused = applied.counts.count(0)
     stale = f"{unused:,} of the {counted(len(applied.rules), 'rule')} changed no launch."
+    notes = (*applied.notes, stale) if unused else tuple(applied.notes)
     for log in applied.logs:
         for (device, _), site in log.sites.items():
             if site.other and log.changed_by_rule.any() and device in log.gpus:
-                return log.gpus[device], (*applied.notes, *[stale] * bool(unused))
+                return log.gpus[device], notes
     raise UsageError(
         "\n".join(["The table changed no launch, so there is no verdict.", *applied.details()])
     )

@@ -100,7 +100,7 @@ def stored_run(out: Path, watch: Watch, logs: Sequence[Sequence[Log]]) -> Run | 
             "baseline": ARMS[0],
         }
         spec |= {"replicates": len(logs), "rounds": min(rounds), "max_rounds": max(rounds)}
-        notes = (*watch.program.notes, *[_SHARED] * (gpu.uuid in watch.shared_gpus))
+        notes = watch.program.notes + ((_SHARED,) if gpu.uuid in watch.shared_gpus else ())
         meta = WatchedRun.new(
             created=watch.created,
             spec=spec | watch.method,

@@ -13,7 +13,7 @@ from policybench.model.axes import SHOWN_COLUMNS
 from policybench.model.cells import Cell
 from policybench.model.metadata import Method
 from policybench.model.values import counted
-from policybench.report.labels import effort
+from policybench.report.labels import processes_and_rounds
 from policybench.report.text.views import cell_view
 
 Planner = Callable[[Any, tuple[int, int]], tuple[list[Cell], Compiled]]
@@ -27,7 +27,7 @@ def print_plan(request: Any, planner: Planner, arch: str | None) -> int:
     print(view.loc[:, (view != "").any()].to_string(index=False))
     print(
         f"\n{counted(len(cells), 'cell')}, each under {', '.join(plan.policy)} and a control, "
-        f"{effort(msgspec.convert(plan.as_settings(), Method))}."
+        f"{processes_and_rounds(msgspec.convert(plan.as_settings(), Method))}."
     )
     if any(not cell.cluster_size for cell in cells):
         print("A target gets a cell for each of its cluster kernels. Finding those needs a GPU.")

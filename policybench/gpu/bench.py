@@ -13,7 +13,7 @@ from cuda.bindings import driver
 from cuda.core import ContextOptions, Device, SMResourceOptions, Stream
 
 from policybench.gpu.calls import checked
-from policybench.gpu.timing.neighbour import CrowdedTimer, Neighbour
+from policybench.gpu.timing.neighbour import Neighbour, TimerBesideNeighbour
 from policybench.gpu.timing.survey import Survey
 from policybench.gpu.timing.timer import Timer
 from policybench.model.cells import Cell
@@ -40,7 +40,9 @@ class Lane:
             self._timers[flush_bytes] = Timer(self._bench.card, self.stream, flush_bytes)
         return self._timers[flush_bytes]
 
-    def timer_for(self, cell: Cell, cluster_size: int, warnings: list[str]) -> Timer | CrowdedTimer:
+    def timer_for(
+        self, cell: Cell, cluster_size: int, warnings: list[str]
+    ) -> Timer | TimerBesideNeighbour:
         """The timer for a cell's conditions. `cluster_size` is the largest to be launched."""
         timer = self.timer(self._bench.gpu.l2_bytes if cell["l2"] == "flushed" else 0)
         kind, count = neighbour_parts(cell["neighbour"])
@@ -63,7 +65,9 @@ class Lane:
             raise Unlaunchable(f"in most draws, {problem}")
         if unfit_share:
             warnings.append(f"Draws of the neighbour's SMs were left out where {problem}.")
-        return CrowdedTimer(timer, self.neighbour, filter(cluster_fits, draws), kind == "memory")
+        return TimerBesideNeighbour(
+            timer, self.neighbour, filter(cluster_fits, draws), kind == "memory"
+        )
 
     @functools.cached_property
     def topology(self) -> Topology:

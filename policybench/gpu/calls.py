@@ -23,7 +23,7 @@ def checked(result: tuple[Any, ...]) -> Any:
 
 
 @contextmanager
-def faults_named() -> Iterator[None]:
+def reporting_faults() -> Iterator[None]:
     """Raise a kernel's fault as a `CellFailure`, whichever library's call ran into it.
 
     A fault poisons the context: every later call returns the same status.

@@ -12,7 +12,7 @@ from cuda.bindings import driver
 from cuda.core import Device
 
 from policybench.gpu.bench import Bench
-from policybench.gpu.calls import checked, faults_named
+from policybench.gpu.calls import checked, reporting_faults
 from policybench.gpu.capture.graph import Replay
 from policybench.gpu.capture.recording import Recording
 from policybench.gpu.capture.trial import stage_recording
@@ -94,14 +94,14 @@ class CudaDevice:
     def stage_kernel(
         self, cell: Cell, kernel: Kernel, binaries: Sequence[Binary], policies: Sequence[str]
     ) -> Trial:
-        with faults_named():
+        with reporting_faults():
             if (problem := cell.problem(kernel.tunable)) not in self._inputs:
                 self._inputs = {problem: Inputs(cupy, self._rng, gpu_noise)}
             builds, inputs = list(map(self._function, binaries)), self._inputs[problem]
             return stage_kernel(self.bench, cell, kernel, builds, inputs, policies)
 
     def stage_function(self, cell: Cell, target: Target, policies: Sequence[str]) -> Trial:
-        with faults_named():
+        with reporting_faults():
             recording = self._recording(target, cell.params, cell["sms"])
             return stage_recording(cell, target, recording, policies)
 
@@ -113,7 +113,7 @@ class CudaDevice:
         return grids - {math.prod(fit.blocks) // cell.cluster_size}
 
     def launches(self, target: Target, params: Params) -> list[Launch]:
-        with faults_named():
+        with reporting_faults():
             return list(self._recording(target, params).graph.launches.values())
 
     def replay(self, target: Target, params: Params, policies: Mapping[str, str]) -> Replay:

@@ -93,7 +93,7 @@ class Trial(Protocol):
     def answer(self) -> Any:
         """The checked outputs. They are valid until a cell of another problem is staged."""
 
-    def hold_to(self, answer: Any) -> None:
+    def expect_answer(self, answer: Any) -> None:
         """Have `check` require another launch's answer. Raises `CellFailure` if it cannot apply."""
 
     def time(self, rounds: Sequence[Sequence[str]]) -> list[list[float] | None]:

@@ -125,7 +125,7 @@ class Visitor:
         self._send(Busy(cell.index))
         trial = self._job.stage(self._device, cell, is_traced, policies)
         if self._reference:
-            trial.hold_to(self._answer)
+            trial.expect_answer(self._answer)
         self._send(Busy(cell.index, is_launching=True))
         return trial
 

@@ -74,7 +74,7 @@ def short_gpu(name: str) -> str:
     return name.removeprefix("NVIDIA ")
 
 
-def effort(method: Method) -> str:
+def processes_and_rounds(method: Method) -> str:
     """How much was measured, such as "5 processes of 8 to 256 rounds"."""
     most = f" to {method.max_rounds}" if method.max_rounds > method.rounds else ""
     extra = f" (+{method.extra_replicates} where unclear)" if method.extra_replicates else ""

@@ -241,5 +241,5 @@ def test_a_wrong_output_fails_the_cell(graph):
 def test_a_reference_with_no_outputs_vouches_for_nothing(graph):
     graph.append(Kernel())
     with pytest.raises(CellFailure) as failure:
-        staged("gemm", is_tuned=True).hold_to(Mock(outputs=[]))
+        staged("gemm", is_tuned=True).expect_answer(Mock(outputs=[]))
     assert failure.value.cause == DISAGREES

@@ -7,14 +7,14 @@ from functools import cached_property, partial
 
 from cuda.bindings import driver
 
-from policybench.gpu.calls import checked, faults_named
+from policybench.gpu.calls import checked, reporting_faults
 from policybench.gpu.capture import nodes
 from policybench.gpu.capture.graph import Graph, Stopwatch
 from policybench.gpu.capture.recording import Recording
 from policybench.gpu.check import Answer
 from policybench.gpu.interface import DISAGREES, CellFailure, Facts
 from policybench.gpu.launch.trial import profiled
-from policybench.gpu.timing.neighbour import CrowdedTimer
+from policybench.gpu.timing.neighbour import TimerBesideNeighbour
 from policybench.gpu.timing.timer import Enqueue, Timer
 from policybench.model.cells import Cell
 from policybench.model.policies import UNSET, Topology
@@ -36,7 +36,7 @@ class GraphTrial:
 
     recording: Recording
     labels: Sequence[str]
-    timer: Timer | CrowdedTimer
+    timer: Timer | TimerBesideNeighbour
     topology: Topology | None
     facts: Facts
     resident_clusters: dict[str, int]
@@ -57,7 +57,7 @@ class GraphTrial:
             self._check_one(policy)
 
     def _check_one(self, policy: str) -> None:
-        with faults_named():
+        with reporting_faults():
             executable = self.recording.graph.instantiate(self._policies(policy))
             if problem := self.recording.check(executable):
                 cause = DISAGREES if self.is_held else "wrong_result"
@@ -66,13 +66,13 @@ class GraphTrial:
     def answer(self) -> Answer:
         return Answer(list(self.recording.outputs), self.warnings)
 
-    def hold_to(self, answer: Answer) -> None:
+    def expect_answer(self, answer: Answer) -> None:
         if not answer.outputs:
             raise CellFailure(DISAGREES, "the function has no outputs that repeat, to compare")
         self.recording.outputs, self.is_held = answer.imposed_on(self.recording.outputs), True
 
     def time(self, rounds: Sequence[Sequence[str]]) -> list[list[float] | None]:
-        with faults_named():
+        with reporting_faults():
             return [self._time(self._ready(self.recording.graph, order)) for order in rounds]
 
     def time_in_place(self, rounds: Sequence[Sequence[str]]) -> list[list[float]] | None:
@@ -84,7 +84,7 @@ class GraphTrial:
                 raise CellFailure("lost", "a kernel could not be timed in place without a stall")
             return stopwatch.elapsed_us()
 
-        with faults_named():  # these are the rounds that have just been timed whole
+        with reporting_faults():  # these are the rounds that have just been timed whole
             return [
                 [elapsed_us(launch, number) for launch in self._ready(stopwatch.graph, order)]
                 for number, order in enumerate(rounds, -len(rounds))
@@ -94,7 +94,7 @@ class GraphTrial:
         return None
 
     def profile(self, policy: str) -> None:
-        with faults_named():
+        with reporting_faults():
             (launch,) = self._ready(self.recording.graph, [policy])
             self.timer.prepare(self.recording.rewind)
             with profiled():

@@ -11,13 +11,13 @@ import cupy
 from cuda.bindings import driver
 
 from policybench.gpu.bench import Bench
-from policybench.gpu.calls import checked, faults_named
+from policybench.gpu.calls import checked, reporting_faults
 from policybench.gpu.check import Answer, Checker
 from policybench.gpu.interface import CellFailure, Facts, Traces
 from policybench.gpu.launch.fit import Fit
 from policybench.gpu.launch.kernel import Function
 from policybench.gpu.launch.launcher import Encoder, Launcher
-from policybench.gpu.timing.neighbour import CrowdedTimer
+from policybench.gpu.timing.neighbour import TimerBesideNeighbour
 from policybench.gpu.timing.timer import Enqueue, Timer, TracedLaunch, run_traced
 from policybench.model.cells import Cell
 from policybench.model.policies import Topology
@@ -32,7 +32,7 @@ class CudaTrial:
     launches: Mapping[str, Enqueue]
     checker: Checker
     before_each: Sequence[Enqueue]
-    timer: Timer | CrowdedTimer
+    timer: Timer | TimerBesideNeighbour
     stream: Any
     """The stream as a CuPy object, so that checks and resets queue with the launches."""
     topology: Topology | None
@@ -53,20 +53,20 @@ class CudaTrial:
     def check(self, *policies: str) -> None:
         if not policies:
             return
-        with faults_named(), self.stream:
+        with reporting_faults(), self.stream:
             self.checker.check({policy: self.launches[policy] for policy in policies})
             checked(driver.cuCtxSynchronize())  # a kernel with nothing to verify can still fault
 
     def answer(self) -> Answer:
         return Answer(self.checker.outputs, self.warnings)
 
-    def hold_to(self, answer: Answer) -> None:
+    def expect_answer(self, answer: Answer) -> None:
         self.checker.outputs, self.checker.is_held = answer.imposed_on(self.checker.outputs), True
         self.warnings.extend(answer.warnings)
 
     def time(self, rounds: Sequence[Sequence[str]]) -> list[list[float] | None]:
         launches = [[self.launches[policy] for policy in order] for order in rounds]
-        with faults_named(), self.stream:
+        with reporting_faults(), self.stream:
             self._learn_what_to_reset(rounds[0][0])
             return self.timer.time(launches, self.before_each)
 
@@ -77,12 +77,12 @@ class CudaTrial:
         if not self.traced:
             return None
         launches = [[self.traced[policy] for policy in order] for order in rounds]
-        with faults_named(), self.stream:
+        with reporting_faults(), self.stream:
             self._learn_what_to_reset(rounds[0][0])
             return run_traced(self.timer, launches, self.facts.blocks or 0, self.before_each)
 
     def profile(self, policy: str) -> None:
-        with faults_named(), self.stream:
+        with reporting_faults(), self.stream:
             self.checker.reset()
             self.timer.prepare(self.before_each)
             with profiled():

@@ -83,7 +83,7 @@ class Neighbour:
         return np.flatnonzero(self._mailbox[_HOLDS:] == self._ticket).tolist()
 
 
-class CrowdedTimer:
+class TimerBesideNeighbour:
     """Times each round beside a neighbour, which holds different SMs in each round.
 
     The scatter of the rounds, and so the interval, then includes the effect of which SMs it holds.

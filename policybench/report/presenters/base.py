@@ -14,7 +14,7 @@ from policybench.analysis.results import Results
 from policybench.analysis.summary import without_baseline
 from policybench.model.policy_table import table_text
 from policybench.model.values import counted
-from policybench.report.labels import effort
+from policybench.report.labels import processes_and_rounds
 from policybench.report.text.blocks import Block
 
 
@@ -60,11 +60,11 @@ class Presenter(ABC):
         measured, planned = self._cell_counts()
         cells = counted(planned, "cell")
         size = f"{measured:,} of {cells}" if measured < planned else cells
-        return f"{size}, {effort(self.results.meta.method)}"
+        return f"{size}, {processes_and_rounds(self.results.meta.method)}"
 
     def scope(self) -> str:
         """The same, for the report."""
-        return f"{self._cells_measured()}, {effort(self.results.meta.method)}"
+        return f"{self._cells_measured()}, {processes_and_rounds(self.results.meta.method)}"
 
     def control_sentence(self) -> str:
         return control_sentence(self.results.control) if len(self.results.control) else ""

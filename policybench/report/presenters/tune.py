@@ -13,7 +13,7 @@ from policybench.model.policies import UNSET
 from policybench.model.search import UNTRIED
 from policybench.model.settings_text import parse_settings, without_node
 from policybench.model.values import FreeParameter, counted
-from policybench.report.labels import effort, short_gpu
+from policybench.report.labels import processes_and_rounds, short_gpu
 from policybench.report.presenters.base import Picture, Presenter, Reproduction
 from policybench.report.presenters.reproduce import from_spec, spec_settings
 from policybench.report.presenters.tune_search import (
@@ -72,7 +72,7 @@ class TunePresenter(Presenter):
             return "still searching"
         confirmed = counted(results.trusted_samples["cell"].nunique(), "launch")
         candidates = counted(len(results.search), "candidate")
-        return f"{candidates}; {confirmed} confirmed in {effort(results.meta.method)}"
+        return f"{candidates}; {confirmed} confirmed in {processes_and_rounds(results.meta.method)}"
 
     def scope(self) -> str:
         return "The search is not over" if self.results.search.empty else super().scope()
@@ -186,13 +186,13 @@ def _quickest_dropped(results: TunedResults, winner: dict[str, Any]) -> dict[str
         results.condition_sets(search),
         (search["cell"] == winner["cell"]).fillna(False),
     )
-    rivals = search[sets.isin(sets[is_winner]) & (search["outcome"] == "failed")]
+    dropped = search[sets.isin(sets[is_winner]) & (search["outcome"] == "failed")]
     limit_us = search["time_us"][is_winner].min() * (1 - results.meta.method.threshold)
-    rivals = rivals[(rivals["time_us"] < limit_us) & rivals["reason"].str.startswith("under ")]
-    if rivals.empty:
+    dropped = dropped[(dropped["time_us"] < limit_us) & dropped["reason"].str.startswith("under ")]
+    if dropped.empty:
         return None
     return {
-        **rivals.nsmallest(1, "time_us").to_dict("records")[0],
+        **dropped.nsmallest(1, "time_us").to_dict("records")[0],
         "has_policy": winner["has_policy"],
     }
 

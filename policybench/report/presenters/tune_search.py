@@ -59,7 +59,8 @@ def search_charts(results: TunedResults) -> list[tuple[pd.DataFrame, DotChart]]:
             "candidate. The large blue one is the winner, and a large red one the present launch."
         )
         in_order = [(k, sorted(dots, key=lambda dot: dot.is_large)) for k, dots in strips.items()]
-        found += [(rows, DotChart(caption, "time in the search, us", in_order))] * bool(strips)
+        if strips:
+            found.append((rows, DotChart(caption, "time in the search, us", in_order)))
     return found
 
 

@@ -177,7 +177,8 @@ class WatchPresenter(Presenter):
             yield from (Block(spare=4), Block("Worth trying (estimated, not measured)", "strong"))
         for place, each in enumerate(own if everything else own[:_MOST_ADVICE]):
             stake, name = f"Up to {percent(each.at_stake)} of the time", self.names[each.symbol]
-            others = f" So it is for {counted(each.shapes - 1, 'other shape')}." * (each.shapes > 1)
+            more = counted(each.shapes - 1, "other shape")
+            others = f" The same goes for {more}." if each.shapes > 1 else ""
             brief = (
                 [] if place else [Block(f"{stake}: {shortened(name, _NAME_WIDTH)}. {each.text}")]
             )

@@ -47,5 +47,5 @@ def declared_parameters(text: str, entry: str) -> list[tuple[str, str]]:
     parameters = []
     for part in re.split(r",(?![^<]*>)", found[0]) if len(found) == 1 else ():
         if words := _DECORATION.sub(" ", part.partition("=")[0]).split():
-            parameters.append((" ".join(words[:-1]) + "*" * ("*" in part), words[-1]))
+            parameters.append((" ".join(words[:-1]) + ("*" if "*" in part else ""), words[-1]))
     return parameters
