@@ -185,9 +185,10 @@ def default_behaviour(
     cells = judged["cell"].nunique()
     alike = [p for p, (timed, fitted) in counts.items() if timed <= cells / 100 and not fitted]
     detail = "; ".join(
-        f"from {p} in {t} by time and {f} by capacity" for p, (t, f) in counts.items()
+        f"{policy} took another time in {timed}, and fitted another number of blocks in {fitted}"
+        for policy, (timed, fitted) in counts.items()
     )
     if len(alike) == len(others) > 1:
         return f"DEFAULT could be any policy: in {counted(cells, 'cell')}, none differed from it."
     headline = f"like {' and '.join(alike)}" if alike else "like none of the others"
-    return f"DEFAULT behaved {headline}. Of {counted(cells, 'cell')} it differed {detail}."
+    return f"DEFAULT behaved {headline}. Of {counted(cells, 'cell')}, {detail}."

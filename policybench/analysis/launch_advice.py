@@ -66,7 +66,8 @@ def _lost_wave(row: Any) -> tuple[float, str, bool] | None:
         text += f"{waves} waves, the last nearly empty. With {grid} it would need {waves - 1}."
     elif smaller := max((each for each in range(1, size) if size % each == 0), default=0):
         # Wherever one cluster fits, so do the smaller ones that it divides into.
-        text += f"a second wave. Try a cluster size of {smaller}, not {size}, or {grid}."
+        fewer = f"a cluster size of {smaller} ({clusters * smaller:,} blocks) in place of {size}"
+        text += f"a second wave. Try {fewer}, or {grid}."
     else:
         text += f"a second wave. Try {grid}."
     return 1 - clusters / fit / waves, text, True

@@ -99,7 +99,11 @@ class Results:
     @cached_property
     def explanations(self) -> pd.DataFrame:
         sm_counts = self.tables.cells["sm_count"].fillna(self.meta.gpu.sm_count)
-        return explain(self.verdicts, self.tables.placement, sm_counts)
+        return explain(self._verdicts_to_explain, self.tables.placement, sm_counts)
+
+    @property
+    def _verdicts_to_explain(self) -> pd.DataFrame:
+        return self.verdicts
 
     @cached_property
     def changes(self) -> pd.DataFrame:

@@ -100,7 +100,8 @@ def stored_run(out: Path, watch: Watch, logs: Sequence[Sequence[Log]]) -> Run | 
             "baseline": ARMS[0],
         }
         spec |= {"replicates": len(logs), "rounds": min(rounds), "max_rounds": max(rounds)}
-        notes = watch.program.notes + ((_SHARED,) if gpu.uuid in watch.shared_gpus else ())
+        was_alone = gpu.uuid not in watch.shared_gpus
+        notes = watch.program.notes if was_alone else (*watch.program.notes, _SHARED)
         meta = WatchedRun.new(
             created=watch.created,
             spec=spec | watch.method,
@@ -109,7 +110,9 @@ def stored_run(out: Path, watch: Watch, logs: Sequence[Sequence[Log]]) -> Run | 
             packages=watch.packages,
             kernels={name: CallerRecord(None, None, launches=(*watched.launches.values(),))},
             git=watch.git,
-            program=msgspec.structs.replace(watch.program, notes=notes, **watched.times()),
+            program=msgspec.structs.replace(
+                watch.program, notes=notes, was_alone=was_alone, **watched.times()
+            ),
         )
         folder = out if len(found) == 1 else out / gpu_folder_name(gpu)
         windows = watched.windows.to_dict("list")

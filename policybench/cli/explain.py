@@ -25,6 +25,7 @@ def explain(
     import policybench
     from policybench.api.run import parts_of
     from policybench.model.values import choice, integer
+    from policybench.report.presenters.base import presenter_of
     from policybench.report.text.blocks import print_blocks
     from policybench.report.text.export import EXPORTERS
     from policybench.report.text.findings import explanation_screen
@@ -44,11 +45,11 @@ def explain(
     if output or (cell is not None and (run.runs[0].traces["cell"] == cell).any()):
         write_figure(output or Path(f"cell-{cell}.png"), policybench.plots.placement(run, **where))
     elif cell is not None:
-        typer.echo(
-            "No trace of this cell was kept. If its kernel has source or PTX, sweep the cell "
-            "alone to get one.",
-            err=True,
-        )
+        (results,) = parts_of(run)
+        row = next(each for each in results.tables.cells.itertuples() if each.cell == cell)
+        command = presenter_of(results).command_for_cell(row)
+        advice = f" If its kernel has source or PTX, this makes one:\n{command}" if command else ""
+        typer.echo(f"No trace of this cell was kept, so it has no chart.{advice}", err=True)
     elif len(run.traces):
         typer.echo("For the SM-by-time chart, add -o chart.png or --cell N.", err=True)
 

@@ -12,7 +12,7 @@ from policybench.errors import UsageError
 def show(
     runs: Runs,
     format: Format = "table",
-    everything: Annotated[bool, switch("--all", "Leave nothing out.")] = False,
+    everything: Annotated[bool, switch("--all", "Also print what one screen leaves out.")] = False,
 ) -> None:
     """Print stored runs. Several are compared side by side."""
     from policybench.analysis.results import stacked

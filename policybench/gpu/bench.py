@@ -59,12 +59,13 @@ class Lane:
         fitting = sum(map(cluster_fits, itertools.islice(sample, _TEST_DRAWS)))
         unfit_share = 1 - fitting / _TEST_DRAWS
         problem = (
-            f"no cluster of {cluster_size} can spread beside {count} held SMs of {self.sm_count}"
+            f"placements of the neighbour on {count} of {self.sm_count} SMs leave no room for a "
+            f"SPREAD cluster of {cluster_size}"
         )
         if unfit_share > 0.5:
-            raise Unlaunchable(f"in most draws, {problem}")
+            raise Unlaunchable(f"most {problem}")
         if unfit_share:
-            warnings.append(f"Draws of the neighbour's SMs were left out where {problem}.")
+            warnings.append(f"Some {problem}. Those were not timed.")
         return TimerBesideNeighbour(
             timer, self.neighbour, filter(cluster_fits, draws), kind == "memory"
         )

@@ -88,6 +88,8 @@ class Program(Struct, frozen=True):
     """Whether launches are missing from its totals. The first of `notes` then says why."""
     is_partial: bool = False
     """Whether it ran long enough to be watched only in part, or a process's log was cut short."""
+    was_alone: bool = False
+    """Whether other processes were looked for on the GPU, and none was seen."""
     signal: int = 0
     """The one that killed it, if one did."""
     captured: tuple[str, ...] = ()

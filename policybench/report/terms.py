@@ -12,6 +12,9 @@ TERMS = {
     "same if it is all within it, and otherwise unclear.",
     "baseline": "The policy that the others are compared with. UNSET is a launch that names none.",
     "control": "The baseline, timed again as if it were another policy. It should be the same.",
+    "neighbour": "Another kernel that holds some SMs. With idle:16 it holds 16 and waits, and with "
+    "memory:16 it also streams memory.",
+    "partition": "A part of the GPU, such as 64 SMs, in which a kernel is made to run.",
     "candidate": "One launch shape under one policy. The best few, the finalists, are retimed.",
     "present launch": "The launch as the code makes it now.",
     "policy table": "A file of rules, each of which gives some launches of one kernel a policy.",

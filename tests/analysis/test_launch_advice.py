@@ -18,7 +18,7 @@ def advice(*shapes):
 def test_lost_waves_are_ranked_by_the_time_at_stake_and_name_what_would_fit():
     first, second = advice(shape("small", 256, 8, 30, share=0.1), shape("top_k", 256, 8, 30))
     assert (first.symbol, second.symbol) == ("top_k", "small") and first.at_stake < 0.2
-    assert "cluster size of 4, not 8, or a grid of 240 blocks" in first.text
+    assert "cluster size of 4 (128 blocks) in place of 8, or a grid of 240 blocks" in first.text
 
 
 def test_nothing_is_said_of_full_waves_many_waves_trifles_or_what_the_table_mends():

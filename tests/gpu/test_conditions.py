@@ -74,7 +74,7 @@ def test_a_neighbour_ends_by_itself_and_says_so(device):
 def test_a_users_source(launch):
     definition = kernel(reference=lambda x: x * 2, reset=True)
     assert outcome(definition, neighbour="memory:8", sms=32, launch=launch, l2="flushed") == "ok"
-    assert "no cluster of 4 can spread" in outcome(definition, neighbour="idle:30", sms=32)
+    assert "no room for a SPREAD cluster of 4" in outcome(definition, neighbour="idle:30", sms=32)
     assert "partition of 1000" in outcome(definition, sms=1000)
 
 

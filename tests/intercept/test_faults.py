@@ -115,7 +115,7 @@ def test_what_cupti_did_not_time_is_not_called_nothing_to_gain(
     except PolicybenchError as error:
         said, seen = str(error), json.loads(capfd.readouterr().out)
     assert seen["work"] == 1440 and cause in said and "Nothing to gain" not in said
-    assert "The table saves" not in said or call == "cuptiActivityDisable"
+    assert "These rules save" not in said or call == "cuptiActivityDisable"
 
 
 @pytest.mark.parametrize(

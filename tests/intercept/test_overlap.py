@@ -44,7 +44,7 @@ def test_the_hosts_pauses_are_no_part_of_a_window(watched, between):
     run, _ = watched(f"between={between} chain")
     assert ruled_blocks(run) == [100]
     assert parts_of(run)[0].saving.share == pytest.approx(4 / 60.3, abs=0.005)
-    assert "the clock on the wall can gain at most" in str(run)
+    assert "wall time can fall by at most" in str(run)
 
 
 def test_batches_that_vary(build, watched):

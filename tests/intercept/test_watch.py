@@ -20,7 +20,7 @@ def wins(run):
 
 
 def saved_percent(screen):
-    return float(re.search(r"The table saves (.+?)% ", str(screen))[1])
+    return float(re.search(r"These rules save (.+?)% ", str(screen))[1])
 
 
 def test_the_screen_answers_each_question(watched):
@@ -40,6 +40,9 @@ def test_the_screen_answers_each_question(watched):
         "One replicate only",
     ):
         assert text in screen
+    assert (
+        "No other process was seen on the GPU." in presenter_of(parts_of(run)[0]).trust_sentences()
+    )
     (entry,) = parts_of(run)[0].policy_table
     assert (entry.gpu, entry.launch.symbol, entry.launch.grid) == (
         "Stand-in GPU",
@@ -119,7 +122,7 @@ def test_the_whole_of_a_long_run_decides(watched):
 @pytest.mark.parametrize("seed", range(4))
 def test_rare_launches_that_take_most_of_the_time_are_no_stalls(watched, seed):
     run, _ = watched("rarely-heavy", seed=seed)
-    assert wins(run).empty and "The table saves" not in str(run)
+    assert wins(run).empty and "These rules save" not in str(run)
 
 
 def test_a_saving_counts_only_the_launches_that_gain(watched):

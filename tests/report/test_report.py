@@ -171,7 +171,7 @@ KINDS = {
     ),
     "function": (function, ["LOAD_BALANCING for gemm", "from 20.0 to 14.0 us", "LaunchConfig("]),
     "tune": (tuned, ["Best for gemv", "That saves", "LaunchConfig(", "What was searched"]),
-    "watch": (lambda _, watched: watched("wins ties big")[0], ["table saves", "policybench apply"]),
+    "watch": (lambda _, watched: watched("wins ties big")[0], ["rules save", "policybench apply"]),
     "nothing": (lambda _, watched: watched("plain")[0], ["Nothing to gain"]),
     "failed": (failed, ["2 cells failed", "expected a ';'"]),
     "one policy": (one_policy, ["No policy was measured"]),
@@ -181,7 +181,7 @@ KINDS = {
     ),
     "contended": (
         lambda *_: policybench.load(ROOT / "results/contended"),
-        ["The conditions disagree in", "A policy is safe if", "its worst"],
+        ["The conditions disagree in", "is safe (within 2%", "its worst"],
     ),
 }
 
@@ -268,7 +268,7 @@ def test_a_real_programs_page_stands_alone(opened, name, device):
     assert page.locator("#answer > .first svg circle").count() > 50
     page.evaluate("document.querySelectorAll('details').forEach((each) => (each.open = true))")
     assert "[[launch]]" in page.inner_text("#answer") and page.locator(".fold tr").count() > 200
-    box = page.locator(".fold th", has_text="us after").first.bounding_box()
+    box = page.locator(".fold th", has_text="us if changed").first.bounding_box()
     assert box["x"] + box["width"] <= device["viewport"]["width"]
     page.locator(".fold .copy").last.click()
     assert page.evaluate("navigator.clipboard.readText()")

@@ -99,6 +99,12 @@ class WatchedResults(Results):
         return {**super().own_tables, "bands": table[columns]}
 
     @cached_property
+    def explanations(self) -> pd.DataFrame:
+        rows = super().explanations
+        why = rows["why"].str.replace(f"^{UNSET}", "The program's own policy", regex=True)
+        return rows.assign(why=why.str.replace(UNSET, "the program's own policy"))
+
+    @cached_property
     def saving(self) -> Saving:
         """Of the whole policy table, from the windows that had no part in choosing it."""
         if self.meta.program.has_gaps:
@@ -113,6 +119,18 @@ class WatchedResults(Results):
             -fits["change_us"] * scale, fits["error"] * scale, fits["degrees_of_freedom"]
         ).sum()
         return Saving(total.value, total.value - total.margin(), total.value + total.margin())
+
+    @property
+    def _verdicts_to_explain(self) -> pd.DataFrame:
+        """Each cell has the figures of its band, since those decide the table."""
+        cells = self.along_grids[["band", "base_us"]].rename_axis("cell").reset_index()
+        figures = cells.join(self.bands[["policy", "verdict", *RATIO]], on="band")
+        figures = figures.assign(
+            baseline_us=figures["base_us"], time_us=figures["base_us"] * figures["ratio"]
+        )
+        replaced = ["verdict", "time_us", "baseline_us", *RATIO]
+        rows = self.summary.drop(columns=replaced).merge(figures, on=["cell", "policy"])
+        return rows[self.summary.columns]
 
     @cached_property
     def _band_figures(self) -> pd.DataFrame:

@@ -48,6 +48,10 @@ class DurationResults(WatchedResults):
             change_us=cells["time_us"] - cells["baseline_us"],
         )
 
+    @property
+    def _verdicts_to_explain(self) -> pd.DataFrame:
+        return self.verdicts
+
     @cached_property
     def _band_figures(self) -> pd.DataFrame:
         rows = self.along_grids.set_index("band")

@@ -45,7 +45,6 @@ def page_data(parts: Sequence[Results], names: CellNames) -> dict[str, Any]:
             {
                 "name": names(row["gpu"], row["cell"]),
                 "number": row["cell"],
-                "title": phrase(row, without_default_axes(row, [*SHOWN_COLUMNS, "gpu"])),
                 "setting": phrase(row, settings),
                 "launch": int(launch.iloc[at]),
                 "at": [axis["codes"][at] for axis in axes],
@@ -97,6 +96,7 @@ def _details(results: Results, most_blocks: int) -> Iterator[dict[str, Any]]:
     presenter = presenter_of(results)
     mapped = set(presenter.heatmap_rows()["cell"])
     for row in results.tables.cells.itertuples():
+        values = {**row._asdict(), "gpu": results.gpu}
         shape = (
             f"{row.blocks:,} blocks, {row.occupancy} on an SM, with {row.registers} registers a "
             f"thread and {row.shared_bytes:,} bytes of shared memory."
@@ -104,6 +104,9 @@ def _details(results: Results, most_blocks: int) -> Iterator[dict[str, Any]]:
             else ""
         )
         yield {
+            "title": presenter.cell_name(
+                values, without_default_axes(values, [*SHOWN_COLUMNS, "gpu"])
+            ),
             "notes": [*filter(None, [row.reason, *row.warnings.split("\n")])],
             "shape": shape,
             "isMapped": row.cell in mapped and results.meta.kernels[row.kernel].takes_shape,

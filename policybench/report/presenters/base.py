@@ -14,8 +14,9 @@ from policybench.analysis.results import Results
 from policybench.analysis.summary import without_baseline
 from policybench.model.policy_table import table_text
 from policybench.model.values import counted
-from policybench.report.labels import processes_and_rounds
+from policybench.report.labels import distinguishing_axes, phrase, processes_and_rounds
 from policybench.report.text.blocks import Block
+from policybench.report.text.views import verdict_view
 
 
 @dataclass(frozen=True)
@@ -104,13 +105,22 @@ class Presenter(ABC):
             "throttled" in text or "full clock" in text for text in results.warnings
         )
         return [
-            f"{self.scope()}. A verdict needs its whole 95% interval beyond, or within, "
-            f"{threshold * 100:g}%.",
+            f"{self.scope()}. Faster or slower means that the whole 95% interval shows a "
+            f"difference of over {threshold * 100:g}%.",
             self.control_sentence(),
             self.baseline_sentence() if len(results.tables.samples) else "",
             "The GPU was never throttled." if is_unthrottled else "",
             "No other process was on the GPU." if is_alone else "",
         ]
+
+    def cell_name(self, row: Any, axes: Sequence[str]) -> str:
+        """In words. `axes` are those that tell it from the other cells."""
+        return phrase(row, axes)
+
+    def cell_figures(self, cell: int) -> Iterator[Block]:
+        rows = self.results.summary[self.results.summary["cell"] == cell]
+        view = verdict_view(rows, distinguishing_axes(self.results.tables.cells))
+        yield Block(f"Cell {cell}", table=view.assign(verdict=rows["verdict"] + rows["reason"]))
 
     def command_for_cell(self, row: Any) -> str:
         """One that measures only that cell, and so keeps the trace of its blocks."""

@@ -25,6 +25,7 @@ from policybench.store.folders import POLICY_TABLE
 
 class SweepPresenter(Presenter):
     lists_verdicts = True
+    terms = *Presenter.terms, "neighbour", "partition"
 
     def advice(self) -> Iterator[Block]:
         return workload_advice(self.results)

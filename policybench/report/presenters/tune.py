@@ -1,7 +1,7 @@
 """The screen of a `tune` run: each winner, its gain and its reason, its ties, and its code."""
 
 import shlex
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -76,6 +76,10 @@ class TunePresenter(Presenter):
 
     def scope(self) -> str:
         return "The search is not over" if self.results.search.empty else super().scope()
+
+    def cell_name(self, row: Any, axes: Sequence[str]) -> str:
+        launch = launch_name(self.results, {**row, "has_policy": False})
+        return f"{setting_name(self.results, row)}, {launch}"
 
     def picture(self) -> Picture:
         """The finalists of the first set of conditions. The tables have the others."""
@@ -247,7 +251,7 @@ def _search_lines(results: TunedResults) -> Iterator[Block]:
     summary = "; ".join(
         f"{counts[key]:,} {text}" for key, text in OUTCOMES.items() if key in counts
     )
-    yield Block(f"Of the candidates, {summary}.")
+    yield Block(f"Of the candidates (each is a launch under one policy), {summary}.")
     for outcome, lead in (("failed", "Failed"), (UNTRIED, "Not tried")):
         if len(rows := search[search["outcome"] == outcome]):
             first = rows.iloc[0].to_dict()

@@ -3,9 +3,10 @@
 import math
 import os
 import shlex
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from functools import cached_property
 from pathlib import Path
+from typing import Any
 
 import pandas as pd
 
@@ -21,12 +22,13 @@ from policybench.model.symbols import (
     shortened,
 )
 from policybench.model.values import counted
-from policybench.report.labels import percent
+from policybench.report.labels import distinguishing_axes, percent
 from policybench.report.presenters.base import Presenter, Reproduction
 from policybench.report.presenters.reproduce import command_line, option_flags
 from policybench.report.presenters.watch_rules import band_chart, rule_blocks
 from policybench.report.text.blocks import Block
-from policybench.report.text.views import numbers
+from policybench.report.text.export import markdown_text, to_markdown
+from policybench.report.text.views import full_view, numbers
 from policybench.store.folders import POLICY_TABLE
 
 _MOST_KERNELS, _MOST_ADVICE, _NAME_WIDTH = 4, 3, 40
@@ -81,13 +83,39 @@ class WatchPresenter(Presenter):
         names = {"count": "launches", "share": "share_of_time", "outcome": "finding"}
         names |= {name: f"band_{name}" for name in ("ratio", "ratio_low", "ratio_high", "verdict")}
         shapes = self._shapes[["params", "symbol", *names]].rename(columns=names)
-        return self.results.summary.merge(shapes.astype({"params": str}), "left", "params")
+        rows = self.results.summary
+        is_untried = rows["time_us"].isna() & rows["cell"].isin(rows["cell"][rows["time_us"] > 0])
+        return rows[~is_untried].merge(shapes.astype({"params": str}), "left", "params")
+
+    def markdown(self) -> str:
+        """The saving and the rules, above the verdict of each shape."""
+        headline = self._saving() if self.results.policy_table else self._no_saving()
+        blocks = [*headline, *rule_blocks(self.results, self.names, everything=True)]
+        lines = [markdown_text(each.text) for each in blocks if each.text and each.style != "code"]
+        rows = self.results.verdicts
+        rows = rows.assign(params=rows["params"].map(self._kernel_names))
+        table = to_markdown(full_view(rows, distinguishing_axes(self.results.tables.cells)))
+        warnings = [f"> {markdown_text(each)}" for each in self.results.warnings]
+        return "\n\n".join([*lines, *warnings, table])
+
+    def cell_name(self, row: Any, axes: Sequence[str]) -> str:
+        return f"{self._kernel_names[row['params']]}, {counted(row['blocks'], 'block')}"
+
+    def cell_figures(self, cell: int) -> Iterator[Block]:
+        row = self.results.tables.cells.set_index("cell").loc[cell]
+        yield Block(f"Cell {cell}: {self.cell_name(row, ())}")
+        yield from self._shapes_table(self._shapes[self._shapes["params"] == row["params"]])
 
     def trust_sentences(self) -> list[str]:
         held_out = (
             "The saving and its interval are from launches that had no part in choosing the table."
         )
-        return [*super().trust_sentences(), held_out if self.results.policy_table else ""]
+        return [
+            *super().trust_sentences(),
+            held_out if self.results.policy_table else "",
+            "No other process was seen on the GPU." if self.results.meta.program.was_alone else "",
+            "The GPU's clocks were not read, so throttling would have gone unnoticed.",
+        ]
 
     def control_sentence(self) -> str:
         """A control that is merely unclear has no bearing on the answer."""
@@ -114,13 +142,13 @@ class WatchPresenter(Presenter):
     def _saving(self) -> Iterator[Block]:
         saving, own = self.results.saving, self.results.meta.program
         if own.has_gaps:
-            yield Block(f"The table's saving was not measured. {own.notes[0]}", "strong")
+            yield Block(f"The rules' saving was not measured. {own.notes[0]}", "strong")
             return
         if math.isnan(saving.low):
-            yield Block(f"The table saves {percent(saving.share)} of all kernels' time.", "strong")
+            yield Block(f"These rules save {percent(saving.share)} of all kernels' time.", "strong")
             return
         interval = f"95% interval: {percent(saving.low)} to {percent(saving.high)}"
-        claim = "The table saves" if saving.low > 0 else "The table's saving is not confirmed:"
+        claim = "These rules save" if saving.low > 0 else "The rules' saving is not confirmed:"
         yield Block(
             f"{claim} {percent(saving.share)} of the GPU's working time ({interval}).", "strong"
         )
@@ -128,7 +156,7 @@ class WatchPresenter(Presenter):
             working = own.work_us / own.span_us
             yield Block(
                 f"The GPU worked for only {percent(working)} of the time from the first launch to "
-                "the last, so the clock on the wall can gain at most "
+                "the last, so the program's wall time can fall by at most "
                 f"{percent(max(saving.share, 0) * working)}."
             )
 
@@ -176,7 +204,7 @@ class WatchPresenter(Presenter):
         if own:
             yield from (Block(spare=4), Block("Worth trying (estimated, not measured)", "strong"))
         for place, each in enumerate(own if everything else own[:_MOST_ADVICE]):
-            stake, name = f"Up to {percent(each.at_stake)} of the time", self.names[each.symbol]
+            stake, name = f"Could save up to {percent(each.at_stake)}", self.names[each.symbol]
             more = counted(each.shapes - 1, "other shape")
             others = f" The same goes for {more}." if each.shapes > 1 else ""
             brief = (
@@ -208,12 +236,12 @@ class WatchPresenter(Presenter):
                 "finding": rows["outcome"],
             }
         )
-        first = (
-            f"; first {len(rows)} of {len(self.kernels)}" if len(self.kernels) > len(rows) else ""
-        )
+        count = len(self.kernels)
+        first = f"; first {len(rows)} of {count}" if count > len(rows) else ""
         if len(rows):
-            fewer = Block(self._time_title(), table=view.head(2), spare=1)
-            yield Block(self._time_title(first), table=view, spare=3, instead=[fewer])
+            top = view.iloc[0]
+            line = Block(f"Costliest of {count:,}: {top['kernel']}, {top['share']} of the time.")
+            yield Block(self._time_title(first), table=view, spare=2, instead=[line])
 
     def _time_by_kernel(self) -> Iterator[Block]:
         yield from (Block(), Block(self._time_title(), "strong"))
@@ -236,8 +264,11 @@ class WatchPresenter(Presenter):
         for line in bands["line"][bands["symbol"] == symbol].unique():
             if chart := band_chart(self.results, line, self.names):
                 yield Block(chart=chart)
-        rows = self._shapes[self._shapes["symbol"] == symbol]
+        yield from self._shapes_table(self._shapes[self._shapes["symbol"] == symbol])
+
+    def _shapes_table(self, rows: pd.DataFrame) -> Iterator[Block]:
         rows = rows.sort_values(["cluster", "shared_bytes", "blocks"])
+        is_known = rows["outcome"].isin([program.GAINS, program.KEEPS])
         view = pd.DataFrame(
             {
                 "blocks": rows["blocks"],
@@ -245,19 +276,18 @@ class WatchPresenter(Presenter):
                 "cluster": rows["cluster"],
                 "shared": rows["shared_bytes"],
                 "launches": rows["count"],
-                "us before": numbers(rows["base_us"], 1),
-                "us after": numbers(rows["base_us"] * rows["ratio"], 1),
-                "under": rows["policy"].where(rows["ratio"].notna(), ""),
+                "us now": numbers(rows["base_us"], 1),
+                "us if changed": numbers((rows["base_us"] * rows["ratio"]).where(is_known), 1),
             }
         )
         if len(rows):
-            order = ["blocks", "us before", "us after", "finding", "under", "launches"]
+            order = ["blocks", "us now", "us if changed", "finding", "launches"]
             view = view[
                 [*order, *(name for name in ("cluster", "shared") if view[name].nunique() > 1)]
             ]
-            yield Block(
-                "Its shapes. The time after is by the ratio of the shape's band", table=view
-            )
+            other = " or ".join(rows["policy"].dropna().unique()) or "another policy"
+            title = f"Its times now, and if changed to {other} (pooled over neighbouring grids)"
+            yield Block(title, table=view)
 
     def _not_judged(self, everything: bool) -> Iterator[Block]:
         def amount(rows: pd.DataFrame) -> str:
@@ -270,17 +300,18 @@ class WatchPresenter(Presenter):
         ]
         waiting = self._shapes[self._shapes["outcome"] == program.NEEDS_MORE]
         found = program.still_open(self.results, self._shapes)
-        if found.at_stake >= _LEAST_AT_STAKE or (everything and len(waiting)):
+        stake = percent(found.at_stake)
+        verdict = f"No verdict yet: {amount(waiting)}, which could save at most {stake}."
+        if found.at_stake >= _LEAST_AT_STAKE:
             replicates = min(found.times_longer * self.results.meta.spec["replicates"], 1000)
-            spare = 2 * (found.at_stake < self.results.meta.method.threshold)
+            brief = f"Shapes with no verdict yet could save {stake}. Use --replicates={replicates}."
+            longer = f"Watch about {found.times_longer:,} times as long:"
             lines += [
-                Block(
-                    f"No verdict yet: {amount(waiting)}, which could save at most "
-                    f"{percent(found.at_stake)}. Watch about {found.times_longer:,} times as long:",
-                    spare=spare,
-                ),
-                Block(self._watch_command(replicates).command, "code", spare=spare),
+                Block(f"{verdict} {longer}", spare=3, instead=[Block(brief)]),
+                Block(self._watch_command(replicates).command, "code", spare=3),
             ]
+        elif everything and len(waiting):
+            lines.append(Block(f"{verdict} That is too little to watch again for."))
         yield from [Block(spare=4), *lines] if lines else []
 
     def _watch_command(self, replicates: int, *settings: str) -> Reproduction:
@@ -296,6 +327,11 @@ class WatchPresenter(Presenter):
     @cached_property
     def _shapes(self) -> pd.DataFrame:
         return program.shapes(self.results)
+
+    @cached_property
+    def _kernel_names(self) -> dict[str, str]:
+        """By a cell's `params`."""
+        return {row.params: self.names[row.symbol] for row in self._shapes.itertuples()}
 
     @cached_property
     def kernels(self) -> pd.DataFrame:

@@ -40,8 +40,12 @@ def rule_blocks(
             yield Block(chart=chart, spare=4 if place else 0)
         if everything or place < _MOST_AS_CODE:
             ranges = [*zip(own["first"], own["last"], strict=True)]
-            brief = [] if place else [Block(rule_code(ranges, policy, is_brief=True), "code")]
-            yield Block(rule_code(ranges, policy), "code", spare=4, instead=brief)
+            yield Block(rule_code(ranges, policy), "code", spare=4 if place else 0)
+    if everything and pd.notna(results.saving.low) and len(rules):
+        yield Block(
+            "Each rule's saving is from the launches that chose it, and the total is from other "
+            "launches, so they need not add up exactly."
+        )
     if not everything and (len(lines) > _MOST_AS_CODE or len(shown) < len(rules)):
         yield Block(
             f"`show --all` has all {counted(len(rules), 'rule')}, each as code too.",

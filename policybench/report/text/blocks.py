@@ -9,6 +9,7 @@ from dataclasses import dataclass
 from typing import IO, Any, Literal
 
 import pandas as pd
+from rich.cells import cell_len
 from rich.console import Console
 from rich.table import Table
 
@@ -50,7 +51,7 @@ def numeric_columns(view: pd.DataFrame) -> list[bool]:
 
 _STYLES = {"strong": "bold", "warning": "yellow", "error": "red"}
 _UNLIMITED, _NARROWEST, _MOST_LINES = 10_000, 80, 30
-_SHORT_WORD = len("LOAD_BALANCING")
+_LONGEST_WHOLE_WORD = 24
 _WORD = re.compile(r"""(?:'[^']*'|"[^"]*"|\S)+""")
 
 
@@ -71,7 +72,7 @@ def print_blocks(
             console.print(_continued(text, console.width), soft_wrap=True)
         elif block.table is not None:
             console.print(_wrapped(f"\n{text}" if number else text, console.width), style="bold")
-            console.print(_table(console, block.table))
+            _print_table(console, block.table.map(lambda value: printable(str(value))))
         elif not block.chart:
             console.print(_wrapped(text, console.width), style=_STYLES.get(block.style))
 
@@ -122,21 +123,47 @@ def as_text(blocks: Iterable[Block], width: int | None = None) -> str:
     return text.getvalue().rstrip()
 
 
-def _table(console: Console, view: pd.DataFrame) -> Table:
-    table = Table(box=None, pad_edge=False, header_style="dim", padding=(0, 1))
-    for name, numeric in zip(view, numeric_columns(view), strict=True):
-        table.add_column(printable(name), justify="right" if numeric else "left", overflow="fold")
+def _print_table(console: Console, view: pd.DataFrame) -> None:
+    """However narrow the terminal is, no figure is broken or left out."""
+    view = view.rename(columns=printable)
+    if _needs_wrapping(view, console.width) and len(view) > 1:
+        is_constant = view.nunique() == 1
+        if is_constant.any() and not is_constant.all():
+            console.print(_as_record(view.iloc[0][is_constant], console.width, "In every row, "))
+            view = view.loc[:, ~is_constant]
+    if sum(_narrowest_widths(view)) + view.shape[1] <= console.width:
+        return console.print(_table(view, console.width))
+    for _, row in view.iterrows():
+        console.print(_as_record(row, console.width))
+
+
+def _as_record(row: pd.Series, width: int, lead: str = "") -> str:
+    pairs = [f"{name}: {value}" for name, value in row.items() if value]
+    return _wrapped(lead + "; ".join(pairs), width) if pairs else ""
+
+
+def _needs_wrapping(view: pd.DataFrame, width: int) -> bool:
+    return sum(max(map(cell_len, [name, *view[name]])) + 2 for name in view) - 2 > width
+
+
+def _narrowest_widths(view: pd.DataFrame) -> list[int]:
+    """Of each column, if it is broken between words. Only a long name is broken within one."""
+    words = (" ".join([name, *view[name].unique()]).split() for name in view)
+    return [min(max(map(cell_len, own), default=1), _LONGEST_WHOLE_WORD) for own in words]
+
+
+def _table(view: pd.DataFrame, width: int) -> Table:
+    is_tight = _needs_wrapping(view, width)
+    table = Table(box=None, pad_edge=False, header_style="dim", collapse_padding=is_tight)
+    widths = _narrowest_widths(view)
+    spare = width - sum(widths) - len(widths)
+    wanted = [max(map(cell_len, view[name]), default=0) for name in view]
+    for at in sorted(range(len(widths)), key=lambda at: wanted[at] - widths[at]):
+        added = min(max(wanted[at] - widths[at], 0), spare)
+        widths[at], spare = widths[at] + added, spare - added
+    for name, is_numeric, own in zip(view, numeric_columns(view), widths, strict=True):
+        justify: Literal["left", "right"] = "right" if is_numeric else "left"
+        table.add_column(name, justify=justify, overflow="fold", width=own if is_tight else None)
     for row in view.itertuples(index=False):
-        table.add_row(*map(printable, row))
-    wanted = console.measure(table, options=console.options.update(width=_UNLIMITED)).maximum
-    table.collapse_padding = wanted > console.width
-    if table.collapse_padding:
-        # Narrow the headings and the phrases first, so that short words stay whole.
-        for column, (name, values) in zip(table.columns, view.items(), strict=True):
-            texts = [*str(name).split(), *map(str, values)]
-            if (longest := max(map(len, texts), default=0)) <= _SHORT_WORD:
-                column.width = longest
-        if sum((column.width or _SHORT_WORD) + 1 for column in table.columns) > console.width:
-            for column in table.columns:
-                column.width = None
+        table.add_row(*row)
     return table

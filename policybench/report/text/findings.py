@@ -1,7 +1,6 @@
 """What a run shows, in sentences: for `explain`, the HTML report and notebooks."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import replace
 
 import pandas as pd
 
@@ -18,7 +17,7 @@ from policybench.report.labels import (
 )
 from policybench.report.presenters.base import presenter_of
 from policybench.report.text.blocks import Block
-from policybench.report.text.views import cell_view, verdict_view
+from policybench.report.text.views import cell_view
 
 _LARGE_DIFFERENCE, _MOST_LISTED = 0.1, 3
 
@@ -26,9 +25,11 @@ _LARGE_DIFFERENCE, _MOST_LISTED = 0.1, 3
 def coverage_sentence(explanations: pd.DataFrame) -> str:
     known = explanations["cause"] != UNEXPLAINED
     large = (explanations["ratio"] - 1).abs() > _LARGE_DIFFERENCE
+    text = f"The evidence accounts for {known.sum():,} of {counted(len(known), 'difference')}"
+    if not large.any():
+        return f"{text}."
     return (
-        f"The evidence accounts for {known[large].sum():,} of the {large.sum():,} differences "
-        f"over {_LARGE_DIFFERENCE:.0%}, and {known.sum():,} of all {len(known):,}."
+        f"{text}, and {known[large].sum():,} of the {large.sum():,} over {_LARGE_DIFFERENCE:.0%}."
     )
 
 
@@ -50,17 +51,16 @@ def explanation_screen(
 ) -> Iterator[Block]:
     for part in parts:
         own, axes = rows[rows["gpu"] == part.gpu], distinguishing_axes(part.tables.cells)
+        presenter = presenter_of(part)
         yield Block(short_gpu(part.gpu), "strong")
         if cell is not None:
-            asked = part.summary[part.summary["cell"] == cell]
-            view = verdict_view(asked, axes).assign(verdict=asked["verdict"] + asked["reason"])
-            yield from (Block(f"Cell {cell}", table=view), Block())
+            yield from (*presenter.cell_figures(cell), Block())
         if own.empty:
             yield Block("No policy was clearly faster or slower, so there is nothing to explain.")
         for row in own.to_dict("records"):
             result = f"{row['policy']} is {row['verdict']} ({row['ratio']:.2f})"
             yield from (
-                Block(f"Cell {row['cell']}, {phrase(row, axes)}: {result}"),
+                Block(f"Cell {row['cell']}, {presenter.cell_name(row, axes)}: {result}"),
                 Block(f"    {row['why']}"),
             )
         if cell is None and len(own):
@@ -70,7 +70,7 @@ def explanation_screen(
                 Block(coverage_sentence(own)),
             )
         if cell is None:
-            yield Block(presenter_of(part).baseline_sentence())
+            yield Block(presenter.baseline_sentence())
 
 
 def prediction_screen(table: pd.DataFrame) -> Iterator[Block]:
@@ -81,10 +81,10 @@ def prediction_screen(table: pd.DataFrame) -> Iterator[Block]:
     }
     headings = {
         "policy": "policy",
-        "resident_blocks": "resident blocks",
+        "resident_blocks": "fit at once",
         "waves": "waves",
-        "last_wave_blocks": "in the last wave",
-        "nearest_full_grid": "nearest grid of full waves",
+        "last_wave_blocks": "last wave",
+        "nearest_full_grid": "nearest full grid",
     }
     if (table["fewest_resident_blocks"] < table["most_resident_blocks"]).any():
         headings |= {"fewest_resident_blocks": "at least", "most_resident_blocks": "at most"}
@@ -116,27 +116,39 @@ def safety_screen(results: Results, everything: bool, prefix: str = "") -> Itera
             else " or ".join(sorted(own["policy"][own["safe"]])) or "none"
         )
         cells.append(best["cell"])
+        launch = cell_view(own[:1], axes).iloc[0]
         rows.append(
             {
-                **cell_view(own[:1], axes).iloc[0],
+                "kernel": launch["kernel"],
                 "safest": "any" if safe[-1] == "any" else best["policy"],
                 "its worst": f"{best['worst']:.2f}",
+                "safe": "yes" if best["safe"] else "no",
                 "others' worst": f"{own['worst'].iloc[-1]:.2f}",
+                **launch,
                 "its worst is with": "" if best["safe"] else phrase(best, conditions),
             }
         )
     view, verdicts = pd.DataFrame(rows).fillna(""), pd.Series(safe)
-    counts = "; ".join(f"{name} for {count:,}" for name, count in verdicts.value_counts().items())
-    yield Block(spare=4)
-    yield Block(f"{prefix}Safe throughout, of {counted(len(view), 'launch')}: {counts}.", "strong")
     order = verdicts.map({"none": 0, "any": 2}).fillna(1).sort_values(kind="stable").index
+    yield Block(prefix + _safety_sentence(verdicts, results.meta.method.threshold), "strong")
+    shown = order if everything else order[:_MOST_LISTED]
+    yield Block(
+        "A policy's worst is its highest time over the best policy's"
+        + (f" (first {len(shown)} launches)" if len(shown) < len(view) else ""),
+        table=view.loc[shown],
+        cells=[cells[row] for row in shown],
+        spare=2,
+    )
+    yield Block(spare=4)
 
-    def listing(count: int) -> Block:
-        title = (
-            "A policy is safe if no condition makes it clearly slower than the best policy. Its "
-            "worst is its time over the best policy's, under the condition where that is highest"
-            f"{f' (first {count})' if count < len(view) else ''}."
-        )
-        return Block(title, table=view.loc[order[:count]], cells=[cells[r] for r in order[:count]])
 
-    yield replace(listing(len(view) if everything else _MOST_LISTED), spare=2, instead=[listing(1)])
+def _safety_sentence(safe_policies: pd.Series, threshold: float) -> str:
+    """It takes the safe policies of each launch, in words."""
+    words = {"any": "every policy", "none": "no policy"}
+    (first, most), *rest = safe_policies.replace(words).value_counts().items()
+    text = (
+        f"{first} is safe (within {threshold * 100:g}% of the best under every condition) for "
+        f"{most:,} of {counted(len(safe_policies), 'launch')}"
+    )
+    text = "; ".join([text, *(f"{name} for {count:,}" for name, count in rest)])
+    return f"{text[0].upper()}{text[1:]}."

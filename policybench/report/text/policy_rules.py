@@ -96,11 +96,10 @@ def saving_a_wave(rows: pd.DataFrame) -> str:
         return ""
     row = wins.sort_values("ratio").iloc[0]
     return (
-        f"A wave is as many blocks as fit at once, and a policy saves one if more fit. On the "
-        f"{short_gpu(row['gpu'])}, in clusters of {row['cluster_size']} at {row['occupancy']} "
-        f"blocks per SM, that is {row['fit']:,} under {row['policy']} and {row['baseline_fit']:,} "
-        f"under {row['baseline']}, so a grid between the two saves one. `policybench predict` "
-        "tells you for your launch."
+        f"A wave is as many blocks as fit at once. On the {short_gpu(row['gpu'])}, in clusters of "
+        f"{row['cluster_size']} at {row['occupancy']} blocks per SM, that is {row['fit']:,} under "
+        f"{row['policy']} and {row['baseline_fit']:,} under {row['baseline']}, so it saves a wave "
+        "for a grid between the two. The predict command works this out for your launch."
     )
 
 

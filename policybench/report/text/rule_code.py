@@ -9,9 +9,7 @@ _WIDEST_CONDITION = 73
 _SIZES = ("grid.x", "grid.y", "grid.z", "shared_bytes")
 
 
-def rule_code(
-    ranges: Iterable[tuple[LaunchKey, LaunchKey]], policy: str, is_brief: bool = False
-) -> str:
+def rule_code(ranges: Iterable[tuple[LaunchKey, LaunchKey]], policy: str) -> str:
     conditions = [_condition(first, last) for first, last in ranges]
     if len(conditions) > 1:
         conditions = [f"({each})" for each in conditions]
@@ -22,7 +20,7 @@ def rule_code(
         "  attribute.val.clusterSchedulingPolicyPreference =\n"
         f"      cudaClusterSchedulingPolicy{_VALUES[policy]};"
     )
-    return "\n".join([start, setting] if is_brief else [f"{start} {{", naming, setting, "}"])
+    return "\n".join([f"{start} {{", naming, setting, "}"])
 
 
 def _condition(first: LaunchKey, last: LaunchKey) -> str:

@@ -36,6 +36,9 @@ def notebook_screen(parts: Sequence[Results]) -> Iterable[Block]:
 def _screen(parts: Sequence[Results], everything: bool, lists_all: bool) -> Iterator[Block]:
     presenters = [presenter_of(part) for part in parts]
     yield from (Block(_heading(each), "strong") for each in presenters)
+    prefixes = [f"{short_gpu(part.gpu)}: " if len(parts) > 1 else "" for part in parts]
+    for presenter, prefix in zip(presenters, prefixes, strict=True):
+        yield from presenter.safety(everything, prefix)
     general = [rows for each in presenters if (rows := each.rows_for_rules()) is not None]
     if general and len(rows := stacked(general)):
         yield from rule_blocks(rows)
@@ -47,15 +50,17 @@ def _screen(parts: Sequence[Results], everything: bool, lists_all: bool) -> Iter
         brief = [Block(f"{against}.")] if "kernel_ratio" in verdicts else []
         yield Block(against, table=tally_view(verdicts), spare=3, instead=brief)
         is_shared = any(next(each.safety(False), None) for each in presenters)
-        for block in _verdicts(listed, as_judged(verdicts), lists_all):
-            yield replace(block, spare=3, instead=()) if is_shared else block
-    prefixes = [f"{short_gpu(part.gpu)}: " if len(parts) > 1 else "" for part in parts]
+        if any(each.lists_verdicts for each in presenters):
+            for block in _largest_differences(listed, as_judged(verdicts)):
+                yield replace(block, spare=3, instead=()) if is_shared else block
+        if lists_all:
+            axes, view = _axes(listed), gpus_view if len(listed) > 1 else full_view
+            yield Block("All verdicts", table=view(as_judged(verdicts), axes))
     for presenter, prefix in zip(presenters, prefixes, strict=True):
         advice = list(presenter.full_advice() if everything else presenter.advice())
         if advice and prefix:
             yield from (Block(), Block(short_gpu(presenter.results.gpu), "strong"))
         yield from advice
-        yield from presenter.safety(everything, prefix)
     yield Block(spare=4)
     for part, presenter, prefix in zip(parts, presenters, prefixes, strict=True):
         cells = part.tables.cells
@@ -93,20 +98,17 @@ def trouble_lines(cells: pd.DataFrame, status: str, everything: bool) -> list[st
     return lines
 
 
-def _verdicts(
-    parts: Sequence[Results], verdicts: pd.DataFrame, everything: bool
-) -> Iterator[Block]:
-    axes = distinguishing_axes(stacked(part.tables.cells for part in parts))
+def _axes(parts: Sequence[Results]) -> list[str]:
+    return distinguishing_axes(stacked(part.tables.cells for part in parts))
+
+
+def _largest_differences(parts: Sequence[Results], verdicts: pd.DataFrame) -> Iterator[Block]:
+    axes = _axes(parts)
     if len(parts) > 1:
         view = gpus_view(verdicts, axes)
-    elif everything:
-        view = full_view(verdicts, axes)
     else:
         different = verdicts[verdicts["verdict"].isin(DIFFERENT)]
         view = verdict_view(different, axes).set_axis(different["ratio"])
-    if everything:
-        yield Block("All verdicts", table=view)
-        return
     differing = view["policy"][view.index != 1].unique()
     whose = f"{differing[0]}'s time" if len(differing) == 1 else "time"
     view = view.drop(columns="policy") if len(differing) == 1 else view
