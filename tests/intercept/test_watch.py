@@ -12,6 +12,7 @@ import pytest
 import policybench
 from policybench.api.run import parts_of
 from policybench.report.presenters.base import presenter_of
+from policybench.report.text.blocks import as_text
 from tests.drive import finish, start
 
 
@@ -31,18 +32,13 @@ def test_the_screen_answers_each_question(watched):
     assert win.ratio == pytest.approx(0.7, abs=0.01) and set(run.control["verdict"]) == {"same"}
     screen = str(policybench.load(run.path))
     assert saved_percent(screen) == pytest.approx(7.5, abs=0.15)
-    for text in (
-        "264 blocks: LOAD_BALANCING, 10.",
-        "% of it in clusters)",
-        "one block per SM",
-        "no clusters",
-        "policybench verify",
-        "One replicate only",
-    ):
+    for text in "264 blocks: LOAD_BALANCING, 10.", "policybench verify", "One replicate only":
         assert text in screen
-    assert (
-        "No other process was seen on the GPU." in presenter_of(parts_of(run)[0]).trust_sentences()
-    )
+    # Whether the table of kernels finds room on the screen depends on the length of the paths.
+    presenter = presenter_of(parts_of(run)[0])
+    for text in "% of it in clusters)", "one block per SM", "no clusters":
+        assert text in as_text(presenter.advice())
+    assert "No other process was seen on the GPU." in presenter.trust_sentences()
     (entry,) = parts_of(run)[0].policy_table
     assert (entry.gpu, entry.launch.symbol, entry.launch.grid) == (
         "Stand-in GPU",
