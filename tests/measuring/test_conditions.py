@@ -26,7 +26,7 @@ def test_conditions_stay_apart_and_the_worst_of_each_policy_is_given(script, swe
         and not cases.loc[4, "safe"].any()
     )
     assert cases.loc[2, "safe"].all() and cases.loc[16, "safe"].tolist() == [True, True, False]
-    assert "for 1 of 3 launches; no policy for 1; DEFAULT or SPREAD for 1." in str(run)
+    assert "for 1 of 3 launches. For 1, no policy is. For 1, DEFAULT or SPREAD is." in str(run)
     assert re.search(r"its worst is with\s+fma .* neighbour idle:8", str(run))
     crowded = run.placement.merge(run.cells).query("neighbour != 'none' and sm_count == 132")
     assert crowded["resident_blocks"].max() <= 2 * 124

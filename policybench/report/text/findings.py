@@ -133,7 +133,7 @@ def safety_screen(results: Results, everything: bool, prefix: str = "") -> Itera
     yield Block(prefix + _safety_sentence(verdicts, results.meta.method.threshold), "strong")
     shown = order if everything else order[:_MOST_LISTED]
     yield Block(
-        "A policy's worst is its highest time over the best policy's"
+        "Time over the best policy's, in the worst condition"
         + (f" (first {len(shown)} launches)" if len(shown) < len(view) else ""),
         table=view.loc[shown],
         cells=[cells[row] for row in shown],
@@ -150,5 +150,5 @@ def _safety_sentence(safe_policies: pd.Series, threshold: float) -> str:
         f"{first} is safe (within {threshold * 100:g}% of the best under every condition) for "
         f"{most:,} of {counted(len(safe_policies), 'launch')}"
     )
-    text = "; ".join([text, *(f"{name} for {count:,}" for name, count in rest)])
-    return f"{text[0].upper()}{text[1:]}."
+    sentences = [text, *(f"for {count:,}, {name} is" for name, count in rest)]
+    return " ".join(f"{each[0].upper()}{each[1:]}." for each in sentences)
