@@ -199,13 +199,32 @@ static void odd_launches(void) {
   if (refused + launch_ex(&config, (CUfunction)&gemm, args, NULL) != 3) exit(93);
 }
 
-static void with_the_functions_policy(void) {
+static void set_attribute(Function *function, int attribute, int value, int is_by_kernel) {
+  if (is_by_kernel) {
+    cuKernelSetAttribute(attribute, value, (CUkernel)&function, 0);
+  } else {
+    cuFuncSetAttribute((CUfunction)function, attribute, value);
+  }
+}
+
+// As FlashInfer does, each kernel has its attributes set before every launch.
+static void setting_before_each_launch(int is_by_kernel) {
+  const int carveout = CU_FUNC_ATTRIBUTE_PREFERRED_SHARED_MEMORY_CARVEOUT;
+  for (int i = 0; i < steps; i++) {
+    set_attribute(&gemm, carveout, 100, is_by_kernel);
+    launch((Kernel){&gemm, 264, 4, SPREAD, 0, 1}, 0);
+    set_attribute(&big, carveout, 50, is_by_kernel);
+    launch((Kernel){&big, 528, 4, SPREAD, 0, 1}, 0);
+  }
+}
+
+static void with_the_functions_policy(int is_by_kernel) {
   int work = 1, spill_ns = 0;
   void *args[] = {&work, &spill_ns};
   for (int i = 0; i <= LAUNCHES; i++) {
     cuLaunchKernel((CUfunction)&fixed, i ? 256 : 8, 1, 1, 256, 1, 1, 512, NULL, args, NULL);
-    cuFuncSetAttribute((CUfunction)&fixed, CU_FUNC_ATTRIBUTE_CLUSTER_SCHEDULING_POLICY_PREFERENCE,
-                       BALANCING);
+    set_attribute(&fixed, CU_FUNC_ATTRIBUTE_CLUSTER_SCHEDULING_POLICY_PREFERENCE, BALANCING,
+                  is_by_kernel);
   }
 }
 
@@ -354,14 +373,15 @@ static void step(const char *name, char **rest) {
   if (IS("batches")) repeat_step(batch, 0, FIRST);
   if (IS("chain-threads")) chain_in_threads();
   if (IS("short-lived")) short_lived_streams();
-  if (IS("long"))
-    for (int i = 0; i < 40; i++) with_work(40000, 1), usleep(20000);
+  // It pauses, so as to last for a dozen of the watch's slices however quick the machine is.
+  for (int i = 0; IS("long") && i < 40; i++) with_work(40000, 1), usleep(80000);
   if (IS("mixed-graph") || IS("allocating-graph")) mixed_graph(IS("allocating-graph"), 0);
   if (IS("device-graph")) mixed_graph(0, CUDA_GRAPH_INSTANTIATE_FLAG_DEVICE_LAUNCH);
   if (IS("newer-edit"))
     cuGetProcAddress("cuGraphExecFutureSetParams", &(void *){0}, 13000, 0, NULL);
   if (IS("odd")) odd_launches();
-  if (IS("declared")) with_the_functions_policy();
+  if (IS("declared") || IS("declared-by-kernel")) with_the_functions_policy(!IS("declared"));
+  if (IS("sets") || IS("sets-by-kernel")) setting_before_each_launch(!IS("sets"));
   if (IS("tight-default")) repeat(&gemm, 256, 4, 0, 0);
   if (IS("partition")) cuGreenCtxCreate(NULL, NULL, 0, 0);
   if (IS("small")) repeat(&gemm, 64, 4, BALANCING, 0);
@@ -395,7 +415,8 @@ int main(int count, char **words) {
   printf(
       "{\"policies\": [%d, %d, %d, %d], \"work\": %d, \"crowded\": %d, \"per_thread\": %d, "
       "\"waits\": %d, "
-      "\"executables\": %d, \"traced\": %d, \"events\": %d, \"elapsed_us\": %lld}\n",
+      "\"executables\": %d, \"traced\": %d, \"events\": %d, \"questions\": %d, "
+      "\"elapsed_us\": %lld}\n",
       c.by_policy[0], c.by_policy[1], c.by_policy[2], c.by_policy[3], c.work, c.crowded,
-      c.per_thread, c.waits, c.executables, c.traced, c.events, c.elapsed_us);
+      c.per_thread, c.waits, c.executables, c.traced, c.events, c.questions, c.elapsed_us);
 }

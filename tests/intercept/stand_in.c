@@ -183,6 +183,9 @@ CUresult cuFuncGetName(const char **name, CUfunction f) {
 }
 #endif
 CUresult cuFuncGetAttribute(int *value, CUfunction_attribute which, CUfunction f) {
+  LOCKED(counts.questions++);
+  if (which == CU_FUNC_ATTRIBUTE_PREFERRED_SHARED_MEMORY_CARVEOUT)
+    return *value = ((Function *)f)->carveout, 0;
   if (which == CU_FUNC_ATTRIBUTE_CLUSTER_SCHEDULING_POLICY_PREFERENCE)
     return *value = ((Function *)f)->policy, 0;
   const int cluster = ((Function *)f)->cluster,
@@ -190,7 +193,12 @@ CUresult cuFuncGetAttribute(int *value, CUfunction_attribute which, CUfunction f
   return *value = side == 0 ? cluster : (side == 1 || side == 2) && cluster, 0;
 }
 CUresult cuFuncSetAttribute(CUfunction f, CUfunction_attribute which, int value) {
-  return ((Function *)f)->policy = value, 0;
+  const int is_policy = which == CU_FUNC_ATTRIBUTE_CLUSTER_SCHEDULING_POLICY_PREFERENCE;
+  return *(is_policy ? &((Function *)f)->policy : &((Function *)f)->carveout) = value, 0;
+}
+// A kernel is a second handle of a function: it points to the first.
+CUresult cuKernelSetAttribute(CUfunction_attribute which, int value, CUkernel kernel, CUdevice d) {
+  return cuFuncSetAttribute(*(CUfunction *)kernel, which, value);
 }
 CUresult cuOccupancyMaxActiveBlocksPerMultiprocessor(int *n, CUfunction f, int threads, size_t s) {
   return *n = ((Function *)f)->occupancy, 0;

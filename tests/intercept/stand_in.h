@@ -3,6 +3,7 @@ typedef struct {
   const char *name;
   int occupancy, cluster, policy;
   int parameter_bytes[8];  // after its work and spill. Such a kernel adds 1 through its third
+  int carveout;
 } Function;
 
 typedef struct {
@@ -19,7 +20,7 @@ typedef struct {
 } Graph;
 
 typedef struct {
-  int by_policy[4], work, crowded, per_thread, waits, executables, traced, events;
+  int by_policy[4], work, crowded, per_thread, waits, executables, traced, events, questions;
   long long elapsed_us;
 } Counts;
 

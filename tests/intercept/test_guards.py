@@ -19,8 +19,9 @@ def test_a_launch_that_the_library_cannot_read_goes_to_the_driver_as_it_is(watch
 def test_a_tight_grid_is_known_by_its_functions_policy_and_by_what_default_means(
     watched, monkeypatch
 ):
-    run, seen = watched("declared")
-    assert seen["policies"][0] >= 180 and "may wait for each other" in str(run)
+    for steps in "declared", "declared-by-kernel":
+        run, seen = watched(steps)
+        assert seen["policies"][0] >= 180 and "may wait for each other" in str(run)
     monkeypatch.setenv("STAND_IN", "default-balances")
     assert watched("tight-default")[1]["policies"] == [180, 0, 0, 0]
 

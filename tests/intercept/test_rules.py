@@ -63,6 +63,14 @@ def test_the_capacity_is_that_of_the_launch_with_its_carve_out(build, table):
     assert seen["policies"] == [0, 0, 180, 0] and "may_wait" in said
 
 
+@pytest.mark.parametrize("steps", ["sets", "sets-by-kernel"])
+def test_an_attribute_that_is_set_before_every_launch_is_all_that_is_read_again(
+    build, table, steps
+):
+    seen, _ = preloaded(build, steps, TABLE=table(rule()))
+    assert seen["policies"] == [0, 600, 600, 0] and seen["questions"] < 1200 + 20
+
+
 @pytest.mark.parametrize("steps", ["edits", "updates"])
 @pytest.mark.parametrize(("first", "last", "grids"), [(264, None, 1), (200, 248, 2), (200, 264, 3)])
 def test_each_launch_of_an_edited_graph_gets_its_own_rule(build, table, steps, first, last, grids):

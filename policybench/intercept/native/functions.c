@@ -7,6 +7,15 @@ static const int DECLARED[DECLARED_COUNT] = {
     FUNCTION_CLUSTER_X, FUNCTION_CLUSTER_X + 1, FUNCTION_CLUSTER_X + 2, FUNCTION_POLICY,
     FUNCTION_CARVEOUT,  FUNCTION_NON_PORTABLE,  FUNCTION_SHARED_MODE};
 
+// One function can have several handles, so a change to an attribute may concern any handle. Each
+// then reads that attribute again at its next launch.
+static _Atomic uint64_t changes[DECLARED_COUNT];
+
+typedef struct {
+  int values[DECLARED_COUNT];
+  uint64_t versions[DECLARED_COUNT];  // 0 until the value has been read
+} Declared;
+
 static Lock declarations_lock = PTHREAD_MUTEX_INITIALIZER;
 static Map declarations;
 
@@ -24,25 +33,41 @@ int function_attribute(Function function, int attribute) {
   return result ? -1 : value;
 }
 
-static void ask_function(void *handle, int *values) {
+static uint64_t latest_version(int i) { return 1 + changes[i]; }
+
+static bool is_current(const Declared *own, int i) { return own->versions[i] == latest_version(i); }
+
+static void read_what_is_stale(void *handle, Declared *own) {
   const Function function = as_function(handle);
-  for (int i = 0; i < DECLARED_COUNT; i++) values[i] = function_attribute(function, DECLARED[i]);
+  for (int i = 0; i < DECLARED_COUNT; i++) {
+    if (is_current(own, i)) continue;
+    own->versions[i] = latest_version(i);  // first, so that a change in between is not missed
+    own->values[i] = function_attribute(function, DECLARED[i]);
+  }
+  int *values = own->values;
   for (int i = CLUSTER; i < CLUSTER + 3; i++) values[i] = values[i] < 0 ? 0 : values[i];
   if (values[POLICY] < 0) values[POLICY] = POLICY_COUNT;  // which is then left alone
 }
 
-static bool recall_declared(Function function, int *values) {
-  return recall(&declarations_lock, &declarations, &function, sizeof function, values,
-                DECLARED_COUNT * sizeof *values);
+static Declared recalled(Function function) {
+  Declared own = {0};
+  recall(&declarations_lock, &declarations, &function, sizeof function, &own, sizeof own);
+  return own;
+}
+
+static Declared declared_by(Function function) {
+  Declared own = recalled(function);
+  bool is_stale = false;
+  for (int i = 0; i < DECLARED_COUNT; i++) is_stale |= !is_current(&own, i);
+  if (!is_stale) return own;
+  RELAXED_ABOUT_CAPTURE(read_what_is_stale(function, &own));
+  remember(&declarations_lock, &declarations, &function, sizeof function, &own, sizeof own);
+  return own;
 }
 
 bool complete(Launch *launch) {
-  int own[DECLARED_COUNT];
-  if (!recall_declared(launch->function, own)) {
-    RELAXED_ABOUT_CAPTURE(ask_function(launch->function, own));
-    remember(&declarations_lock, &declarations, &launch->function, sizeof(Function), own,
-             sizeof own);
-  }
+  const Declared declared = declared_by(launch->function);
+  const int *own = declared.values;
   unsigned *cluster = launch->shape.cluster;
   if (!cluster[0]) memcpy(cluster, &own[CLUSTER], sizeof launch->shape.cluster);
   if (launch->policy == UNCHANGED) launch->policy = own[POLICY];
@@ -52,16 +77,16 @@ bool complete(Launch *launch) {
 
 void forget_declarations(void) {
   lock(&declarations_lock);
-  map_clear(&declarations);  // all of them, as one function can have several handles
+  map_clear(&declarations);
   unlock(&declarations_lock);
 }
 
 // Some libraries set the same attributes before every launch, so only a change is acted on.
 static void after_setting(Function function, int attribute, int value) {
-  int own[DECLARED_COUNT];
   for (int i = 0; mode != IDLE && i < DECLARED_COUNT; i++) {
-    if (DECLARED[i] != attribute || (recall_declared(function, own) && own[i] == value)) continue;
-    forget_declarations();
+    if (DECLARED[i] != attribute) continue;
+    const Declared own = recalled(function);
+    if (!is_current(&own, i) || own.values[i] != value) changes[i]++;
   }
 }
 
