@@ -125,6 +125,8 @@ class ScriptedDevice:
             trouble = ""
         if cell["block_size"] * (cell["blocks_per_sm"] or 1) > 2048:
             raise Unlaunchable("too many threads for one SM")
+        if trouble == "only_in_fours" and cell.cluster_size != 4:
+            raise Unlaunchable("the kernel declares __cluster_dims__ of 4")
         if trouble == "out_of_memory":
             raise MemoryError("tried to allocate 1 TiB")
         return ScriptedTrial(self, cell, trouble, policies)

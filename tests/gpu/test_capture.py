@@ -3,6 +3,7 @@
 import shutil
 import subprocess
 import sys
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -77,6 +78,15 @@ def test_pytorchs_memory_and_a_replay_that_differs(tmp_path, monkeypatch, expand
         source.write_text(SCALED.format(factor))
         cells = policybench.sweep(spec, cluster_size=1, replicates=1, rounds=2).cells
         assert list(cells["status"]) == [status], list(cells["reason"])
+
+
+def test_a_tensor_map_is_moved_to_the_saved_memory(tmp_path, nvcc):
+    source = Path(__file__).with_name("tensor_map.cu")
+    run = policybench.watch([compiled(nvcc, source, tmp_path)], capture="box", out=tmp_path / "run")
+    spec = with_source(run, source, tmp_path / "moved")
+    assert "arg1.at_0" in spec.read_text()
+    cells = policybench.sweep(spec, cluster_size=1, replicates=1, rounds=2).cells
+    assert list(cells["status"]) == ["ok"], list(cells["reason"])
 
 
 def fill(tmp_path, y=(), **keys):

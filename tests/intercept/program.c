@@ -305,6 +305,7 @@ static void captured(const char *how) {
     CUlaunchAttribute cluster = {CU_LAUNCH_ATTRIBUTE_CLUSTER_DIMENSION,
                                  .value.clusterDim = {4, 1, 1}};
     CUlaunchConfig config = {blocks, 1, 1, 256, 1, 1, 512, NULL, &cluster, 1};
+    if (!strcmp(how, "plain")) config.numAttrs = 0;
     if (!strcmp(how, "graph")) config.hStream = (CUstream)&graph, i = 400;
     *x = i;
     launch_ex(&config, (CUfunction)&scale,

@@ -60,6 +60,7 @@ def test_the_spec_has_the_costliest_shapes_and_not_the_warm_up(spec):
     assert (
         given["kernel"]["entry"] == "scale<4>" and given["kernel"]["grid"] == "pick(shape, 25, 50)"
     )
+    assert "if 4 is the cluster size here" in spec.read_text()
     args = given["kernel"]["args"]
     assert args["arg1"] == {"dtype": "int32", "value": "pick(shape, 1, 2)"}
     assert args["arg3"]["memory"] == args["arg4"]["memory"] and args["arg3"]["offset"] == 2048
@@ -123,6 +124,13 @@ def test_what_cannot_be_captured_is_named(watched, how, options, message):
     run, _ = watched(f"captured={how}", **{"capture": "scale", **options})
     assert message in " ".join(str(run).split()) and not list(run.path.rglob("*.bin"))
     assert run.meta["program"]["exit_statuses"] == [0]
+
+
+def test_a_plain_launch_keeps_its_blocks_at_every_cluster_size(watched):
+    run, _ = watched("captured=plain", capture="scale")
+    given = tomllib.loads((run.path / run.meta["program"]["captured"][0]).read_text())
+    assert given["kernel"]["grid"] == ["pick(shape, 100, 200) // cluster_size", 1, 1]
+    assert given["cluster_size"] == [1, 2, 4, "none"]
 
 
 def test_a_bool_is_captured(watched):

@@ -58,6 +58,15 @@ def test_a_present_launch_that_is_the_best_is_kept(tune):
     present = {**NOW, "block_size": 512, "policy": "load_balancing"}
     text = str(tune(kernel="rmsnorm", present=present, **FEW))
     assert "Nothing to gain" in text and "cudaLaunchKernelEx" not in text
+    assert "No other cluster size" not in text
+
+
+def test_nothing_to_gain_is_not_said_of_cluster_sizes_that_could_not_launch(tune, script):
+    script(shapes=True, troubles={"rmsnorm": "only_in_fours"})
+    present = {**NOW, "block_size": 512, "policy": "load_balancing"}
+    text = " ".join(str(tune(kernel="rmsnorm", present=present, **FEW)).split())
+    assert "at its cluster size: the present launch is the best" in text
+    assert "No other cluster size was measured. For cluster 2" in text and "dims__ of 4" in text
 
 
 def test_a_launch_that_does_less_work_cannot_win(tune):

@@ -81,7 +81,10 @@ class Function:
             attributes.required_cluster_depth,
         )
         if any(required) and required != cell["cluster_size"]:
-            raise Unlaunchable(f"the kernel declares __cluster_dims__ of {shape_name(required)}")
+            raise Unlaunchable(
+                f"the kernel declares __cluster_dims__ of {shape_name(required)} (if entry or "
+                "defines sets that, write {cluster_size} there)"
+            )
         if cell["block_size"] > (limit := attributes.max_threads_per_block):
             raise Unlaunchable(f"the kernel allows at most {limit} threads in a block")
 

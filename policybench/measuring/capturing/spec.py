@@ -90,9 +90,9 @@ class _Spec:
             "name",
             re.sub(r"\W", "_", _entry(self.captures[0]).partition("<")[0].rpartition(":")[2]),
         )
-        yield toml_line("entry", self._entry([math.prod(each) for each in clusters]))
+        yield self._entry_line([math.prod(each) for each in clusters])
         yield toml_line("params", {"shape": [*range(1, len(keys) + 1)]})
-        yield toml_line("grid", _sides(grids)) + "  # in clusters"
+        yield _line("grid", self._grid(grids), "in clusters")
         yield toml_line("block", _sides([key.block for key in keys]))
         yield toml_line("shared_bytes", _picked([key.shared_bytes for key in keys]))
         yield 'results = "shape-{shape}/after"  # the program\'s, which every launch must give'
@@ -100,6 +100,24 @@ class _Spec:
         first = self.captures[0]
         for number, c_type in enumerate(parameter_types(first.key.symbol, len(first.parameters))):
             yield from self._argument(number, c_type)
+
+    @property
+    def _has_clusters(self) -> bool:
+        return all(self.captures[0].key.cluster)
+
+    def _grid(self, grids: Sequence[Sequence[int]]) -> Any:
+        """A kernel that knows nothing of clusters needs the same blocks, however they are grouped."""
+        if self._has_clusters:
+            return _sides(grids)
+        x, y, z = (_picked(own) for own in zip(*grids, strict=True))
+        return [f"{x} // cluster_size", y, z]
+
+    def _entry_line(self, cluster_sizes: Sequence[int]) -> str:
+        """One launch cannot show whether a template argument is the cluster size, or equals it."""
+        entry, size = self._entry(cluster_sizes), cluster_sizes[0]
+        may_be_size = self._has_clusters and re.search(rf"[<, ]{size}u?l?[,>]", entry)
+        hint = f"if {size} is the cluster size here, write {{cluster_size}} in its place"
+        return _line("entry", entry, hint if may_be_size else "")
 
     def _entry(self, cluster_sizes: Sequence[int]) -> str:
         pieces = []
@@ -114,6 +132,9 @@ class _Spec:
         cluster, own = self.captures[0].key.cluster, [*map(_cluster, self.captures)]
         side = cluster.index(max(cluster))
         sizes = [shape_name([*[1] * side, size]) if side else size for size in _CLUSTER_SIZES]
+        if not self._has_clusters:
+            common = math.gcd(*(each.key.grid[0] for each in self.captures))
+            sizes = [size for size in _CLUSTER_SIZES if common % size == 0]
         return [*dict.fromkeys([*sizes, *own])]
 
     def _argument(self, number: int, c_type: str) -> Iterator[str]:

@@ -143,9 +143,11 @@ def _answer(results: TunedResults, winner: dict[str, Any]) -> Iterator[Block]:
     per_work = ", for each unit of work" if winner["work"] != winner["present_work"] else ""
     gain = f"{ratio} of the present launch's {winner['present_us']:.1f} us{per_work}"
     among_tried = " among those tried" if (results.search["outcome"] == UNTRIED).any() else ""
-    dropped = _quickest_dropped(results, winner)
+    dropped, ruled_out = _quickest_dropped(results, winner), _other_cluster_size(results, winner)
     if dropped:
         among_tried += " among those that gave the right result"
+    if ruled_out:
+        among_tried += " at its cluster size"
     if winner["present"]:
         yield Block(
             f"Nothing to gain for {setting}{among_tried}: the present launch is the best.", "strong"
@@ -170,6 +172,12 @@ def _answer(results: TunedResults, winner: dict[str, Any]) -> Iterator[Block]:
             "If such a difference is acceptable, give that array `differing` or `compare`.",
             "strong",
         )
+    if ruled_out:
+        yield Block(
+            f"No other cluster size was measured. For {launch_name(results, ruled_out)}, "
+            f"{ruled_out['reason'].rstrip('.')}.",
+            "warning",
+        )
 
 
 def _span_sentence(results: TunedResults, winner: dict[str, Any]) -> str:
@@ -183,15 +191,28 @@ def _span_sentence(results: TunedResults, winner: dict[str, Any]) -> str:
     )
 
 
+def _searched_with(results: TunedResults, winner: dict[str, Any]) -> pd.DataFrame:
+    """The candidates under the winner's conditions. `is_winner` marks those with its launch."""
+    search = results.search
+    sets = results.condition_sets(search)
+    is_winner = (search["cell"] == winner["cell"]).fillna(False)
+    return search.assign(is_winner=is_winner)[sets.isin(sets[is_winner])]
+
+
+def _other_cluster_size(results: TunedResults, winner: dict[str, Any]) -> dict[str, Any] | None:
+    """A launch of another cluster size, if all such launches failed or could not be made."""
+    search = _searched_with(results, winner)
+    others = search[search["cluster_size"] != winner["cluster_size"]]
+    if others.empty or not others["outcome"].isin(["skipped", "failed"]).all():
+        return None
+    return {**others.to_dict("records")[0], "has_policy": False}
+
+
 def _quickest_dropped(results: TunedResults, winner: dict[str, Any]) -> dict[str, Any] | None:
     """A launch that was well ahead of the winner in the search, and then failed its check."""
-    search = results.search
-    sets, is_winner = (
-        results.condition_sets(search),
-        (search["cell"] == winner["cell"]).fillna(False),
-    )
-    dropped = search[sets.isin(sets[is_winner]) & (search["outcome"] == "failed")]
-    limit_us = search["time_us"][is_winner].min() * (1 - results.meta.method.threshold)
+    search = _searched_with(results, winner)
+    dropped = search[search["outcome"] == "failed"]
+    limit_us = search["time_us"][search["is_winner"]].min() * (1 - results.meta.method.threshold)
     dropped = dropped[(dropped["time_us"] < limit_us) & dropped["reason"].str.startswith("under ")]
     if dropped.empty:
         return None
