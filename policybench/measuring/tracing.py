@@ -15,7 +15,7 @@ from policybench.model.measurement import KEPT_TRACES, means_us, pack_trace
 from policybench.model.values import neighbour_parts
 
 _ROUNDS = 12  # placement varies from launch to launch, so one trace may mislead
-_TIE_ROUNDS = 2
+_ROUNDS_FOR_A_SMALL_DIFFERENCE, _TIE_ROUNDS = 6, 2
 _KEEP_TRACE_RATIO = 1.05  # arms this far apart are worth the space of a full trace
 _MOST_BLOCKS = 50_000
 
@@ -29,7 +29,9 @@ def placement(trial: Trial, job: Job, cell: Cell, timed: Rounds) -> list[dict[st
         for policy in policies
     ]
     keep_traces = len(job.cells) <= KEPT_TRACES or spread > _KEEP_TRACE_RATIO
-    count = _ROUNDS if keep_traces or spread > 1 + job.spec.threshold * 0.75 else _TIE_ROUNDS
+    may_differ = spread > 1 + job.spec.threshold * 0.75
+    count = _ROUNDS_FOR_A_SMALL_DIFFERENCE if may_differ else _TIE_ROUNDS
+    count = _ROUNDS if keep_traces else count
     orders = _orders(len(policies), count)
     rounds = [[policies[arm] for arm in order] for order in orders]
     traces = trial.trace(rounds) if (trial.facts.blocks or 0) <= _MOST_BLOCKS else None

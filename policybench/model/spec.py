@@ -5,7 +5,7 @@ import math
 import secrets
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
-from functools import partial
+from functools import cached_property, partial
 from typing import Any
 
 from policybench.errors import UsageError
@@ -54,7 +54,7 @@ class Spec:
         factors["waves"] = [*((each, None) for each in waves), *((None, each) for each in grid)]
         return list(factors.values())
 
-    @property
+    @cached_property
     def cell_count(self) -> int:
         variants = sum(math.prod(map(len, own.values())) for own in self.params.values())
         return variants * math.prod(map(len, self.factors))

@@ -106,7 +106,7 @@ class _Spec:
         return all(self.captures[0].key.cluster)
 
     def _grid(self, grids: Sequence[Sequence[int]]) -> Any:
-        """A kernel that knows nothing of clusters needs the same blocks, however they are grouped."""
+        """A kernel that has no clusters needs the same blocks, however they are grouped."""
         if self._has_clusters:
             return _sides(grids)
         x, y, z = (_picked(own) for own in zip(*grids, strict=True))
