@@ -6,7 +6,6 @@ import time
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
-from functools import cache
 from typing import Protocol
 
 import numpy as np
@@ -94,13 +93,8 @@ def endless_orders(arms: int, seed: Sequence[int]) -> Iterator[list[int]]:
     """
     rng = random.Random(str(tuple(seed)))  # seeding NumPy's generator takes as long as a round
     while True:
-        rows, columns, labels = rng.choices(_permutations(arms), k=3)
-        yield from [[labels[(row + column) % arms] for column in columns] for row in rows]
-
-
-@cache
-def _permutations(arms: int) -> list[tuple[int, ...]]:
-    return list(itertools.permutations(range(arms)))
+        rows, columns, labels = (rng.sample(range(arms), arms) for _ in range(3))
+        yield from ([labels[(row + column) % arms] for column in columns] for row in rows)
 
 
 def round_orders(arms: int, rounds: int, seed: Sequence[int]) -> list[list[int]]:
