@@ -49,10 +49,12 @@ def pytest_configure(config):
 
 @pytest.fixture(autouse=True)
 def in_the_foreground():
-    """A shell's background job ignores Ctrl-C, and so would the processes that a test starts."""
-    before = signal.signal(signal.SIGINT, signal.default_int_handler)
+    """A shell's background job ignores these signals, and so would the processes of a test."""
+    handlers = {signal.SIGINT: signal.default_int_handler, signal.SIGQUIT: signal.SIG_DFL}
+    before = {number: signal.signal(number, handler) for number, handler in handlers.items()}
     yield
-    signal.signal(signal.SIGINT, before)
+    for number, handler in before.items():
+        signal.signal(number, handler)
 
 
 @pytest.fixture(autouse=True)

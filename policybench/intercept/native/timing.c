@@ -4,7 +4,7 @@
 // After so many kernels, only every second slice of time is watched, then every fourth, and so on.
 // So the logs, and what watching costs, grow with the logarithm of the run's length.
 // A group of slices always ends first, so a burst of launches cannot hide all that follows it.
-enum { KERNELS_PER_HALVING = 500000, MOST_HALVINGS = 12 };
+enum { KERNELS_PER_HALVING = 250000, MOST_HALVINGS = 12 };
 
 static double begins_s;
 

@@ -18,8 +18,9 @@ enum {
   // all, and then a few more of its durations can settle it.
   FIRST_TRACED_IF_CHAINED = 2,
   FIRST_TRACED = 48,
-  // What watching a graph's launch costs the program, in kernels. See timing.c.
-  COST_OF_A_GRAPH = 512,
+  // In kernels, what these count toward watching less. See timing.c.
+  COST_OF_A_SEGMENT = 10,
+  COST_OF_A_GRAPH = 256,
   // A graph is new until it has had either.
   FIRST_WINDOWS = 48,
   FIRST_LAUNCHES = 1024,
@@ -151,7 +152,7 @@ Turn take_turn(Subject *subject, Stream stream, bool is_chained) {
     // The first is as the program makes it, so that even a shape launched once has its own time.
     turn.side = ++subject->traced <= 2 ? subject->traced == 2 : deal(&subject->one_by_one);
   } else {
-    if (!gpu->stopwatch.is_running) gpu->segment_launches = 0;
+    if (!gpu->stopwatch.is_running) gpu->segment_launches = 0, kernels_watched += COST_OF_A_SEGMENT;
     turn.segment = join_segment(&gpu->stopwatch, turn.device, gpu->window, stream);
     deal_for_window(gpu, subject);
     turn.side = subject->side, turn.round = subject->round;
