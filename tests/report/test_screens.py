@@ -8,6 +8,7 @@ import pandas as pd
 import pytest
 
 import policybench
+from policybench.api.run import parts_of
 from policybench.errors import UsageError
 from policybench.report.text.blocks import Block, as_text
 from policybench.report.text.views import intervals
@@ -29,6 +30,19 @@ def test_the_usual_answer_fits_30_lines_of_80_columns(cli, monkeypatch, path):
     monkeypatch.chdir(path)
     lines = cli("show .").stdout.splitlines()
     assert len(lines) <= 30 and max(map(len, lines)) <= 80
+
+
+def test_advice_beside_plain_launches_speaks_only_of_those_with_clusters():
+    text = " ".join(str(policybench.load(ROOT / "results/cluster-of-1")).split())
+    assert "Use LOAD_BALANCING for every cluster launch here. Faster in all 3 cells." in text
+
+
+def test_the_gain_that_watch_claimed_is_what_the_programs_own_timer_showed():
+    watched, verified = (
+        policybench.load(PROGRAMS / "flashinfer-batch-64" / name) for name in ("watch", "verify")
+    )
+    (claimed,), (ratio,) = parts_of(watched), verified.verified["ratio"]
+    assert claimed.saving.share == pytest.approx(1 - ratio, abs=0.01)
 
 
 def test_a_long_command_is_broken_as_a_shell_allows():

@@ -105,9 +105,8 @@ def saving_a_wave(rows: pd.DataFrame) -> str:
 
 def _where(rule: rules.Rule, is_alone: bool) -> str:
     if not rule.tests:
-        return (
-            "anywhere else" if rule.advice == rules.OTHER and not is_alone else "in all these cells"
-        )
+        is_the_rest = rule.advice == rules.OTHER and not is_alone
+        return "anywhere else" if is_the_rest else "for every cluster launch here"
     return ", ".join(map(_test_words, rule.tests))
 
 
