@@ -376,6 +376,11 @@ static void step(const char *name, char **rest) {
   if (IS("short-lived")) short_lived_streams();
   // It pauses, so as to last for a dozen of the watch's slices however quick the machine is.
   for (int i = 0; IS("long") && i < 40; i++) with_work(40000, 1), usleep(80000);
+  for (uintptr_t stream = 30; IS("long-chain") && stream < 60; stream++) {
+    repeat_step(chain, 0, (CUstream)stream), usleep(80000);
+    repeat_step(chain, 0, (CUstream)stream), cuStreamSynchronize((CUstream)stream);
+    cuStreamDestroy((CUstream)stream);
+  }
   if (IS("mixed-graph") || IS("allocating-graph")) mixed_graph(IS("allocating-graph"), 0);
   if (IS("device-graph")) mixed_graph(0, CUDA_GRAPH_INSTANTIATE_FLAG_DEVICE_LAUNCH);
   if (IS("newer-edit"))

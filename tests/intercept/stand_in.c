@@ -399,6 +399,8 @@ CUptiResult cuptiGetGraphExecId(CUgraphExec e, uint32_t *id) {
 }
 CUptiResult cuptiActivityEnable(CUpti_ActivityKind kind) {
   CUPTI_MAY_FAIL;
+  // For longer than one of the watch's slices of time, so that a rest begins meanwhile.
+  if (is_set("slow-to-resume") && counts.traced) usleep(300000);
   return LOCKED(is_timing = 1), 0;
 }
 CUptiResult cuptiActivityDisable(CUpti_ActivityKind kind) {

@@ -77,6 +77,19 @@ def test_a_long_run_is_watched_only_in_part_and_counted_whole(watched):
     assert parts_of(run)[0].saving.share == pytest.approx(0.3, abs=0.01)
 
 
+def test_a_launch_under_way_as_a_rest_begins_does_not_leave_tracing_on(watched, monkeypatch):
+    monkeypatch.setenv("STAND_IN", "slow-to-resume")
+    run, _ = watched("long")
+    assert parts_of(run)[0].saving.share == pytest.approx(3 / 10.05, abs=0.001)
+
+
+@pytest.mark.parametrize("duration", [None, 0.3], ids=["in a rest", "after the duration"])
+def test_work_that_is_not_watched_is_no_part_of_the_window_before_it(watched, duration):
+    run, _ = watched("between=none steps=3000 long-chain", duration=duration)
+    assert ruled_blocks(run) == [100] and run.meta["program"]["exit_statuses"] == [0]
+    assert parts_of(run)[0].saving.share == pytest.approx(4 / 60.3, abs=0.002)
+
+
 def test_a_graphs_launches_are_counted_while_they_are_not_watched(watched):
     run, seen = watched("between=sync,sleep steps=15000 chain-graph steps=500" + " chain-graph" * 6)
     assert seen["traced"] < 6 * 18000 / 64 and ruled_blocks(run) == [100]

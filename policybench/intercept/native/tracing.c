@@ -134,6 +134,8 @@ void set_tracing(bool is_wanted) {
     stop_watching();
   }
   unlock(&control_lock);
+  // If a rest began during this launch, it found tracing off, and no later launch would stop it.
+  if (is_wanted && mode == RESTING) set_tracing(false);
 }
 
 // Around a flush, which can be slow. A launch that starts or stops tracing does not wait for it.

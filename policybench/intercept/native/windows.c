@@ -65,6 +65,11 @@ static bool is_long_enough(const Gpu *gpu, unsigned launches) {
          gpu->launches - gpu->first_launch >= LONGEST_WINDOW;
 }
 
+// Once watching has rested or ended, the streams hold work that the open segment does not know of.
+static Ending ending_now(const Gpu *gpu) {
+  return mode == WATCHING && gpu->rests == rest_count ? ON_TIME : UNUSABLE;
+}
+
 static void end_window(Gpu *gpu, Ending ending) {
   const Stream stream = end_segment(&gpu->stopwatch, ending);
   gpu->has_window = false;
@@ -182,7 +187,7 @@ void end_turn(Turn turn, Result of_launch) {
 void before_waiting(void) {
   Gpu *gpu = mode == WATCHING ? locked_gpu() : NULL;
   if (!gpu) return;
-  if (gpu->has_window) host_waits(gpu, gpu->rests == rest_count ? ON_TIME : UNUSABLE);
+  if (gpu->has_window) host_waits(gpu, ending_now(gpu));
   unlock(&gpu->lock);
 }
 
@@ -196,7 +201,8 @@ static void for_each_gpu(void (*act)(Gpu *, void *), void *what) {
 }
 
 static void drop_stream(Gpu *gpu, void *stream) {
-  if (!stream || uses_stream(&gpu->stopwatch, stream)) end_segment(&gpu->stopwatch, ON_TIME);
+  if (stream && !uses_stream(&gpu->stopwatch, stream)) return;
+  end_segment(&gpu->stopwatch, ending_now(gpu));
 }
 
 // So that no graph is renewed once what it refers to is gone.
