@@ -36,9 +36,15 @@ def built(folder, *flags):
     return build
 
 
+@functools.cache  # each folder of tests that imports a fixture would otherwise get its own
+def built_once(folder):
+    folder.mkdir(exist_ok=True)
+    return built(folder)
+
+
 @pytest.fixture(scope="session")
 def build(tmp_path_factory):
-    return built(tmp_path_factory.mktemp("native"))
+    return built_once(tmp_path_factory.getbasetemp() / "native")
 
 
 @pytest.fixture(scope="session")
