@@ -34,11 +34,11 @@ def failed_write(folder: Path) -> str:
 def still_running(folder: Path) -> str:
     """Such as a daemon that the command has left behind."""
     setting = os.fsencode(f"POLICYBENCH_LOG={folder.absolute()}")
-    for environment in Path("/proc").glob("[0-9]*/environ"):
-        with suppress(OSError):
-            if setting in environment.read_bytes().split(b"\0"):
+    for process in Path("/proc").glob("[0-9]*"):
+        with suppress(OSError):  # it may be another user's, or have just ended
+            if setting in (process / "environ").read_bytes().split(b"\0"):
                 return (
-                    f"Process {environment.parent.name} went on in the background after the "
+                    f"Process {process.name} went on in the background after the "
                     "command had ended. Have the program stay in the foreground."
                 )
     return ""

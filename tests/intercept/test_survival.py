@@ -15,7 +15,7 @@ import pytest
 
 import policybench
 from policybench.errors import PolicybenchError
-from policybench.intercept import library
+from policybench.intercept import causes, library
 from policybench.model.policy_table import table_text
 from tests import scripted
 from tests.drive import ROOT, finish, start
@@ -180,3 +180,17 @@ def test_the_library_avoids_a_folder_that_it_cannot_be_preloaded_from(tmp_path, 
     monkeypatch.setattr(os, "statvfs", lambda _: os.statvfs_result([0] * 8 + [os.ST_NOEXEC, 0]))
     with pytest.raises(PolicybenchError, match="noexec"):
         library.library(tmp_path)
+
+
+def test_other_processes_may_end_while_those_left_behind_are_looked_for(monkeypatch, tmp_path):
+    def as_if_it_had_ended(call):
+        def fail(path, *arguments, **options):
+            if str(path).endswith("/environ"):
+                raise ProcessLookupError
+            return call(path, *arguments, **options)
+
+        return fail
+
+    for name in ("stat", "open"):
+        monkeypatch.setattr(Path, name, as_if_it_had_ended(getattr(Path, name)))
+    assert causes.still_running(tmp_path) == ""
