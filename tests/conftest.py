@@ -19,7 +19,7 @@ from tests.scripted import Scripted, repeatable_seeds
 
 settings.register_profile("seeded", derandomize=True, database=None, deadline=None, max_examples=60)
 settings.load_profile("seeded")
-gc.set_threshold(50_000)  # at the default, looking for cycles takes 7% of the analyses' time
+gc.set_threshold(50_000)  # collect garbage less often, which makes the suite quicker
 
 SMALL = {
     "kernel": ["fma"],

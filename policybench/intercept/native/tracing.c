@@ -134,7 +134,7 @@ void set_tracing(bool is_wanted) {
     stop_watching();
   }
   unlock(&control_lock);
-  // If a rest began during this launch, it found tracing off, and no later launch would stop it.
+  // A rest (see timing.c) may have begun meanwhile. Nothing else would then turn tracing off.
   if (is_wanted && mode == RESTING) set_tracing(false);
 }
 
