@@ -51,7 +51,7 @@ class _Precision(NamedTuple):
     """An arm that needs more than this multiple of `max_rounds` is given up on."""
 
 
-_STRICT, _RELAXED = _Precision(1.6, 0.8, 2.5), _Precision(1.0, 0.65, 0.8)
+_STRICT, _RELAXED = _Precision(1.6, 0.8, 2.5), _Precision(1.3, 0.65, 1.2)
 
 
 def moments(spec: Spec, orders: list[list[int]], times_us: list[list[float]]) -> Moments:
