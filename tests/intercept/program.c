@@ -388,6 +388,11 @@ static void step(const char *name, char **rest) {
   if (IS("odd")) odd_launches();
   if (IS("declared") || IS("declared-by-kernel")) with_the_functions_policy(!IS("declared"));
   if (IS("sets") || IS("sets-by-kernel")) setting_before_each_launch(!IS("sets"));
+  for (int i = 0; (IS("gets-clusters") || IS("gets-clusters-by-kernel")) && i < 3; i++) {
+    const int side = CU_FUNC_ATTRIBUTE_REQUIRED_CLUSTER_WIDTH + i;
+    set_attribute(&plain, side, i ? 1 : 4, !IS("gets-clusters"));
+  }
+  if (IS("reloaded")) cuModuleUnload(NULL), gemm.name = "reloaded";
   if (IS("tight-default")) repeat(&gemm, 256, 4, 0, 0);
   if (IS("partition")) cuGreenCtxCreate(NULL, NULL, 0, 0);
   if (IS("small")) repeat(&gemm, 64, 4, BALANCING, 0);

@@ -169,7 +169,8 @@ CUresult cuCtxGetCurrent(CUcontext *context) { return *context = (CUcontext)(1L 
 CUresult cuGreenCtxCreate(CUgreenCtx *g, CUdevResourceDesc r, CUdevice d, unsigned f) { return 0; }
 CUresult cuModuleUnload(CUmodule module) { return 0; }
 CUresult cuDeviceGetName(char *name, int size, CUdevice index) {
-  return snprintf(name, size, "Stand-in GPU"), index > 1;
+  const char *model = index && is_set("two-models") ? "Another GPU" : "Stand-in GPU";
+  return snprintf(name, size, "%s", model), index > 1;
 }
 CUresult cuDeviceGetUuid(CUuuid *uuid, CUdevice index) { return memset(uuid, index + 1, 16), 0; }
 CUresult cuDeviceGetAttribute(int *value, CUdevice_attribute which, CUdevice index) {
@@ -193,6 +194,9 @@ CUresult cuFuncGetAttribute(int *value, CUfunction_attribute which, CUfunction f
   return *value = side == 0 ? cluster : (side == 1 || side == 2) && cluster, 0;
 }
 CUresult cuFuncSetAttribute(CUfunction f, CUfunction_attribute which, int value) {
+  const unsigned side = which - CU_FUNC_ATTRIBUTE_REQUIRED_CLUSTER_WIDTH;
+  if (side == 0) ((Function *)f)->cluster = value;
+  if (side < 3) return 0;
   const int is_policy = which == CU_FUNC_ATTRIBUTE_CLUSTER_SCHEDULING_POLICY_PREFERENCE;
   return *(is_policy ? &((Function *)f)->policy : &((Function *)f)->carveout) = value, 0;
 }

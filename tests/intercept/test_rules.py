@@ -68,7 +68,31 @@ def test_an_attribute_that_is_set_before_every_launch_is_all_that_is_read_again(
     build, table, steps
 ):
     seen, _ = preloaded(build, steps, TABLE=table(rule()))
-    assert seen["policies"] == [0, 600, 600, 0] and seen["questions"] < 1200 + 20
+    assert seen["policies"] == [0, 600, 600, 0] and seen["questions"] < 600 + 20
+
+
+@pytest.mark.parametrize("steps", ["sets", "sets-by-kernel"])
+def test_the_driver_is_asked_only_once_about_a_launch_that_no_rule_covers(build, table, steps):
+    seen, _ = preloaded(build, steps, TABLE=table(rule(300)))
+    assert seen["policies"] == [0, 1200, 0, 0] and seen["questions"] < 20
+
+
+@pytest.mark.parametrize(
+    ("steps", "covering"),
+    [
+        ("ties wins", rule()),
+        ("plain gets-clusters plain", rule(symbol="plain")),
+        ("plain gets-clusters-by-kernel plain", rule(symbol="plain")),
+        ("wins reloaded wins", rule(symbol="reloaded")),
+        ("wins second-gpu wins", rule(gpu="Another GPU")),
+    ],
+)
+def test_a_launch_that_no_rule_covered_is_changed_once_one_does(
+    build, table, monkeypatch, steps, covering
+):
+    monkeypatch.setenv("STAND_IN", "two-models")
+    seen, said = applied(build, table(covering), steps)
+    assert seen["policies"][2] == 180 and "changed 180 launches" in said
 
 
 @pytest.mark.parametrize("steps", ["edits", "updates"])

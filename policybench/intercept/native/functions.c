@@ -86,7 +86,9 @@ static void after_setting(Function function, int attribute, int value) {
   for (int i = 0; mode != IDLE && i < DECLARED_COUNT; i++) {
     if (DECLARED[i] != attribute) continue;
     const Declared own = recalled(function);
-    if (!is_current(&own, i) || own.values[i] != value) changes[i]++;
+    if (is_current(&own, i) && own.values[i] == value) return;
+    changes[i]++;
+    if (i < CLUSTER + 3) forget_bypassed();
   }
 }
 

@@ -19,6 +19,8 @@ static bool launch_with_policy(const Config *config, Function function, void **a
   if ((now != APPLYING && now != WATCHING) || !config || !function) return false;
   if (config->attribute_count >= MOST_ATTRIBUTES) return false;
   if (config->attribute_count && !config->attributes) return false;
+  const uint64_t fingerprint = now == APPLYING ? fingerprint_of(config, function) : 0;
+  if (now == APPLYING && is_bypassed(fingerprint)) return false;
 
   Launch launch = {function, .shape.shared_bytes = config->shared_bytes, .policy = UNCHANGED};
   memcpy(launch.shape.grid, config->grid, sizeof config->grid);
@@ -43,6 +45,7 @@ static bool launch_with_policy(const Config *config, Function function, void **a
   // A launch that is captured stays as it is. Its graph is seen to when it is instantiated.
   if (now == WATCHING && is_capturing(stream)) return false;
   const Site site = site_of(&launch, stream);
+  if (site.is_beyond_the_table) bypass(fingerprint);
   if (now == WATCHING) {
     if (site.captured_symbol) {
       before_capturable_launch(&launch, site.captured_symbol, stream, arguments, extra);

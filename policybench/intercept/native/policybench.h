@@ -170,6 +170,7 @@ extern Rule *rules;
 extern size_t rule_count;
 Rule *rule_for(const char *gpu, const char *symbol, const Shape *shape);
 bool is_named_by_a_rule(const char *symbol);
+bool is_covered_on_some_gpu(const char *symbol, const Shape *shape);
 bool find_disagreement(size_t *first, size_t *second);
 void log_changes(bool is_last_time);
 void report_unused_table(void);
@@ -270,6 +271,13 @@ void before_losing_subject(Subject *subject);
 
 void start_once(void);
 
+// bypass.c
+
+uint64_t fingerprint_of(const Config *config, Function function);  // of all that a rule looks at
+bool is_bypassed(uint64_t fingerprint);
+void bypass(uint64_t fingerprint);
+void forget_bypassed(void);  // once a handle may mean another function, or another cluster
+
 // functions.c
 
 Function as_function(void *handle);
@@ -286,6 +294,7 @@ typedef struct {
   Rule *rule;
   const char *captured_symbol;  // if it is a kernel to capture
   bool is_named;                // whether a rule names its kernel, in this shape or another
+  bool is_beyond_the_table;     // whether no rule covers it, on any GPU model
 } Site;
 Site site_of(Launch *launch, Stream stream);  // which completes the launch
 

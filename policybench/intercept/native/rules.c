@@ -58,6 +58,13 @@ bool is_named_by_a_rule(const char *symbol) {
   return false;
 }
 
+bool is_covered_on_some_gpu(const char *symbol, const Shape *shape) {
+  for (const Rule *rule = rules; rule < rules + rule_count; rule++) {
+    if (shares_shapes(rule, rule->gpu, shape, shape) && matches(rule->kernel, symbol)) return true;
+  }
+  return false;
+}
+
 bool find_disagreement(size_t *first, size_t *second) {
   for (*second = 0; *second < rule_count; ++*second) {
     for (*first = 0; *first < *second; ++*first) {

@@ -22,6 +22,7 @@ static void forget_functions(void) {
   lock(&sites_lock);
   map_clear(&sites[0]), map_clear(&sites[1]);
   unlock(&sites_lock);
+  forget_bypassed();
 }
 
 static int resident_clusters(Function function, const Launch *launch, int policy, Stream stream) {
@@ -133,6 +134,7 @@ static Site applied_site(const SiteKey *key, Function function, const char *symb
   CALL(cuDeviceGetName, gpu, sizeof gpu, key->device);
   Site site = {UNCHANGED, .rule = rule_for(gpu, symbol, shape)};
   site.is_named = site.rule || is_named_by_a_rule(symbol);
+  site.is_beyond_the_table = !is_covered_on_some_gpu(symbol, shape);
   if (site.rule && site.rule->policy != key->launch.policy) {
     site.other = other_policy(key, function, symbol, stream, site.rule);
   } else if (seen[site.is_named] < MOST_SEEN) {  // to name the nearest to a rule that matched none
@@ -178,8 +180,9 @@ Site site_of(Launch *launch, Stream stream) {
   Site site = {.other = UNCHANGED};
   if (now == IDLE) return site;
   const bool has_clusters = complete(launch);
+  if (!has_clusters && now == APPLYING) return (Site){UNCHANGED, .is_beyond_the_table = true};
   int device;
-  if ((!has_clusters && now == APPLYING) || CALL(cuCtxGetDevice, &device)) return site;
+  if (CALL(cuCtxGetDevice, &device)) return site;
   const SiteKey key = {*launch, device};
   Map *known = &sites[has_clusters];
   if (recall(&sites_lock, known, &key, sizeof key, &site, sizeof site)) return site;
