@@ -10,7 +10,7 @@ For each arm, from all the rounds that any replicate has timed so far:
    Student's. So n = (t * scatter / distance)^2 / R would just fit.
 3. To allow for chance, the rule aims at an interval `allowance` times narrower. That is exact for
    an arm that needs `_TYPICAL_ROUNDS`. A quieter arm gets a larger margin, a noisier one a smaller.
-4. An arm that would need far more than `max_rounds` gets only enough to show its modes.
+4. An arm that would need far more than `max_rounds` gets only enough for its modes and its mean.
 
 Each arm gets the rounds that it needs, up to `max_rounds`. The baseline is in every round, and the
 control stops by the same rule as a policy.
@@ -39,7 +39,7 @@ Moments can be added.
 """
 
 _WIDEST_MARGIN = 0.04  # however clear a verdict is, the size of the difference is wanted too
-_TYPICAL_ROUNDS = _ROUNDS_AFTER_GIVING_UP = 32
+_TYPICAL_ROUNDS = 32
 _FEW_CELLS = 64  # up to this many, more rounds cost less than more processes
 _TIE_BUDGET_S = 0.25
 
@@ -49,9 +49,11 @@ class _Precision(NamedTuple):
     taper: float
     give_up_beyond: float
     """An arm that needs more than this multiple of `max_rounds` is given up on."""
+    rounds_after_giving_up: int
 
 
-_STRICT, _RELAXED = _Precision(1.6, 0.8, 2.5), _Precision(1.3, 0.65, 1.2)
+# The second gives up sooner, on arms of which many can yet be settled, so it leaves them more.
+_STRICT, _RELAXED = _Precision(1.6, 0.8, 2.5, 32), _Precision(1.3, 0.65, 1.2, 96)
 
 
 def moments(spec: Spec, orders: list[list[int]], times_us: list[list[float]]) -> Moments:
@@ -142,7 +144,7 @@ def _rounds_for_arm(
 
     # Step 4.
     if rounds_to_fit(distance) > precision.give_up_beyond * spec.max_rounds:
-        return min(needed, _ROUNDS_AFTER_GIVING_UP)
+        return min(needed, precision.rounds_after_giving_up)
     return needed
 
 

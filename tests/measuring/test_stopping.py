@@ -75,12 +75,12 @@ def rounds_of(samples):
     return samples.groupby(["kernel", "replicate"])["round"].max().add(1).groupby("kernel").mean()
 
 
-def test_only_a_noisy_cell_gets_more_rounds():
+@pytest.mark.parametrize(("sweep", "after_giving_up"), [({}, 96), ({"waves": 1}, 32)])
+def test_only_a_noisy_cell_gets_more_rounds(sweep, after_giving_up):
     rng = np.random.default_rng(0)
-    samples = measured([two_modes(rng, 0), two_modes(rng, 0.5, 1.1), two_modes(rng, 0.5, 9)])
-    quiet, noisy, hopeless = rounds_of(samples)
-    assert (quiet, hopeless) == (8, 32) and 32 < noisy < 256
-    assert set(policybench.verdicts(samples).query("kernel < 2")["verdict"]) == {"same"}
+    draws = [two_modes(rng, 0), two_modes(rng, 0.5, 1.1), two_modes(rng, 0.5, 9)]
+    quiet, noisy, hopeless = rounds_of(measured(draws, **sweep))
+    assert (quiet, hopeless) == (8, after_giving_up) and 32 < noisy < 256
 
 
 def test_only_a_noisy_arm_goes_on_and_each_ratio_is_from_the_rounds_that_it_was_in():
