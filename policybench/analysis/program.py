@@ -15,6 +15,8 @@ ONE_PER_SM, LEFT_ALONE, NO_CLUSTERS = "one block per SM", "left alone", "no clus
 _LARGE_GAIN = 0.3  # of a kernel's time: what a shape with no figure yet may have at stake
 _LAUNCHES_FOR_A_VERDICT = {"kernel": 20, "events": 400}
 _MOST_TIMES_LONGER = 1000
+# The host time that `apply` adds to a launch, from benchmarks/watch_cost.py.
+_COST_IF_CHANGED_US, _COST_IF_NOT_US = 0.22, 0.05
 
 
 def shapes(results: WatchedResults) -> pd.DataFrame:
@@ -70,6 +72,20 @@ def kernels(results: WatchedResults, by_shape: pd.DataFrame) -> pd.DataFrame:
     table = rows.groupby("symbol").agg({"count": "sum", "busy_us": "sum", "outcome": "last"})
     table = table.assign(share=table["busy_us"] / program.busy_us)
     return table.sort_values("share", ascending=False).reset_index()
+
+
+def cost_of_apply(results: WatchedResults, by_shape: pd.DataFrame) -> float:
+    """An estimate of the host time that `apply` adds, as a share of the GPU's working time.
+
+    The program loses only the part of it for which the GPU waits. Kernels in graphs cost nothing,
+    and those without clusters are taken to be in graphs as often as the others.
+    """
+    program = results.meta.program
+    eager = by_shape["count"] - [launch.in_graphs for launch in by_shape["launch"]]
+    changed = eager[by_shape["outcome"] == GAINS].sum()
+    plain = sum(kernel.launches for kernel in program.plain_kernels)
+    others = eager.sum() - changed + plain * eager.sum() / by_shape["count"].sum()
+    return (changed * _COST_IF_CHANGED_US + others * _COST_IF_NOT_US) / program.work_us
 
 
 @dataclass(frozen=True)

@@ -100,3 +100,12 @@ def test_every_view_of_a_watched_run_agrees_with_its_rules(cli):
     assert "own policy fits 248 of the 252" in text and not re.search("UNSET|SPREAD|~", text)
     text = cli(f"show {FLASHINFER} --format markdown").stdout
     assert text.startswith("These rules save 0.56%") and "~" not in text
+
+
+def test_a_small_saving_comes_with_what_apply_may_leave_of_it():
+    eager, tiny, in_graphs = (
+        str(policybench.load(PROGRAMS / name / "watch"))
+        for name in ("flashinfer", "quack", "flashinfer-batch-64")
+    )
+    assert 0.3 < float(re.search(r"`apply` may cut that to (.+?)%", eager)[1]) < 0.5
+    assert "`apply` may use all of that up" in tiny and "`apply` may" not in in_graphs

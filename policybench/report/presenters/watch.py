@@ -34,6 +34,7 @@ from policybench.store.folders import POLICY_TABLE
 _MOST_KERNELS, _MOST_ADVICE, _NAME_WIDTH = 4, 3, 40
 _OFTEN_IDLE = 0.9
 _LEAST_AT_STAKE = 0.005
+_NOTABLE_COST = 0.1  # of the saving
 
 
 class WatchPresenter(Presenter):
@@ -152,6 +153,11 @@ class WatchPresenter(Presenter):
         yield Block(
             f"{claim} {percent(saving.share)} of the GPU's working time ({interval}).", "strong"
         )
+        cost = program.cost_of_apply(self.results, self._shapes)
+        if cost > _NOTABLE_COST * saving.share > 0:
+            left = saving.share - cost
+            loss = f"cut that to {percent(left)}" if left > 0 else "use all of that up"
+            yield Block(f"The host time of `apply` may {loss}. Rules in code cost none.")
         if own.work_us < _OFTEN_IDLE * own.span_us:
             working = own.work_us / own.span_us
             yield Block(
