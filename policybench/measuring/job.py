@@ -12,6 +12,7 @@ from typing import Any, TypeVar
 from policybench.errors import NoGpuError, PolicybenchError, UsageError
 from policybench.gpu.interface import Backend, CellFailure, Device, Trial
 from policybench.measuring.request import Request
+from policybench.measuring.stopping import half_width_in_errors
 from policybench.model import values
 from policybench.model.cells import Cell, Params, expand, variants
 from policybench.model.launches import Launch
@@ -38,6 +39,8 @@ class Job:
     gpu: GpuInfo
     workloads: Mapping[str, Workload]
     compiled: Compiled
+    half_width_in_errors: float
+    """Worked out in the parent, so that a worker need not import SciPy."""
 
     def binaries(self, cell: Cell) -> list[Binary]:
         """The timed build, and any traced one. Raises `CellFailure` if there is no timed one."""
@@ -71,7 +74,8 @@ def make_job(request: Request, gpu: GpuInfo, find: Finder | None = None) -> Job:
         spec = replace(spec, max_rounds=spec.rounds, extra_replicates=0)
     request, capability = replace(request, workloads=workloads), gpu.compute_capability
     cells, compiled = compile_cells(request, capability)
-    return with_traced_builds(Job(spec, cells, gpu, workloads, compiled), request.backend)
+    job = Job(spec, cells, gpu, workloads, compiled, half_width_in_errors(spec.replicates))
+    return with_traced_builds(job, request.backend)
 
 
 def sized_for(gpu: GpuInfo, request: R) -> R:

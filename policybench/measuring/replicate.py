@@ -33,7 +33,7 @@ def whole_visit(job: Job, cell: Cell, replicate: int, earlier: Moments | None = 
         # The baseline goes first: with no reference, its result is what the others must match.
         checked=[*dict.fromkeys([spec.baseline, *spec.policy])],
         orders=endless_orders(len(spec.arms), (spec.seed, replicate, cell.index)),
-        stopping=stopping_rule(spec, replicate, earlier),
+        stopping=stopping_rule(spec, job.half_width_in_errors, replicate, earlier),
         is_traced=replicate == 0,
     )
 

@@ -21,7 +21,6 @@ sweep that costs less than giving every cell more rounds, so step 3 uses a small
 
 import math
 from dataclasses import dataclass
-from functools import cache
 from typing import NamedTuple
 
 import numpy as np
@@ -68,13 +67,13 @@ def _baseline(spec: Spec) -> int:
     return list(spec.arms).index(spec.baseline)
 
 
-def stopping_rule(spec: Spec, replicate: int, earlier: Moments | None) -> StoppingRule:
+def stopping_rule(spec: Spec, t: float, replicate: int, earlier: Moments | None) -> StoppingRule:
     """The rule for one replicate. An extra one gets the others' mean number of rounds.
 
-    Every replicate has the same weight in a verdict.
+    Every replicate has the same weight in a verdict. `t` is the spec's `half_width_in_errors`.
     """
     if earlier is None or replicate < spec.replicates:
-        return UntilClear(spec, earlier)
+        return UntilClear(spec, t, earlier)
     return Exactly(_in_whole_squares(spec, (earlier[:, 0, 0] / replicate).tolist()))
 
 
@@ -88,6 +87,7 @@ def _in_whole_squares(spec: Spec, rounds: list[float]) -> list[int]:
 @dataclass(frozen=True, eq=False)
 class UntilClear:
     spec: Spec
+    t: float
     earlier: Moments | None
     """What other replicates saw of the cell."""
 
@@ -102,18 +102,18 @@ class UntilClear:
         if done >= spec.max_rounds or so_far.wall_s >= budget_s:
             return 0
         seen = moments(spec, so_far.orders, so_far.kernel_us or so_far.times_us)
-        needed = _rounds_needed(spec, seen if self.earlier is None else seen + self.earlier)
+        needed = _rounds_needed(spec, self.t, seen if self.earlier is None else seen + self.earlier)
         # A batch at most doubles the rounds, so extra ones stay well inside the time limit.
         return [min(max(each, spec.rounds), 2 * done) for each in needed]
 
 
-def _rounds_needed(spec: Spec, seen: Moments) -> list[int]:
+def _rounds_needed(spec: Spec, t: float, seen: Moments) -> list[int]:
     """How many rounds of each arm a replicate needs."""
     ratios, deviations = seen[:, 0, 2] / seen[:, 0, 1], scatters(seen)
     errors = deviations / np.sqrt(seen[:, 0, 0])
     precision = _RELAXED if spec.extra_replicates and spec.cell_count > _FEW_CELLS else _STRICT
     figures = zip(ratios.tolist(), deviations.tolist(), errors.tolist(), strict=True)
-    return _in_whole_squares(spec, [_rounds_for_arm(spec, precision, *own) for own in figures])
+    return _in_whole_squares(spec, [_rounds_for_arm(spec, t, precision, *own) for own in figures])
 
 
 def scatters(seen: Moments) -> NDArray[np.float64]:
@@ -124,7 +124,7 @@ def scatters(seen: Moments) -> NDArray[np.float64]:
 
 
 def _rounds_for_arm(
-    spec: Spec, precision: _Precision, ratio: float, scatter: float, error: float
+    spec: Spec, t: float, precision: _Precision, ratio: float, scatter: float, error: float
 ) -> float:
     # Step 1. Noise tends to move a tie towards the threshold, so half an error is added back.
     threshold = spec.threshold
@@ -135,9 +135,7 @@ def _rounds_for_arm(
 
     # Steps 2 and 3. The lower bound limits the rounds of a ratio that sits on the threshold.
     def rounds_to_fit(margin: float) -> float:
-        return (
-            precision.allowance * half_width_in_errors(spec.replicates) * scatter / margin
-        ) ** 2 / spec.replicates
+        return (precision.allowance * t * scatter / margin) ** 2 / spec.replicates
 
     to_fit = rounds_to_fit(max(distance, threshold / 4))
     needed = _TYPICAL_ROUNDS * (to_fit / _TYPICAL_ROUNDS) ** precision.taper
@@ -148,7 +146,6 @@ def _rounds_for_arm(
     return needed
 
 
-@cache
 def half_width_in_errors(replicates: int) -> float:
     """An interval's half-width, in standard errors. One process is judged by its rounds."""
     return float(t_quantile(replicates - 1 or _TYPICAL_ROUNDS))

@@ -11,7 +11,7 @@ import policybench
 from policybench.measuring.ledger import unsettled_cells
 from policybench.measuring.request import make_request, stored_request
 from policybench.measuring.rounds import endless_orders, time_rounds
-from policybench.measuring.stopping import moments, stopping_rule
+from policybench.measuring.stopping import half_width_in_errors, moments, stopping_rule
 from policybench.store.files import read_meta
 from tests.drive import ROOT
 
@@ -39,9 +39,11 @@ def measured(draws, source=None, **settings):
     spec = make_request(source or {"kernel": "fma"}, settings).spec
     frames, seen = [], {cell: [] for cell in range(len(draws))}
 
+    t = half_width_in_errors(spec.replicates)
+
     def measure(cell, replicate):
         trial = Replayed(lambda policy: draws[cell](replicate, policy))
-        rule = stopping_rule(spec, replicate, sum(seen[cell]) if seen[cell] else None)
+        rule = stopping_rule(spec, t, replicate, sum(seen[cell]) if seen[cell] else None)
         orders = endless_orders(len(spec.arms), (cell, replicate))
         rounds = time_rounds(trial, [*spec.arms.values()], orders, rule)
         seen[cell].append(moments(spec, rounds.orders, rounds.times_us))

@@ -11,6 +11,8 @@ from unittest.mock import Mock
 import pytest
 
 from policybench import UsageError
+from policybench.measuring.request import SWEEP_WORKER_MODULE
+from policybench.measuring.tuning.request import TUNE_WORKER_MODULE
 from policybench.workers import standby
 from policybench.workers.process import Stopped, Worker, WorkerLost
 from tests.drive import ROOT
@@ -81,6 +83,13 @@ def test_the_first_worker_need_not_wait_for_the_slow_imports():
     code = "import sys, policybench.cli, policybench.api.sweep; print(*sys.modules)"
     loaded = subprocess.check_output([sys.executable, "-c", code], cwd=ROOT, text=True).split()
     assert "policybench.workers.standby" in loaded and not {"pandas", "scipy"} & set(loaded)
+
+
+@pytest.mark.parametrize("module", [SWEEP_WORKER_MODULE, TUNE_WORKER_MODULE])
+def test_a_worker_starts_without_the_slow_imports(module):
+    code = f"import sys, {module}; print(*sys.modules)"
+    loaded = subprocess.check_output([sys.executable, "-c", code], cwd=ROOT, text=True).split()
+    assert not {"pandas", "scipy"} & set(loaded)
 
 
 def crash_with_a_child(tool, send):

@@ -1,11 +1,13 @@
-"""The one interval, the one table of verdicts and the one filter for stalls."""
+"""The one interval, the one table of verdicts and the one filter for stalls.
+
+SciPy is imported where it is used: it would double the start of a worker, which never needs it.
+"""
 
 from dataclasses import dataclass
 from typing import Any, Self
 
 import numpy as np
 from numpy.typing import NDArray
-from scipy.special import stdtr, stdtrit
 
 from policybench.model.presets import CONFIDENCE
 
@@ -53,12 +55,16 @@ class Estimate:
 
     def p_value(self) -> Numbers:
         """How often chance alone would put the value this far from zero."""
+        from scipy.special import stdtr
+
         errors_away = np.abs(self.value) / np.maximum(self.error, 1e-300)
         return 2 * stdtr(np.asarray(self.degrees_of_freedom, float), -errors_away)
 
 
 def t_quantile(degrees_of_freedom: Numbers, comparisons: Numbers = 1) -> Numbers:
     """The standard errors on each side of an interval, for that many intervals to hold at once."""
+    from scipy.special import stdtrit
+
     return stdtrit(np.asarray(degrees_of_freedom, float), 1 - (1 - CONFIDENCE) / 2 / comparisons)
 
 

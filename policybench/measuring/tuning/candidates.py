@@ -14,6 +14,7 @@ from policybench.analysis.race import Race
 from policybench.errors import UsageError
 from policybench.gpu.interface import CellFailure, Device
 from policybench.measuring.job import Compiled, Job, sized_for, timed_builds
+from policybench.measuring.stopping import half_width_in_errors
 from policybench.measuring.tuning.request import CHOICE_AXES, TuningRequest
 from policybench.model.axes import AXES, GRID_AXES
 from policybench.model.cells import Cell, expand
@@ -121,6 +122,7 @@ def _job(request: TuningRequest, gpu: GpuInfo, compiling_s: float) -> TuningJob:
         gpu,
         request.workloads,
         {**timed_builds(request, shuffled, capability, until_s), **compiled},
+        half_width_in_errors(request.spec.replicates),
         request.tuning,
         present=dict(enumerate(present.values())),
         deadline_s=request.began_s + budget_s,

@@ -11,7 +11,6 @@ import numpy as np
 from policybench.analysis.statistics.core import Estimate
 from policybench.measuring.replicate import whole_visit
 from policybench.measuring.rounds import Exactly
-from policybench.measuring.stopping import half_width_in_errors
 from policybench.measuring.tuning.candidates import TuningJob, conditions_of
 from policybench.measuring.visits import Process, Visit, Visits
 from policybench.model.cells import Cell
@@ -99,6 +98,6 @@ def _turns(
         if done == wanted and now_s < job.deadline_s:
             timing_s = sum(turn.conditions["timing_s"] for each in finalists for turn in each.turns)
             error = max(each.relative_error() for each in finalists) / math.sqrt(spec.replicates)
-            is_uncertain = error * half_width_in_errors(spec.replicates) > spec.threshold / 2
+            is_uncertain = error * job.half_width_in_errors > spec.threshold / 2
             if is_uncertain and timing_s < _MORE_ROUNDS_UNTIL_S:
                 wanted, step = min(2 * done, spec.max_rounds), done
