@@ -26,6 +26,11 @@ class TunedResults(Results):
         return self.tables.own["search"]
 
     @cached_property
+    def blocks_by_cell(self) -> dict[int, int]:
+        """Of the cells that were launched."""
+        return self.tables.cells.set_index("cell")["blocks"].dropna().to_dict()
+
+    @cached_property
     def ranking(self) -> pd.DataFrame:
         """The finalists. In each `group` the winner is first, and the quickest follow it."""
         return super().ranking.sort_values(

@@ -92,9 +92,8 @@ def _grid(results: TunedResults, row: Any) -> str:
     """In blocks wherever those are known, since a grid of two waves may need three."""
     if pd.notna(row["grid"]):
         return counted(row["grid"] * row["cluster_size"], "block")
-    blocks = results.tables.cells.set_index("cell")["blocks"]
-    if pd.notna(row["cell"]) and pd.notna(blocks[row["cell"]]):
-        return counted(blocks[row["cell"]], "block")
+    if blocks := results.blocks_by_cell.get(row["cell"]):
+        return counted(blocks, "block")
     return phrase(row, GRID_AXES)
 
 
