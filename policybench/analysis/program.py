@@ -15,8 +15,8 @@ ONE_PER_SM, LEFT_ALONE, NO_CLUSTERS = "one block per SM", "left alone", "no clus
 _LARGE_GAIN = 0.3  # of a kernel's time: what a shape with no figure yet may have at stake
 _LAUNCHES_FOR_A_VERDICT = {"kernel": 20, "events": 400}
 _MOST_TIMES_LONGER = 1000
-# The host time that `apply` adds to a launch, from benchmarks/watch_cost.py.
-_COST_IF_CHANGED_US, _COST_IF_NOT_US = 0.22, 0.05
+# What `apply` adds to a launch. docs/apply.md says how these were measured.
+_COST_IF_CHANGED_US, _COST_IF_NOT_US = 0.22, 0.03
 
 
 def shapes(results: WatchedResults) -> pd.DataFrame:
