@@ -6,14 +6,17 @@ from policybench.api.run import parts_of
 from policybench.report.html.page import report_html
 from tests.intercept.conftest import build, watched  # noqa: F401 - fixtures
 
+# The headless shell opens a page in a fraction of the whole browser's time.
+BROWSERS = ("chromium-headless-shell", "chromium", "chromium-browser")
+
 
 @pytest.fixture(scope="module")
 def browser():
     api = pytest.importorskip("playwright.sync_api")
-    if not (chromium := shutil.which("chromium") or shutil.which("chromium-browser")):
+    if not (chromium := next(filter(None, map(shutil.which, BROWSERS)), None)):
         pytest.skip("Chromium is not installed")
     with api.sync_playwright() as playwright:
-        yield playwright.chromium.launch(executable_path=chromium)
+        yield playwright.chromium.launch(executable_path=chromium, args=["--disable-gpu"])
 
 
 @pytest.fixture
