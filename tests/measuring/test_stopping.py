@@ -37,7 +37,7 @@ class Replayed:
 def measured(draws, source=None, **settings):
     """The samples of one cell for each of `draws`, which take a replicate and a policy."""
     spec = make_request(source or {"kernel": "fma"}, settings).spec
-    frames, seen = [], {cell: [] for cell in range(len(draws))}
+    parts, seen = [], {cell: [] for cell in range(len(draws))}
 
     t = half_width_in_errors(spec.replicates)
 
@@ -49,20 +49,20 @@ def measured(draws, source=None, **settings):
         seen[cell].append(moments(spec, rounds.orders, rounds.times_us))
         arms = np.concatenate(rounds.orders)
         columns = {
-            "kernel": cell,
+            "kernel": np.full(len(arms), cell),
             "policy": np.array(list(spec.arms))[arms],
-            "replicate": replicate,
+            "replicate": np.full(len(arms), replicate),
             "round": [number for number, order in enumerate(rounds.orders) for _ in order],
             "time_us": np.concatenate(rounds.times_us),
         }
-        frames.append(pd.DataFrame(columns))
+        parts.append(columns)
 
     for cell, replicate in itertools.product(seen, range(spec.replicates)):
         measure(cell, replicate)
     unsettled = sorted(unsettled_cells(spec, seen))
     for cell, extra in itertools.product(unsettled, range(spec.extra_replicates)):
         measure(cell, spec.replicates + extra)
-    return pd.concat(frames)
+    return pd.DataFrame({name: np.concatenate([each[name] for each in parts]) for name in parts[0]})
 
 
 def two_modes(rng, share, slow=1.5, ratio=1.0):
