@@ -47,6 +47,7 @@ TRACED = _record(
 
 EXTRA_SLICE = 255
 """As `halvings`: a rest that was cut short, for which the other slices already stand."""
+_MOST_HALVINGS = 12  # as in timing.c
 
 Where = tuple[int, LaunchKey]
 """A launch, on the GPU of that index in its process."""
@@ -160,7 +161,8 @@ class Log:
 
 def read_logs(folder: Path) -> Iterator[Log]:
     for path in sorted(folder.glob("*.log")):
-        log = Log(_records(path, ".launches", LAUNCH), _records(path, ".kernels", TRACED))
+        launches, traced = _records(path, ".launches", LAUNCH), _records(path, ".kernels", TRACED)
+        log = Log(_with_sound_weight(launches), _with_sound_weight(_with_sound_times(traced)))
         log.path, log.counts = path, _records(path, ".counts", np.dtype("u8"))
         with path.open(errors="replace") as lines:
             # A kill or a full disk can cut a line short, and so lose what a later one refers to.
@@ -173,6 +175,15 @@ def read_logs(folder: Path) -> Iterator[Log]:
 def _records(log: Path, suffix: str, layout: np.dtype) -> np.ndarray:
     path = log.with_suffix(suffix)
     return np.fromfile(path, layout) if path.exists() else np.empty(0, layout)
+
+
+def _with_sound_times(traced: np.ndarray) -> np.ndarray:
+    """The library writes no other records, so the rest are damaged."""
+    return traced[(traced["start_ns"] < traced["end_ns"]) & (traced["end_ns"] < 2**63)]
+
+
+def _with_sound_weight(records: np.ndarray) -> np.ndarray:
+    return records[(records["halvings"] <= _MOST_HALVINGS) | (records["halvings"] == EXTRA_SLICE)]
 
 
 def _numbers(words: list[str], count: int) -> tuple[int, ...]:

@@ -5,6 +5,8 @@ import random
 import shutil
 from contextlib import suppress
 
+import pytest
+
 from policybench.api.run import parts_of
 from policybench.api.watched_run import NothingTimed, run_from_logs
 from policybench.errors import UsageError
@@ -19,6 +21,8 @@ from tests.intercept.test_apply import preloaded, rule
 
 FACTOR = int(os.environ.get("FUZZ_FACTOR", 1))
 RULES = [rule(252, symbol="g*m", last=288), rule(8, "SPREAD", independent_blocks=True)]
+METHOD = {"seed": 1, "threshold": 0.02}
+WATCH = Watch("2026-01-01T00:00:00+00:00", Program(("x",), {}, (0,)), METHOD, (), {}, None)
 
 
 def test_the_library_reads_a_table_as_python_does_or_not_at_all(sanitized, tmp_path):
@@ -55,16 +59,37 @@ def test_damaged_logs_are_read_as_far_as_they_go(build, tmp_path):
             assert Applied(RULES, list(read_logs(folder)), "").lines()
 
 
-def test_damaged_logs_make_a_run_or_say_that_nothing_was_timed(build, tmp_path, monkeypatch):
+@pytest.fixture
+def sound(build, tmp_path, monkeypatch):
     monkeypatch.setattr("policybench.api.publish.publish", lambda *_: None)
-    rng, runs, method = random.Random(1), 0, {"seed": 1, "threshold": 0.02}
-    (sound := tmp_path / "sound").mkdir()
-    preloaded(build, "wins steps=20 edits chain", CUPTI=build.driver, LOG=sound)
-    watch = Watch("2026-01-01T00:00:00+00:00", Program(("x",), {}, (0,)), method, (), {}, None)
+    (folder := tmp_path / "sound").mkdir()
+    preloaded(build, "wins steps=20 edits chain", CUPTI=build.driver, LOG=folder)
+    return folder
+
+
+@pytest.mark.filterwarnings("error::RuntimeWarning")
+def test_damaged_logs_make_a_run_or_say_that_nothing_was_timed(sound, tmp_path):
+    rng, runs = random.Random(1), 0
     for number in range(8 * FACTOR):
         files = WatchLogs(tmp_path / str(number))
         damaged_copy(sound, files.of_replicate(0), rng)
         with suppress(NothingTimed):
-            run = run_from_logs(files, watch)
+            run = run_from_logs(files, WATCH)
             runs += bool(str(run)) and parts_of(run)[0].meta.complete
     assert runs > 4
+
+
+def test_impossible_records_are_left_out(sound, tmp_path):
+    files, (before,) = WatchLogs(tmp_path / "damaged"), read_logs(sound)
+    log = shutil.copytree(sound, files.of_replicate(0), symlinks=True) / before.path.name
+    before.traced["end_ns"][:2] = 0, 2**63
+    before.traced["halvings"][2] = before.launches["halvings"][0] = 200
+    before.traced.tofile(log.with_suffix(".kernels"))
+    before.launches.tofile(log.with_suffix(".launches"))
+    with log.open("a") as lines:
+        print("segment", *before.segments[0], file=lines)
+
+    (after,) = read_logs(log.parent)
+    assert len(after.traced) == len(before.traced) - 3
+    assert len(after.launches) == len(before.launches) - 1
+    assert parts_of(run_from_logs(files, WATCH))[0].meta.complete

@@ -23,6 +23,7 @@ def timed_segments(process: Process) -> pd.DataFrame:
     """By number: each one's `window`, `time_us`, `usual_us` and `weight`, and if it `is_sound`."""
     columns = ["segment", "device", "window", "ends_late", "start_ns", "time_ns"]
     rows = pd.DataFrame(process.log.segments, columns=columns, dtype="int64")
+    rows = rows.drop_duplicates("segment", keep=False)  # only a damaged log repeats a number
     launches = process.launches.assign(expected_us=process.expected_us)
     launches["content"] = pd.util.hash_array(launches["subject"].to_numpy())
     how = {"content": "sum", "expected_us": "sum", "weight": "max"}
