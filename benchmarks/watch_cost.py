@@ -9,6 +9,9 @@ import sys
 import tempfile
 from pathlib import Path
 
+import numpy as np
+from scipy.stats import quantile_test
+
 import policybench
 from policybench.api.apply import export
 from policybench.measuring.in_process import job_in_process
@@ -26,12 +29,20 @@ CELLS = {
     "seed": 1,
 }
 RULES = 1000
+TURNS = 30  # processes differ by about as much as `apply` adds
 COMMAND = (sys.executable, "-m", "policybench")
 
 
 def loop(*command: object) -> list[float]:
     done = subprocess.run([*map(str, command)], capture_output=True, text=True, check=True)
     return [*map(float, done.stdout.split())]
+
+
+def added(times_us: list[float], plain_us: list[float]) -> str:
+    """The median of the differences between two lists of processes, with its 95% interval."""
+    differences = np.subtract(times_us, plain_us)
+    low, high = quantile_test(differences).confidence_interval()
+    return f"{np.median(differences):.2f} us ({low:.2f} to {high:.2f})"
 
 
 def cost(folder: Path, gpu: str, launches: int) -> None:
@@ -44,15 +55,15 @@ def cost(folder: Path, gpu: str, launches: int) -> None:
         keys = [LaunchKey(symbol, (blocks, 1, 1), (32, 1, 1), (2, 1, 1), 0) for blocks in grids]
         table.write_text(table_text(Rule(gpu, key, "LOAD_BALANCING") for key in keys))
         prefixes.append(["env", *export(table, folder / symbol)])
-    turns = [[loop(*prefix, program, 40_000) for prefix in prefixes] for _ in range(7)]
-    plain_us, apply_us, passed_us = (
-        statistics.median(us for us, _ in side) for side in zip(*turns, strict=True)
-    )
+    turns = [[loop(*prefix, program, 40_000) for prefix in prefixes] for _ in range(TURNS)]
+    plain, applied, passed = ([us for us, _ in side] for side in zip(*turns, strict=True))
+    plain_us = statistics.median(plain)
     watch_us, memory = loop(*COMMAND, "watch", "--out", folder / "long", "--", program, launches)
     (count,) = policybench.load(folder / "long").kernels["count"]
     print(f"Host time of a launch: {plain_us:.2f} us")
-    print(f"Added by apply: {apply_us - plain_us:.2f} us; by watch: {watch_us - plain_us:.2f} us")
-    print(f"Added by apply to a launch that it leaves alone: {passed_us - plain_us:.2f} us")
+    print(f"Added by apply to a launch that it changes: {added(applied, plain)}")
+    print(f"Added by apply to a launch that it leaves alone: {added(passed, plain)}")
+    print(f"Added by watch: {watch_us - plain_us:.2f} us")
     print(f"Memory added by watch: {memory - turns[0][0][1]:.0f} MB, over {count:,} launches")
 
 

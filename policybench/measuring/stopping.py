@@ -39,6 +39,7 @@ Moments can be added.
 
 _WIDEST_MARGIN = 0.04  # however clear a verdict is, the size of the difference is wanted too
 _TYPICAL_ROUNDS = 32
+_GIVE_UP_BEYOND = 2.5  # times `max_rounds`
 _FEW_CELLS = 64  # up to this many, more rounds cost less than more processes
 _TIE_BUDGET_S = 0.25
 
@@ -46,13 +47,10 @@ _TIE_BUDGET_S = 0.25
 class _Precision(NamedTuple):
     allowance: float
     taper: float
-    give_up_beyond: float
-    """An arm that needs more than this multiple of `max_rounds` is given up on."""
     rounds_after_giving_up: int
 
 
-# The second gives up sooner, on arms of which many can yet be settled, so it leaves them more.
-_STRICT, _RELAXED = _Precision(1.6, 0.8, 2.5, 32), _Precision(1.3, 0.65, 1.2, 96)
+_STRICT, _RELAXED = _Precision(1.6, 0.8, 32), _Precision(1.45, 0.65, 96)
 
 
 def moments(spec: Spec, orders: list[list[int]], times_us: list[list[float]]) -> Moments:
@@ -141,7 +139,7 @@ def _rounds_for_arm(
     needed = _TYPICAL_ROUNDS * (to_fit / _TYPICAL_ROUNDS) ** precision.taper
 
     # Step 4.
-    if rounds_to_fit(distance) > precision.give_up_beyond * spec.max_rounds:
+    if rounds_to_fit(distance) > _GIVE_UP_BEYOND * spec.max_rounds:
         return min(needed, precision.rounds_after_giving_up)
     return needed
 
