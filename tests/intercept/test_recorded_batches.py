@@ -40,6 +40,17 @@ def test_a_few_bands_save_most_of_what_there_is_in_launches_that_they_never_saw(
     assert " blocks: LOAD_BALANCING, " in text and "grid.x >=" in text
 
 
+@pytest.mark.parametrize(("gain_us", "is_confirmed"), [(0.15, False), (0.5, True)])
+def test_a_gain_that_tracing_could_account_for_is_not_confirmed(tmp_path, gain_us, is_confirmed):
+    rng, sizes = np.random.default_rng(0), np.full(4000, 256)
+    is_other = dealt(sizes, rng)
+    times_us = 4 - gain_us * is_other + rng.normal(0, 0.02, len(sizes))
+    results = watched_launches(tmp_path, sizes, is_other, times_us)
+    assert results.saving.share == pytest.approx(gain_us / 5, rel=0.05)
+    assert (results.saving.low > 0) == is_confirmed
+    assert ("not confirmed" in as_text(run_screen([results]))) != is_confirmed
+
+
 @pytest.mark.parametrize("seed", range(3))
 def test_the_search_for_edges_finds_no_band_where_both_sides_are_one_policy(
     tmp_path, recorded, seed

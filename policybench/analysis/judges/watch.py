@@ -23,6 +23,10 @@ from policybench.model.policies import CONTROL, UNSET
 from policybench.model.rule import Rule
 from policybench.model.values import shape_name
 
+# By how much a policy's effect on a traced kernel may differ from its effect on an untraced one.
+# docs/watch.md says how this was measured.
+_TRACING_ERROR_US = 0.2
+
 
 @dataclass(frozen=True)
 class Saving:
@@ -118,7 +122,9 @@ class WatchedResults(Results):
         total = Estimate(
             -fits["change_us"] * scale, fits["error"] * scale, fits["degrees_of_freedom"]
         ).sum()
-        return Saving(total.value, total.value - total.margin(), total.value + total.margin())
+        traced = cells.loc[self._chosen.loc[cells.index, "timed_by"] == "kernel", "launches"].sum()
+        margin = np.hypot(total.margin(), traced * _TRACING_ERROR_US / self._work_us)
+        return Saving(total.value, total.value - margin, total.value + margin)
 
     @property
     def _verdicts_to_explain(self) -> pd.DataFrame:
