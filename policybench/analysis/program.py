@@ -16,7 +16,7 @@ _LARGE_GAIN = 0.3  # of a kernel's time: what a shape with no figure yet may hav
 _LAUNCHES_FOR_A_VERDICT = {"kernel": 20, "events": 400}
 _MOST_TIMES_LONGER = 1000
 # What `apply` adds to a launch. docs/apply.md says how these were measured.
-_COST_IF_CHANGED_US, _COST_IF_NOT_US = 0.22, 0.03
+_COST_IF_CHANGED_US, _COST_IF_NOT_US = 0.27, 0.03
 
 
 def shapes(results: WatchedResults) -> pd.DataFrame:
