@@ -11,9 +11,9 @@ from pathlib import Path
 import pandas as pd
 
 import policybench
-from policybench.analysis.judges.watch import WatchedResults
 from policybench.api.run import parts_of
 from policybench.model.rule import rule_for
+from policybench.programs.watch.judge import WatchedResults
 
 
 def is_changed(cells: pd.DataFrame, by: WatchedResults) -> pd.Series:

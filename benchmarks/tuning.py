@@ -22,8 +22,8 @@ from unittest.mock import patch
 import pandas as pd
 
 import policybench
-from policybench.analysis.statistics.borrowing import no_pools
 from policybench.analysis.statistics.ratios import paired_ratio
+from policybench.analysis.statistics.shrinkage import no_pools
 from policybench.measuring.job import make_job, select_gpus
 from policybench.measuring.request import make_request
 from policybench.measuring.runs import start

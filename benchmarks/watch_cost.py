@@ -13,12 +13,12 @@ import numpy as np
 from scipy.stats import quantile_test
 
 import policybench
-from policybench.api.apply import export
 from policybench.measuring.in_process import job_in_process
 from policybench.measuring.request import make_request
 from policybench.model.launches import LaunchKey
 from policybench.model.policy_table import table_text
 from policybench.model.rule import Rule
+from policybench.programs.apply import export
 
 CELLS = {
     "kernel": ["fma", "read", "skew", "rmsnorm", "gemv"],

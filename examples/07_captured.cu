@@ -1,5 +1,5 @@
 // A program whose launch loses a wave: 32 rows in clusters of 8, where clusters of 4 would fit.
-// docs/capture.md takes it from `watch --capture` to `tune`.
+// docs/program.md takes it from `watch --capture` to `tune`.
 //
 //   nvcc -arch=native examples/07_captured.cu -o program
 //   ./program [CLUSTER_SIZE]

@@ -8,16 +8,17 @@ from policybench.version import __version__ as __version__
 
 if TYPE_CHECKING:
     from policybench import plots
-    from policybench.api.apply import apply
     from policybench.api.measure import measure
     from policybench.api.predict import predict
     from policybench.api.run import Run, load, verdicts
     from policybench.api.sweep import sweep
-    from policybench.api.tune import tune
-    from policybench.api.verify import verify
-    from policybench.api.watch import watch
+    from policybench.programs.apply import apply
+    from policybench.programs.verify.api import verify
+    from policybench.programs.watch.api import watch
     from policybench.tracking.compare import compare
     from policybench.tracking.history import history
+    from policybench.tuning.api import tune
+    from policybench.tuning.heuristics.from_samples import fit_heuristic
 
 __all__ = [
     "NoGpuError",
@@ -26,6 +27,7 @@ __all__ = [
     "UsageError",
     "apply",
     "compare",
+    "fit_heuristic",
     "history",
     "load",
     "measure",
@@ -40,12 +42,19 @@ __all__ = [
 
 # Imported on first use: `--help` and the workers should not wait for pandas.
 _HOMES = {
-    **dict.fromkeys(("Run", "load", "verdicts"), "api.run"),
-    **{
-        name: f"api.{name}"
-        for name in ("apply", "measure", "predict", "sweep", "tune", "verify", "watch")
-    },
-    **{name: f"tracking.{name}" for name in ("compare", "history")},
+    "Run": "api.run",
+    "load": "api.run",
+    "verdicts": "api.run",
+    "sweep": "api.sweep",
+    "measure": "api.measure",
+    "predict": "api.predict",
+    "tune": "tuning.api",
+    "fit_heuristic": "tuning.heuristics.from_samples",
+    "watch": "programs.watch.api",
+    "apply": "programs.apply",
+    "verify": "programs.verify.api",
+    "compare": "tracking.compare",
+    "history": "tracking.history",
 }
 
 

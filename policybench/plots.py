@@ -5,49 +5,42 @@ arguments select cells, such as `kernel="fma"`, `waves=[1, 2]` or `gpu="H100"`. 
 neither selected nor drawn gets a panel for each of its values: nothing is ever averaged away.
 """
 
-from typing import Any, TypeVar
+from typing import Any
 
 import pandas as pd
 from matplotlib.figure import Figure
 
-from policybench.analysis.program import GAINS
+from policybench.analysis.parameters import column_of, parameter_names
 from policybench.analysis.samples import validated
 from policybench.analysis.summary import without_baseline
-from policybench.api.run import Run, StrPath, combined, load, parts_of
+from policybench.analysis.verdicts import in_place
+from policybench.api.run import as_run, parts_of
 from policybench.errors import UsageError
 from policybench.model import values
 from policybench.model.axes import CELL_COLUMNS
-from policybench.model.symbols import shortened
+from policybench.programs.watch.plots import bands, time_by_kernel
+from policybench.report import size_charts
 from policybench.report.figures import distribution as histograms
-from policybench.report.figures import gpus, lines, program, timeline, trend
+from policybench.report.figures import gpus, timeline
 from policybench.report.figures import heatmap as heatmaps
-from policybench.report.presenters.base import Presenter, presenter_of
-from policybench.report.presenters.tune import TunePresenter
-from policybench.report.presenters.tune_search import search_charts
-from policybench.report.presenters.watch import WatchPresenter
-from policybench.report.presenters.watch_rules import band_charts
-from policybench.report.selection import (
-    as_summary,
-    parameter_names,
-    selected,
-    with_all_axes,
-    with_parameter,
-)
-from policybench.tracking import history as histories
+from policybench.report.figures.marks import draw
+from policybench.report.selection import as_summary, selected, with_all_axes
+from policybench.tracking.plots import history
+from policybench.tuning.plots import gain_by_size, heuristic_map, search
 
 __all__ = [
     "along",
     "bands",
     "distribution",
+    "gain_by_size",
     "gpu_against_gpu",
     "heatmap",
     "history",
     "placement",
     "search",
     "time_by_kernel",
+    "winners",
 ]
-_MOST_KERNELS, _MOST_PANELS = 15, 6
-P = TypeVar("P", bound=Presenter)
 
 
 def heatmap(data: Any, **where: Any) -> Figure:
@@ -56,12 +49,36 @@ def heatmap(data: Any, **where: Any) -> Figure:
 
 
 def along(data: Any, x: str = "cluster_size", y: str = "time_us", **where: Any) -> Figure:
-    """`y`, which is time_us or throughput, along an axis or a kernel's own parameter."""
-    rows, y = selected(_summary(data), where), values.choice("y", y, ("time_us", "throughput"))
-    own = parameter_names(rows)
-    if (x := values.choice("x", x, ("gpu", *CELL_COLUMNS, *own))) in own:
-        rows = with_parameter(rows, x)
-    return lines.lines(rows, "cluster_shape" if x == "cluster_size" else x, y)
+    """`y`, which is time_us, throughput or ratio, along an axis or a kernel's own parameter."""
+    sized = _sized(data, where)
+    y = values.choice("y", y, ("time_us", "throughput", "ratio"))
+    x = values.choice("x", x, ("gpu", *CELL_COLUMNS, *map(column_of, parameter_names(sized.rows))))
+    return _drawn(size_charts.along(sized, "cluster_shape" if x == "cluster_size" else x, y))
+
+
+def winners(data: Any, x: str | None = None, y: str | None = None, **where: Any) -> Figure:
+    """The quickest launch over two sizes. For `tune`, with the boundaries of its heuristic."""
+    if not isinstance(data, pd.DataFrame) and not isinstance(data, list | tuple):
+        data = as_run(data)
+        if all(hasattr(part, "heuristics") for part in parts_of(data)):
+            return heuristic_map(data, x, y, **where)
+    sized = _sized(data, where)
+    x, y = size_charts.two_sizes(sized.rows, sized.sizes, x, y)
+    return _drawn(size_charts.winners(sized, x, y))
+
+
+def _sized(data: Any, where: dict[str, Any]) -> size_charts.SizedRows:
+    given = data if isinstance(data, list | tuple) else [data]
+    tunable = set[str]()
+    if not any(isinstance(each, pd.DataFrame) for each in given):
+        data = as_run(data)
+        records = (record for part in parts_of(data) for record in part.meta.kernels.values())
+        tunable = {name for record in records for name in record.tunable}
+    return size_charts.SizedRows.of(selected(_summary(data), where).reset_index(drop=True), tunable)
+
+
+def _drawn(panels: size_charts.Panels) -> Figure:
+    return draw(panels.charts, panels.title, panels.columns, panels.note)
 
 
 def gpu_against_gpu(data: Any, y: str = "ratio", **where: Any) -> Figure:
@@ -73,8 +90,8 @@ def gpu_against_gpu(data: Any, y: str = "ratio", **where: Any) -> Figure:
 def distribution(data: Any, **where: Any) -> Figure:
     """The samples of the selected cell, for each policy."""
     if isinstance(data, pd.DataFrame):
-        return histograms.distribution(selected(with_all_axes(validated(data)), where))
-    return histograms.distribution(selected(_run(data).samples, where))
+        return histograms.distribution(selected(with_all_axes(in_place(validated(data))), where))
+    return histograms.distribution(selected(in_place(as_run(data).samples), where))
 
 
 def placement(data: Any, **where: Any) -> Figure:
@@ -88,77 +105,19 @@ def placement(data: Any, **where: Any) -> Figure:
         traces = selected(data, where)
         _require_one(traces[[c for c in ("gpu", "cell") if c in traces]].drop_duplicates())
         return timeline.placement(traces, list(traces["policy"].unique()), [], "Placement")
-    run = _run(data)
+    run = as_run(data)
     cells = selected(run.cells, where)
     part = next(part for part in parts_of(run) if part.gpu == cells["gpu"].iloc[0])
     if not set(map(values.normal, where)) - {"gpu"}:
         return timeline.placement_of(part, timeline.most_affected_cell(part))
-    _require_one(own := cells[cells["gpu"] == cells["gpu"].iloc[0]])
-    return timeline.placement_of(part, int(own["cell"].iloc[0]))
-
-
-def history(data: histories.History | StrPath, **where: Any) -> Figure:
-    """Each series over a folder of runs, or over what `policybench.history` returned."""
-    if isinstance(data, pd.DataFrame):
-        if not {"series", "run", "created"} <= set(data):
-            raise UsageError("The history plot needs a folder of runs, or rows of History.times.")
-        return trend.trend(selected(data, where), pd.DataFrame(columns=["series", "run"]))
-    found = data if isinstance(data, histories.History) else histories.history(data)
-    return trend.trend(selected(found.times, where), found.steps)
-
-
-def time_by_kernel(data: Any, **where: Any) -> Figure:
-    """A watched program's costliest kernels, each with what was found for it."""
-    presenter = _presenter(data, where, WatchPresenter, "watch")
-    rows = [
-        (shortened(presenter.names[row.symbol], 50), row.share, row.outcome, row.outcome == GAINS)
-        for row in presenter.kernels.head(_MOST_KERNELS).itertuples()
-    ]
-    if not rows:
-        raise UsageError("That run recorded no kernel's time. Watch the program again.")
-    return program.time_by_kernel(rows, f"Time by kernel: {presenter.heading()}")
-
-
-def bands(data: Any, kernel: str | list[str] = "", **where: Any) -> Figure:
-    """A watched kernel's ratio against its grid. `kernel` is a part of its symbol."""
-    presenter = _presenter(data, where, WatchPresenter, "watch")
-    parts = [each.lower() for each in ([kernel] if isinstance(kernel, str) else kernel)]
-    charts = band_charts(presenter.results, presenter.names)
-    if not (own := [chart for name, chart in charts if any(p in name.lower() for p in parts)]):
-        raise UsageError("No such kernel was timed at eight grids or more, so there are no bands.")
-    return program.bands(own[:_MOST_PANELS])
-
-
-def search(data: Any, **where: Any) -> Figure:
-    """The candidates that `tune` timed, with the winner and the present launch marked."""
-    charts = search_charts(_presenter(data, where, TunePresenter, "tune").results)
-    if not charts:
-        raise UsageError("That search has timed nothing yet. Resume it.")
-    return program.search([chart for _, chart in charts[:_MOST_PANELS]])
-
-
-def _presenter(data: Any, where: dict[str, Any], kind: type[P], command: str) -> P:
-    """Of the first such run, or of the first on the chosen `gpu`."""
-    run = _run(data)
-    gpus = set(selected(run.cells, values.table("where", where, ("gpu",)))["gpu"])
-    for presenter in map(presenter_of, parts_of(run)):
-        if isinstance(presenter, kind) and presenter.results.gpu in gpus:
-            return presenter
-    raise UsageError(f"That plot needs a run of {command}.")
-
-
-def _run(data: Any) -> Run:
-    parts = data if isinstance(data, list | tuple) else [data]
-    if not parts:
-        raise UsageError("There is nothing to plot: the list of runs is empty.")
-    runs = [each if isinstance(each, Run) else load(each) for each in parts]
-    return runs[0] if len(runs) == 1 else combined([part for run in runs for part in parts_of(run)])
+    _require_one(on_first_gpu := cells[cells["gpu"] == cells["gpu"].iloc[0]])
+    return timeline.placement_of(part, int(on_first_gpu["cell"].iloc[0]))
 
 
 def _summary(data: Any) -> pd.DataFrame:
     if isinstance(data, list | tuple) and data and all(isinstance(d, pd.DataFrame) for d in data):
         data = pd.concat(data, ignore_index=True)
-    return as_summary(data) if isinstance(data, pd.DataFrame) else _run(data).summary
+    return as_summary(data) if isinstance(data, pd.DataFrame) else as_run(data).summary
 
 
 def _require_one(cells: pd.DataFrame) -> None:

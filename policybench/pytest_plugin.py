@@ -3,6 +3,7 @@
 pytest loads this in every project that has policybench installed, so it imports next to nothing.
 """
 
+import inspect
 import itertools
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -51,6 +52,10 @@ def gpu_benchmark(
         pytest.skip("needs a GPU: " + " ".join(str(error).splitlines()[1:2]).strip())
 
     def run(subject: Any = None, /, *, rounds: int = 200, **settings: Any) -> None:
+        if benchmark.disabled and callable(subject) and not inspect.signature(subject).parameters:
+            subject()  # as pytest-benchmark does, so that the test can check the result
+        if benchmark.disabled:
+            return benchmark(lambda: None)
         try:
             times_us, about = time_policy(subject, cluster_policy, rounds, **settings)
         except PolicybenchError as error:

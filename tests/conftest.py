@@ -15,6 +15,7 @@ import policybench
 from policybench.cli import main
 from policybench.gpu.environment import examine
 from policybench.measuring import request
+from tests import forked
 from tests.scripted import Scripted, repeatable_seeds
 
 settings.register_profile("seeded", derandomize=True, database=None, deadline=None, max_examples=60)
@@ -115,6 +116,7 @@ def script(monkeypatch, tmp_path):
 
     def install(plots=False, **lines):
         monkeypatch.setattr(request, "BACKEND", Scripted(**lines))
+        monkeypatch.setattr("policybench.workers.process.subprocess", forked)
         if not plots:
             monkeypatch.setattr("policybench.api.publish.publish", lambda results, folder: None)
 

@@ -2,6 +2,7 @@
 
 import os
 import random
+import re
 import signal
 import time
 from dataclasses import dataclass, field
@@ -58,6 +59,10 @@ class Scripted:
     step_us: float = 0.0
     """What the rest of a function's graph takes, beside the cell's kernel."""
 
+    reads_sources: bool = False
+    """A source's SLOWER X then multiplies its time, and its RESULT X is its answer."""
+    by_size: bool = False
+    """The best cluster size then falls as the parameter `batch` grows."""
     shapes: bool = False
     """The time then depends on the launch's shape, and on the parameters `tile` and `share`."""
 
@@ -70,7 +75,10 @@ class Scripted:
     def compile(self, source, compute_capability):
         if self.troubles.get(source.path.stem) == "compile":
             raise CellFailure("compile", f"{source.path.name}(3): error: expected a ';'")
-        return Binary(b"", source.entry)
+        if not self.reads_sources:
+            return Binary(b"", source.entry)
+        text = "".join(source.named_files().values())
+        return Binary(text.encode(), source.entry, code_hash=re.sub("//.*", "", text).strip())
 
     def cupti(self):
         return Path(self.cupti_path)
@@ -101,16 +109,16 @@ class ScriptedDevice:
     def stage_function(self, cell, target, policies):
         launches, cell = self.launches(target, cell.params), cell.at(block_size=256)
         if not any(launch.cluster for launch in launches):
-            if target.is_tuned:
-                return self.stage(cell.at(blocks_per_sm=1, cluster_size=None, grid=66), policies)
-            raise Unlaunchable("the function launches no cluster kernel")
+            return self.stage(cell.at(blocks_per_sm=1, cluster_size=None, grid=66), policies)
         cluster = cell.cluster if cell["grid"] else (4, 1, 1)
         return self.stage(cell.at(blocks_per_sm=2, cluster_size=cluster, grid=66), policies)
 
-    def stage_kernel(self, cell, kernel, binaries, policies):
+    def stage_kernel(self, cell, kernel, binaries, policies, shared=None):
         if cell["waves"] is None:
             cell = cell.at(grid=kernel.grid(cell, 132, 2)[0])
-        return self.stage(cell, policies)
+        trial = self.stage(cell, policies)
+        trial.written = dict(re.findall(rb"(SLOWER|RESULT) (\S+)", binaries[0].cubin))
+        return trial
 
     def stage(self, cell, policies):
         if self.poisoned:
@@ -166,7 +174,8 @@ class ScriptedTrial:
         blocks = cell.clusters(len(self.usable_sms) * occupancy) * cell.cluster_size
         shapes = str(blocks), str(cell["block_size"])
         sm_count = len(self.usable_sms)
-        self.facts = Facts(blocks, occupancy, 1024, 0, 32, 1e6, *shapes, cell.kernel, sm_count)
+        self.facts = Facts(blocks, occupancy, 1024, 0, 32, 1e6, *shapes, cell.kernel, 0, sm_count)
+        self.written, self.others = {}, {}
         self.attempts, self.expects_a_tie = 0, trouble == "tie"
         self.warnings = [f"{cell.cluster_size} values of y are odd"] * (trouble == "doubt")
         self.resident_clusters = {
@@ -190,7 +199,11 @@ class ScriptedTrial:
         print("profiled", policy)
 
     def answer(self):
-        return dict(self.cell.params).get("share", 1)
+        return self.written.get(b"RESULT") or dict(self.cell.params).get("share", 1)
+
+    def beside(self, other, arms):
+        self.others = {arm: (other, policy) for arm, policy in arms.items()}
+        return self
 
     def expect_answer(self, answer):
         self.right_answer = answer
@@ -230,9 +243,14 @@ class ScriptedTrial:
             return [[self.launch(policy) for policy in order] for order in rounds]
 
     def launch(self, policy):
+        if policy in self.others:
+            return self.others[policy][0].launch(self.others[policy][1])
         device, cell = self.device, self.cell
-        time_us = 20.0
-        if device.script.shapes:
+        time_us = 20.0 * float(self.written.get(b"SLOWER", 1))
+        if device.script.by_size:
+            best = 8 if dict(cell.params)["batch"] <= 20 else 2
+            time_us *= 1 + 0.15 * abs(np.log2(cell.cluster_size / best))
+        elif device.script.shapes:
             time_us = self.time_of_shape(policy)
         elif policy == "LOAD_BALANCING" and cell["blocks_per_sm"] == 2:
             time_us *= {4: 1.1 if self.held else 1 - device.script.gain, 16: 1.2}.get(

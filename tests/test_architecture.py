@@ -9,12 +9,13 @@ import sys
 from typing import ClassVar
 
 import msgspec
+import pytest
 
 import policybench
 from policybench.analysis.results import Results, results_of
 from policybench.api.run import Run, parts_of
-from policybench.intercept import library
 from policybench.model.metadata import Metadata
+from policybench.programs.intercept import library
 from policybench.report.html.page import report_html
 from policybench.report.presenters.base import Presenter, Reproduction
 from policybench.report.text.blocks import Block
@@ -33,7 +34,10 @@ class NewResults(Results):
 
 
 class NewPresenter(Presenter):
-    def advice(self):
+    def heading(self):
+        return "a new kind"
+
+    def answer(self, detail):
         yield Block(f"The answer is {self.results.answer}.")
 
     def reproduction(self):
@@ -49,11 +53,12 @@ def test_a_new_kind_of_run_is_a_type_a_judge_and_a_presenter():
     )
 
 
-def test_nothing_else_asks_for_the_kind_of_a_run_or_a_workload():
-    asks = re.compile(r"isinstance\([\w.]+, \w+(Run|Record)\)|meta\.(tuning|program)\b")
-    its_own = re.compile(r"(judges|presenters)/|measuring/tuning/|analysis/program|format_1")
-    for path in (ROOT / "policybench").rglob("*.py"):
-        assert its_own.search(str(path)) or not asks.search(path.read_text()), path
+@pytest.mark.parametrize("feature", ["tuning", "programs", "tracking"])
+def test_the_harness_works_without_a_feature(tmp_path, feature):
+    shutil.copytree(ROOT / "policybench", tmp_path / "policybench")
+    shutil.rmtree(tmp_path / "policybench" / feature)
+    show = [sys.executable, "-m", "policybench", "show", STORED / "complete"]
+    assert "LOAD_BALANCING" in subprocess.check_output(show, cwd=tmp_path, text=True)
 
 
 def test_a_sweep_imports_nothing_of_tune(tmp_path):
@@ -91,10 +96,14 @@ def test_the_files_of_the_c_library_call_each_other_in_one_direction(tmp_path):
         command = ["nm", "-g", "-j", flag, tmp_path / f"{source.stem}.o"]
         return set(subprocess.check_output(command, text=True).split())
 
-    defined = {source.name: symbols(source, "--defined-only") for source in sources}
+    # bindings.c lists the address of every wrapper, and calls none.
+    defined = {
+        source.name: {name for name in symbols(source, "--defined-only") if name[:2] != "cu"}
+        for source in sources
+    }
     uses = {
         source.name: {name for name in defined if defined[name] & symbols(source, "-u")}
         for source in sources
     }
     order = list(graphlib.TopologicalSorter(uses).static_order())  # which raises on a circle
-    assert order[-1] == "lookup.c"
+    assert order.index("bindings.c") < order.index("lookup.c")

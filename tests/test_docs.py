@@ -8,13 +8,16 @@ import pandas as pd
 import pytest
 
 import policybench
-from policybench.analysis.judges.verify import outcome
+from policybench.analysis.parameters import column_of, parameter_names
 from policybench.analysis.verdicts import IN_PLACE
-from policybench.model.kinds import Verification, VerifiedRun
+from policybench.cli import show
+from policybench.programs.kinds import Verification, VerifiedRun
+from policybench.programs.verify.judge import outcome
+from policybench.tracking.versions.kind import PairedRun
 from tests.drive import ROOT
 
 API = (ROOT / "docs/api.md").read_text()
-PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+PAGES = [ROOT / "README.md", ROOT / "CHANGELOG.md", *sorted((ROOT / "docs").glob("*.md"))]
 WATCHED = ROOT / "results/programs/flashinfer/watch"
 
 
@@ -34,6 +37,10 @@ def undocumented(name, columns):
     return set(columns) - quoted(sections_about(name))
 
 
+def our_columns(table):
+    return set(table) - set(map(column_of, parameter_names(table)))
+
+
 def public(thing):
     return [name for name in dir(thing) if not name.startswith("_")]
 
@@ -45,7 +52,14 @@ def test_every_public_name_is_there_with_its_parameters():
             (listed,) = re.findall(rf"(?m)^\| `{name}\((.*?)\)`", API)
             assert re.findall(r"\w+", listed) == [*inspect.signature(function).parameters]
     assert not undocumented("Run", public(policybench.Run))
-    assert set(policybench.plots.__all__) <= quoted((ROOT / "docs/plots.md").read_text())
+    assert set(policybench.plots.__all__) <= quoted((ROOT / "docs/runs.md").read_text())
+    heuristic = policybench.load(ROOT / "results/top-k").heuristic
+    names = {*public(heuristic), *heuristic.leaves, *heuristic.by_size} - {"batch", "n"}
+    assert not undocumented("heuristic", names)
+
+
+def test_the_command_line_offers_every_plot():
+    assert sorted(show._PLOTS) == policybench.plots.__all__
 
 
 def test_every_column_of_a_run_is_there():
@@ -54,7 +68,8 @@ def test_every_column_of_a_run_is_there():
     columns = {
         "pairs": {*verified},
         "verified": {*outcome(pairs, Verification((), None, False, 2), 0.005)},
-        "verdicts": {*IN_PLACE.values()},
+        "verdicts": {*IN_PLACE},
+        "versions": {*PairedRun.own_tables["versions"]},
     }
     for path in ROOT / "results/contended/h100", WATCHED, ROOT / "tests/data/format-1/tuned":
         run = policybench.load(path)
@@ -64,7 +79,7 @@ def test_every_column_of_a_run_is_there():
             except policybench.UsageError:  # it belongs to another kind of run
                 continue
             if isinstance(table, pd.DataFrame):
-                columns.setdefault(name, set()).update(table)
+                columns.setdefault(name, set()).update(our_columns(table))
     tables = {
         name
         for name, member in vars(policybench.Run).items()
@@ -78,9 +93,10 @@ def test_every_column_of_a_run_is_there():
 def test_every_column_of_the_other_results_is_there(cli):
     gate = ROOT / "notebooks/data/gate"
     comparison, history = policybench.compare(gate / "0", gate / "7"), policybench.history(gate)
-    assert not undocumented("compare", [*comparison, *comparison.winners, *comparison._metadata])
+    names = [*our_columns(comparison), *our_columns(comparison.winners), *comparison._metadata]
+    assert not undocumented("compare", names)
     for name in public(history):
-        assert not undocumented("history", [name, *getattr(history, name)])
+        assert not undocumented("history", [name, *our_columns(getattr(history, name))])
     assert not undocumented("predict", policybench.predict([16, 16], 4, 2))
     assert not undocumented(
         "summary", pd.read_csv(io.StringIO(cli(f"show '{WATCHED}' --format csv").stdout))
@@ -95,4 +111,16 @@ def test_links_lead_to_a_file_and_a_heading(page):
         if anchor:
             headings = re.findall(r"(?m)^#+ (.*)", target.read_text().lower())
             assert anchor in [re.sub(r"[^\w -]", "", each).replace(" ", "-") for each in headings]
-    assert page.name == "README.md" or f"(docs/{page.name})" in PAGES[0].read_text()
+    assert page == PAGES[0] or f"({page.relative_to(ROOT)})" in PAGES[0].read_text()
+
+
+def test_the_files_that_the_architecture_names_exist():
+    paths = [
+        path.as_posix() for top in ("policybench", "tests") for path in (ROOT / top).rglob("*")
+    ]
+    named = re.findall(
+        r"`([\w/-]+(?:\.[a-z]{1,4}|/))`", (ROOT / "docs/architecture.md").read_text()
+    )
+    assert len(named) > 50
+    for name in set(named) - {"policybench/", "tests/", "workloads/builtin/NAME.cu"}:
+        assert any(path.endswith("/" + name.rstrip("/")) for path in paths), name

@@ -79,3 +79,8 @@ def test_loading_it_imports_neither_cuda_nor_pandas():
         "print({'pandas', 'numpy', 'cupy', 'cuda.core', 'cuda.bindings'} & set(sys.modules))"
     )
     assert subprocess.check_output([sys.executable, "-c", code], text=True).strip() == "set()"
+
+
+def test_with_benchmarks_disabled_nothing_is_timed(tmp_path):
+    (tmp_path / "conftest.py").write_text(CONFTEST + "\nScripted.open = None\n")
+    assert run_pytest(tmp_path, "--benchmark-disable", GAIN="0.3").returncode == 0

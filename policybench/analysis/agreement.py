@@ -39,7 +39,8 @@ def agreement(verdicts: pd.DataFrame, across: Sequence[str]) -> Agreement:
     directions = (
         verdicts["verdict"].where(verdicts["verdict"].isin(DIFFERENT)).groupby(launch).nunique()
     )
-    rows = verdicts.assign(launch_number=number).dropna(subset="launch_number")
+    rows = verdicts.assign(launch_number=number, disagrees=launch.isin(differs.index[differs]))
+    rows = rows.dropna(subset="launch_number")
     return Agreement(
         int((clear.size() > 1).sum()),
         int((directions > 1).sum()),

@@ -55,7 +55,8 @@ def partitioned(topology: Topology, sms: int) -> Topology:
     """
     if sms > len(topology.sms):
         raise UsageError(f"sms: {sms} is more than this GPU has. Use up to {len(topology.sms)}.")
-    if (granted_sms := _GRANULE_SMS * math.ceil(sms / _GRANULE_SMS)) >= len(topology.sms):
+    granted_sms = _GRANULE_SMS * math.ceil(sms / _GRANULE_SMS)
+    if granted_sms >= len(topology.sms):
         return topology
     granules: list[list[int]] = []
     leftovers = []

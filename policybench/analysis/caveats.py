@@ -15,10 +15,8 @@ _STEADY_CLOCK = 0.95
 
 
 def control_sentence(control: pd.DataFrame) -> str:
-    wrong, unclear = (
-        control["verdict"].isin(DIFFERENT).sum(),
-        (control["verdict"] == "unclear").sum(),
-    )
+    wrong = control["verdict"].isin(DIFFERENT).sum()
+    unclear = (control["verdict"] == "unclear").sum()
     return (
         f"Control (the baseline against itself): wrongly called different in {wrong} of "
         f"{counted(len(control), 'cell')}, unclear in {unclear}."
@@ -58,7 +56,8 @@ def about_conditions(meta: Metadata, tables: Tables) -> Iterator[str]:
             f"The GPU was throttled ({names}) during {affected(reasons != '')}. "
             "Check its cooling and power limit."
         )
-    if throttled := (cells["status"] == "throttled").sum():
+    throttled = (cells["status"] == "throttled").sum()
+    if throttled:
         yield (
             f"The GPU ran far below its full clock in every replicate of "
             f"{counted(throttled, 'cell')}, so the verdicts there are unclear."
@@ -70,7 +69,8 @@ def about_conditions(meta: Metadata, tables: Tables) -> Iterator[str]:
             "The policies are interleaved, so ratios are not affected, but times from different "
             "cells may not be comparable."
         )
-    if (shared := conditions["other_processes"].fillna(0) > 0).any():
+    shared = conditions["other_processes"].fillna(0) > 0
+    if shared.any():
         yield (
             f"Other processes were on the GPU during {affected(shared)}. "
             "If they were busy, measure again without them (see nvidia-smi)."
@@ -80,7 +80,8 @@ def about_conditions(meta: Metadata, tables: Tables) -> Iterator[str]:
 
 
 def about_samples(meta: Metadata, conditions: pd.DataFrame, stalls: int) -> Iterator[str]:
-    if lost := conditions["lost_rounds"].sum():
+    lost = conditions["lost_rounds"].sum()
+    if lost:
         yield f"The host stalled, which cost {counted(lost, 'round')}. Is the machine overloaded?"
     if stalls:
         yield (

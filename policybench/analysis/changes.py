@@ -6,7 +6,6 @@ from typing import Any
 import pandas as pd
 
 from policybench.analysis.ranking import IDENTITY, failed_somewhere
-from policybench.analysis.verdicts import as_judged
 from policybench.model.axes import NO_CLUSTER
 from policybench.model.launches import KEY_COLUMNS, LaunchKey
 from policybench.model.metadata import Metadata
@@ -18,7 +17,7 @@ from policybench.model.symbols import readable_name
 def fastest_clear_wins(judged: pd.DataFrame, keys: Sequence[str]) -> pd.DataFrame:
     """For each value of `keys` that has a faster verdict, the row with the lowest ratio."""
     wins = judged[judged["verdict"] == "faster"]
-    ranked = wins.loc[as_judged(wins)["ratio"].sort_values(kind="stable").index]
+    ranked = wins.loc[wins["ratio"].sort_values(kind="stable").index]
     return ranked.drop_duplicates(list(keys)).sort_index()
 
 
@@ -30,13 +29,14 @@ def against_policy_in_force(
     That is the baseline, unless the user's code chose another. `node` then names its kernel.
     `against` gives the run's verdicts against an arm.
     """
-    is_sound = cells["status"].isin(["ok", "incomplete"]) & ~failed_somewhere(cells)
-    method, sound = meta.method, cells.loc[is_sound, IDENTITY]
-    own = [(meta.kernels[row.kernel], row.params) for row in sound.itertuples()]
-    launches = [record.launch_of(params) for record, params in own]
+    method = meta.method
+    has_run = cells["status"].isin(["ok", "incomplete"]) & ~failed_somewhere(cells)
+    sound = cells.loc[has_run, IDENTITY]
+    records = [(meta.kernels[row.kernel], row.params) for row in sound.itertuples()]
+    launches = [record.launch_of(params) for record, params in records]
     sound = sound.assign(
         node=[launch.node if launch else "" for launch in launches],
-        present=[record.policy_in_force(params, method.baseline) for record, params in own],
+        present=[record.policy_in_force(params, method.baseline) for record, params in records],
     ).dropna(subset="present")
     unmeasured = UNSET if UNSET in method.policy else method.baseline
     is_an_arm = sound["present"].isin(method.policy) & (method.baseline != UNSET)
@@ -66,7 +66,7 @@ def policy_table(cells: pd.DataFrame, judged: pd.DataFrame, meta: Metadata) -> l
         Rule.spanning(
             meta.gpu.name, key := LaunchKey.of_cell(row), key, row.policy, False, remark(row)
         )
-        for row in as_judged(changes(judged.merge(known), KEY_COLUMNS)).itertuples()
+        for row in changes(judged.merge(known), KEY_COLUMNS).itertuples()
     ]
 
 

@@ -11,7 +11,7 @@ from typing import Any
 import pandas as pd
 
 from policybench.analysis.statistics.core import DIFFERENT
-from policybench.analysis.verdicts import as_judged, judge
+from policybench.analysis.verdicts import judge
 from policybench.model.values import counted, neighbour_parts
 
 UNEXPLAINED = "unexplained"
@@ -34,7 +34,8 @@ class Case:
 
         If the cell was not traced this is NaN, which makes every comparison false.
         """
-        slow, fast = getattr(self.slow, figure), getattr(self.fast, figure)
+        slow = getattr(self.slow, figure)
+        fast = getattr(self.fast, figure)
         return float("nan") if pd.isna(slow) or pd.isna(fast) else float(slow - fast)
 
     @property
@@ -132,7 +133,8 @@ def cause_of(case: Case) -> tuple[str, str]:
     if case.excess("span_us") < case.gap_us / 4:
         return UNEXPLAINED, f"{lead} the traced launches did not show the difference."
     for cause, rule in _RULES.items():
-        if sentence := rule(case):
+        sentence = rule(case)
+        if sentence:
             return cause, case.neighbour_phrase + sentence
     if pd.isna(case.excess("span_us")):
         return UNEXPLAINED, f"{lead} no extra wave was found, and this launch was not traced."
@@ -150,11 +152,11 @@ def explain(verdicts: pd.DataFrame, placement: pd.DataFrame, sm_counts: pd.Serie
     `sm_counts` has the number of SMs of each cell's GPU or partition.
     """
     different = verdicts[verdicts["verdict"].isin(DIFFERENT)]
-    size = as_judged(different)["ratio"].map(lambda ratio: -max(ratio, 1 / ratio))
+    size = different["ratio"].map(lambda ratio: -max(ratio, 1 / ratio))
     different = different.loc[size.sort_values(kind="stable").index]
     evidence = {(row.cell, row.policy): row for row in placement.itertuples()}
     found = []
-    for row in as_judged(different).itertuples():
+    for row in different.itertuples():
         sides = [evidence.get((row.cell, policy)) for policy in (row.baseline, row.policy)]
         if None in sides:
             found.append((UNEXPLAINED, "The run holds no placement for this cell."))

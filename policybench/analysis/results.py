@@ -1,7 +1,7 @@
 """One run's tables, and all that follows from them.
 
 `Results` judges a run as a sweep is judged. A kind of run that needs more has a subclass in
-`judges/`, and `results_of` picks it.
+its feature's folder, and `results_of` picks it.
 """
 
 import pkgutil
@@ -15,16 +15,17 @@ import pandas as pd
 
 from policybench.analysis import caveats, changes, ranking
 from policybench.analysis.explain import explain
+from policybench.analysis.parameters import size_weights, with_parameters
 from policybench.analysis.statistics.core import VERDICTS
-from policybench.analysis.statistics.designs import ROUNDS, Design
 from policybench.analysis.statistics.ratios import mean_times, ratio_to_leader
-from policybench.analysis.summary import summarize
-from policybench.analysis.verdicts import judge
+from policybench.analysis.summary import summarize, with_bandwidth_share
+from policybench.analysis.verdicts import in_place, judge, without_stalls
 from policybench.model.axes import CHOICES, CONDITIONS
 from policybench.model.metadata import Metadata
 from policybench.model.policies import CONTROL
 from policybench.model.rule import Rule
 from policybench.model.settings_text import parse_settings, settings_text
+from policybench.model.sizes import WEIGHT
 from policybench.store.folders import incomplete
 from policybench.store.tables import Tables, launch_table
 
@@ -35,40 +36,66 @@ class Results:
     meta: Metadata
     tables: Tables
 
-    design: ClassVar[Design] = ROUNDS
+    label: str = ""
+    """Tells it from another run on the same GPU model."""
+
     table_note: ClassVar[str] = (
         "Measured alone. Check it in your program: policybench verify THIS_FILE -- COMMAND"
     )
     """What its policy table says of itself."""
 
+    @classmethod
+    def of(cls, path: Path | None, meta: Metadata, tables: Tables) -> Self:
+        """From what is stored. A kind of run may derive the tables that it does not store."""
+        return cls(path, meta, tables)
+
     @property
     def gpu(self) -> str:
         """What its `gpu` columns hold."""
-        return self.tables.cells["gpu"].iloc[0]
+        return self.label or self.meta.gpu.name
 
     def labelled(self, gpu: str) -> Self:
-        return replace(self, tables=self.tables.labelled(gpu))
+        return replace(self, tables=self.tables.labelled(gpu), label=gpu)
+
+    @cached_property
+    def samples(self) -> pd.DataFrame:
+        return self.tables.samples
+
+    @property
+    def stall_count(self) -> int:
+        return len(self.trusted_samples) - len(self.judged_samples)
 
     @cached_property
     def trusted_samples(self) -> pd.DataFrame:
-        cells, samples = self.tables.cells, self.tables.samples
+        cells, samples = self.tables.cells, self.samples
         failed = samples["cell"].isin(cells.loc[cells["status"] == "failed", "cell"])
         return samples[~failed] if failed.any() else samples
 
     @cached_property
     def judged_samples(self) -> pd.DataFrame:
-        return self.design.without_stalls(self.trusted_samples, ["cell"])
+        """Each `time_us` is what its verdict rests on: the kernel's own, where that was timed."""
+        return in_place(self._kept_samples)
+
+    @property
+    def tracked_samples(self) -> pd.DataFrame:
+        """What `compare` and `history` follow from run to run."""
+        return self._kept_samples
+
+    @property
+    def tracked_figure(self) -> str:
+        return "GPU time"
 
     @cached_property
     def means(self) -> pd.DataFrame:
         """A row for each cell and arm. It is stored too, so that a long history reads no more."""
-        return mean_times(self.judged_samples, ranking.SERIES).reset_index()
+        return mean_times(self.tracked_samples, ranking.SERIES).reset_index()
 
     def against(self, baseline: str, threshold: float | None = None) -> pd.DataFrame:
         """Every other arm of every measured cell, judged against that one."""
         key = baseline, self.meta.method.threshold if threshold is None else threshold
         if key not in self._judgements:
-            judged, cells = self._judge(*key), self.tables.cells
+            judged = self._judge(*key)
+            cells = self.tables.cells
             is_throttled = judged["cell"].isin(cells.loc[cells["status"] == "throttled", "cell"])
             self._judgements[key] = judged.assign(
                 verdict=judged["verdict"].mask(is_throttled, "unclear")
@@ -99,11 +126,7 @@ class Results:
     @cached_property
     def explanations(self) -> pd.DataFrame:
         sm_counts = self.tables.cells["sm_count"].fillna(self.meta.gpu.sm_count)
-        return explain(self._verdicts_to_explain, self.tables.placement, sm_counts)
-
-    @property
-    def _verdicts_to_explain(self) -> pd.DataFrame:
-        return self.verdicts
+        return explain(self.verdicts, self.tables.placement, sm_counts)
 
     @cached_property
     def changes(self) -> pd.DataFrame:
@@ -131,33 +154,55 @@ class Results:
         return ranking.worst_cases(self._sound_rows, self.tables.cells, self.meta.method.threshold)
 
     @property
+    def launch_times(self) -> pd.DataFrame:
+        """Each launch's time under each policy, for a heuristic to be fitted to."""
+        return self.summary
+
+    def files(self) -> dict[str, str]:
+        """More text to save in its folder, by the file's name."""
+        return {}
+
+    @property
     def own_tables(self) -> Mapping[str, pd.DataFrame]:
         """The public tables that only this kind of run has, by their names on a `Run`."""
         return self.tables.own
 
     @cached_property
     def warnings(self) -> list[str]:
-        stalls = len(self.trusted_samples) - len(self.judged_samples)
         return [
             *([] if self.meta.complete else [incomplete(self.path, self.meta)]),
             *caveats.about_cells(self.tables.cells, self.verdicts),
             *self._about_conditions(),
-            *caveats.about_samples(self.meta, self.tables.conditions, stalls),
+            *caveats.about_samples(self.meta, self.tables.conditions, self.stall_count),
         ]
+
+    def public(self, table: pd.DataFrame) -> pd.DataFrame:
+        """As users get it: with a column for each parameter, and any weights of the sizes."""
+        sizes = self.meta.spec.get("sizes", [])
+        if "params" in table and any(WEIGHT in size for size in sizes):
+            table = table.assign(weight=size_weights(sizes, table["params"]))
+        return with_parameters(table)
 
     def settings(self, kernel: str, params: str, tunable: bool) -> str:
         """Of a cell's `params`, those that are choices, or else those that set the problem."""
-        names, settings = self.meta.kernels[kernel].tunable, parse_settings(params).items()
+        names = self.meta.kernels[kernel].tunable
+        settings = parse_settings(params).items()
         return settings_text(each for each in settings if (each[0] in names) == tunable)
 
     def condition_sets(self, rows: pd.DataFrame, **also: pd.Series) -> pd.Series:
         """A number that the rows of one kernel, problem and set of conditions share."""
-        problems = [self.settings(row.kernel, row.params, False) for row in rows.itertuples()]
+        variants = list(zip(rows["kernel"], rows["params"], strict=True))
+        by_variant = {variant: self.settings(*variant, False) for variant in set(variants)}
+        problems = [by_variant[variant] for variant in variants]
         keys = rows[["kernel", *CONDITIONS]].assign(problem=problems, **also)
         return keys.groupby(list(keys), dropna=False, sort=False).ngroup()
 
     def _judge(self, baseline: str, threshold: float) -> pd.DataFrame:
-        return judge(self.judged_samples, ["cell"], baseline, threshold, self.design)
+        return judge(self._kept_samples, ["cell"], baseline, threshold)
+
+    @cached_property
+    def _kept_samples(self) -> pd.DataFrame:
+        return without_stalls(self.trusted_samples, ["cell"])
 
     def _about_conditions(self) -> Iterator[str]:
         return caveats.about_conditions(self.meta, self.tables)
@@ -186,19 +231,19 @@ class Results:
     def _arms(self) -> pd.DataFrame:
         baseline = self.meta.method.baseline
         judged = self.against(baseline)
-        return summarize(self.tables.cells, judged, self.means, self.meta.arms, baseline)
+        means = mean_times(self.judged_samples, ranking.SERIES).reset_index()
+        arms = [arm for arm in self.meta.arms if arm in (*self.meta.method.policy, CONTROL)]
+        rows = summarize(self.tables.cells, judged, means, arms, baseline)
+        return with_bandwidth_share(rows, self.meta.gpu.peak_memory_gbps)
 
     @cached_property
     def _judgements(self) -> dict[tuple[str, float], pd.DataFrame]:
         return {}
 
 
-def judge_of(meta: Metadata) -> type[Results]:
-    return pkgutil.resolve_name(meta.judge)
-
-
 def results_of(path: Path | None, meta: Metadata, tables: Tables) -> Results:
-    return judge_of(meta)(path, meta, tables)
+    kind: type[Results] = pkgutil.resolve_name(meta.judge)
+    return kind.of(path, meta, tables)
 
 
 def stacked(frames: Iterable[pd.DataFrame]) -> pd.DataFrame:

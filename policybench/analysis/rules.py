@@ -14,7 +14,6 @@ import pandas as pd
 from numpy.typing import NDArray
 
 from policybench.analysis.results import Results
-from policybench.analysis.verdicts import as_judged
 from policybench.model.axes import CONDITIONS
 
 USE, AVOID, SKIP, OTHER = "use", "avoid", "skip", "other"
@@ -41,8 +40,7 @@ class Rule:
     tests: tuple[Test, ...]
     rows: pd.DataFrame
     """The verdicts that pass its tests, and that no other rule has."""
-    passing: pd.DataFrame
-    """All that pass its tests."""
+
     has_exceptions: bool = False
     """Whether an earlier rule took verdicts that pass. The order is SKIP, AVOID, USE."""
 
@@ -52,14 +50,14 @@ def with_waves_saved(results: Results) -> pd.DataFrame:
 
     `fit` and `baseline_fit` are the blocks that fit at once under the two.
     """
-    rows = as_judged(results.verdicts)
+    rows = results.verdicts
     placement = results.tables.placement.astype({"policy": str}).set_index(["cell", "policy"])
-    own, base = (
+    arm, base = (
         placement.reindex(pd.MultiIndex.from_frame(rows[["cell", side]])).set_axis(rows.index)
         for side in ("policy", "baseline")
     )
-    saves = (own["waves_needed"] < base["waves_needed"]).fillna(False).astype(bool)
-    fits = {"fit": own["resident_blocks"], "baseline_fit": base["resident_blocks"]}
+    saves = (arm["waves_needed"] < base["waves_needed"]).fillna(False).astype(bool)
+    fits = {"fit": arm["resident_blocks"], "baseline_fit": base["resident_blocks"]}
     return rows.assign(**{WAVES_SAVED: saves}, **fits)
 
 
@@ -75,22 +73,26 @@ def rules(rows: pd.DataFrame) -> list[Rule]:
         return faster[new].mean() * (size[new & faster].sum() - 2 * size[new & slower].sum())
 
     def to_avoid(new: Mask) -> float:
-        lost, won = size[new & slower].sum(), size[new & faster].sum()
+        lost = size[new & slower].sum()
+        won = size[new & faster].sum()
         return lost - won if slower[new].mean() >= 0.2 and lost >= 2 * won else 0
 
     def to_skip(new: Mask) -> float:
         never_matters = same[new].mean() >= 0.8 and not (faster | slower)[new].any()
         return same[new].sum() if never_matters else 0
 
-    found, covered = [], np.zeros(len(rows), bool)
+    found = []
+    covered = np.zeros(len(rows), bool)
     for advice, score in ((SKIP, to_skip), (AVOID, to_avoid), (USE, to_use)):
-        min_score, covered_by_other_advice = 0.0, covered.copy()
+        min_score = 0.0
+        covered_by_other_advice = covered.copy()
         for _ in range(_MOST_RULES):
             scores = [
                 _generality(tests) * score(new) if (new := mask & ~covered).any() else 0
                 for tests, mask in candidates
             ]
-            if (top := max(scores)) <= min_score:
+            top = max(scores)
+            if top <= min_score:
                 break
             tests, mask = candidates[scores.index(top)]
             found.append(
@@ -98,13 +100,13 @@ def rules(rows: pd.DataFrame) -> list[Rule]:
                     advice,
                     tests,
                     rows[mask & ~covered],
-                    rows[mask],
                     bool((mask & covered_by_other_advice).any()),
                 )
             )
-            covered, min_score = covered | mask, _MIN_SCORE_SHARE * top
+            covered = covered | mask
+            min_score = _MIN_SCORE_SHARE * top
     found.sort(key=lambda rule: (USE, AVOID, SKIP).index(rule.advice))
-    return found if covered.all() else [*found, Rule(OTHER, (), rows[~covered], rows[~covered])]
+    return found if covered.all() else [*found, Rule(OTHER, (), rows[~covered])]
 
 
 def _generality(tests: tuple[Test, ...]) -> float:

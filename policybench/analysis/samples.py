@@ -7,8 +7,10 @@ import numpy as np
 import pandas as pd
 
 from policybench.analysis.identity import with_consistent_spelling
+from policybench.analysis.parameters import column_of, parameter_names
 from policybench.errors import UsageError
 from policybench.model.axes import CELL_COLUMNS
+from policybench.model.values import normal
 
 REQUIRED = ("policy", "replicate", "round", "time_us")
 _OWN_COLUMNS = ("cell", "position", "kernel_us", "held_sms")
@@ -21,16 +23,20 @@ def cell_columns(frame: pd.DataFrame) -> list[str]:
     return [name for name in ("gpu", *CELL_COLUMNS) if name in frame.columns]
 
 
-def validated(samples: pd.DataFrame) -> pd.DataFrame:
+def validated(samples: pd.DataFrame, also: Sequence[str] = ()) -> pd.DataFrame:
     """The samples' known columns, checked, and without the rows whose time is missing."""
     if not isinstance(samples, pd.DataFrame):
         raise UsageError(f"samples must be a DataFrame or a Run, not {type(samples).__name__}.")
-    known = ("gpu", *CELL_COLUMNS, *REQUIRED)
-    if levels := [name for name in samples.index.names if name and name not in samples]:
+    known = ("gpu", *CELL_COLUMNS, *REQUIRED, *also)
+    samples = samples.rename(columns=lambda name: normal(name) if normal(name) in known else name)
+    levels = [name for name in samples.index.names if name and name not in samples]
+    if levels:
         samples = samples.reset_index(levels)
-    if twice := [name for name in samples.columns[samples.columns.duplicated()] if name in known]:
+    twice = [name for name in samples.columns[samples.columns.duplicated()] if name in known]
+    if twice:
         raise UsageError(f"The samples have two columns named {twice[0]}. Keep one.")
-    if missing := [name for name in REQUIRED if name not in samples.columns]:
+    missing = [name for name in REQUIRED if name not in samples.columns]
+    if missing:
         raise UsageError(
             f"The samples have no {' or '.join(missing)} column. They need {', '.join(REQUIRED)}."
         )
@@ -42,18 +48,20 @@ def validated(samples: pd.DataFrame) -> pd.DataFrame:
     except (TypeError, ValueError) as error:
         raise UsageError(f"time_us must hold numbers: {error}.") from None
     in_place = ["kernel_us"] if "kernel_us" in samples and "cell" in samples else []
-    frame = samples[[*cell_columns(samples), *REQUIRED, *in_place]].assign(time_us=time_us)
+    frame = samples[[*cell_columns(samples), *REQUIRED, *in_place, *also]].assign(time_us=time_us)
     if time_us.isna().any():
         frame = frame[time_us.notna()]
     if not (np.isfinite(frame["time_us"]) & (frame["time_us"] > 0)).all():
         raise UsageError("time_us must be positive and finite. Drop the rows where it is not.")
-    if blank := [name for name in REQUIRED if frame[name].isna().any()]:
+    blank = [name for name in REQUIRED if frame[name].isna().any()]
+    if blank:
         raise UsageError(f"The {blank[0]} column has empty values. Fill them, or drop those rows.")
     frame = with_consistent_spelling(frame)[0].reset_index(drop=True)
     for name in ("replicate", "round"):
         if frame[name].dtype == object and not frame[name].map(pd.api.types.is_hashable).all():
             raise UsageError(f"The {name} column must hold single values, not lists.")
-    unknown = [name for name in samples if name not in (*known, *_OWN_COLUMNS)]
+    parameters = [*map(column_of, parameter_names(samples))]
+    unknown = [name for name in samples if name not in (*known, *_OWN_COLUMNS, *parameters)]
     return _with_unknown_axes(
         frame, samples.loc[time_us.notna().to_numpy(), unknown].reset_index(drop=True)
     )
@@ -67,8 +75,11 @@ def _with_unknown_axes(frame: pd.DataFrame, unknown: pd.DataFrame) -> pd.DataFra
     if unknown.empty:
         return frame
     cell, _ = number_cells(frame, cell_columns(frame))
-    sample, _ = number_cells(frame.assign(cell=cell), ["cell", "policy", "replicate", "round"])
-    is_repeated, pooled_columns = sample.duplicated().any(), []
+    sample, _ = number_cells(
+        frame.assign(cell=cell), ["cell", *frame.columns.intersection(["version", *REQUIRED[:3]])]
+    )
+    is_repeated = sample.duplicated().any()
+    pooled_columns = []
     for name, column in unknown.items():
         codes = pd.Series(pd.factorize(column.map(str) if column.dtype == object else column)[0])
         parts = len(pd.MultiIndex.from_arrays([cell, codes]).unique())

@@ -36,13 +36,15 @@ def summarize(
     keys = ["cell", "policy"]
     mean = Estimate(means["time_us"], means["error_us"], means["replicates"] - 1)
     means = means.astype({"policy": str}).assign(margin=mean.margin())
-    own = means.loc[means["policy"] == baseline, [*keys, "time_us", "replicates"]]
-    own = own.assign(baseline_us=own["time_us"], verdict="baseline")
-    in_place = [column for column in IN_PLACE.values() if column in judged]
-    if in_place:
-        alone_us = own["cell"].map(judged.groupby("cell")["kernel_baseline_us"].first())
-        own = own.assign(kernel_us=alone_us, kernel_baseline_us=alone_us)
-    results = pd.concat([judged, own]).astype({"policy": str, "replicates": "Int64"})
+    baseline_rows = means.loc[means["policy"] == baseline, [*keys, "time_us", "replicates"]]
+    baseline_rows = baseline_rows.assign(baseline_us=baseline_rows["time_us"], verdict="baseline")
+    in_place = [column for column in IN_PLACE if column in judged]
+    for part in ("kernel", "graph") if in_place else ():
+        time_us = baseline_rows["cell"].map(judged.groupby("cell")[f"{part}_baseline_us"].first())
+        baseline_rows = baseline_rows.assign(
+            **{f"{part}_us": time_us, f"{part}_baseline_us": time_us}
+        )
+    results = pd.concat([judged, baseline_rows]).astype({"policy": str, "replicates": "Int64"})
     table = cells.merge(pd.DataFrame({"policy": arms}), how="cross").merge(results, "left", keys)
     margin = table[keys].merge(means, "left", keys)["margin"]
     return table.assign(
@@ -52,6 +54,12 @@ def summarize(
         throughput=table["work"] / table["time_us"] / 1000,
         verdict=table["verdict"].fillna("").astype(str),
     )[[*_COLUMNS, *in_place]]
+
+
+def with_bandwidth_share(rows: pd.DataFrame, peak_gbps: float | None) -> pd.DataFrame:
+    """It is over 1 where the data comes from a cache."""
+    in_gbps = rows["throughput"].where(rows["unit"] == "GB/s")
+    return rows.assign(bandwidth_share=in_gbps / (peak_gbps or float("nan")))
 
 
 def without_baseline(summary: pd.DataFrame) -> pd.DataFrame:

@@ -25,10 +25,11 @@ def safest_launches(
     A launch counts only if it was measured under all the conditions of its kernel.
     """
     worst = worst_ratios(ratios, launches).reshape(len(launches), -1).min(axis=1, initial=np.inf)
-    measured, chosen = np.bincount(launches)[launches], []
+    measured = np.bincount(launches)[launches]
+    chosen = []
     for kernel in np.unique(kernels):
-        own = kernels == kernel
-        rows = np.flatnonzero(own & (measured == len(np.unique(conditions[own]))))
+        is_of_kernel = kernels == kernel
+        rows = np.flatnonzero(is_of_kernel & (measured == len(np.unique(conditions[is_of_kernel]))))
         in_order = launches[rows[np.argsort(worst[rows], kind="stable")]].tolist()
         chosen += list(dict.fromkeys(in_order))[:count]
     return chosen

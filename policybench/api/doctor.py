@@ -1,16 +1,11 @@
 """What `doctor` tries: the smallest real sweep, and building the native library."""
 
-import tempfile
-from collections.abc import Sequence
 from contextlib import closing
 from functools import partial
-from pathlib import Path
 from threading import Event
 
 from policybench.errors import NoGpuError
 from policybench.gpu.environment import Finding
-from policybench.intercept.library import compiler, library, require_driver
-from policybench.measuring import request
 from policybench.measuring.engine import fresh_workers, messages_from
 from policybench.measuring.job import make_job
 from policybench.measuring.replicate import visit_each
@@ -22,7 +17,8 @@ _ONE_CELL = {"kernel": "fma", "cluster_size": 2, "blocks_per_sm": 2, "waves": 1,
 
 
 def try_gpu(gpu: GpuInfo) -> Finding:
-    asked, subject = make_request(_ONE_CELL, {}), f"GPU {gpu.index}"
+    asked = make_request(_ONE_CELL, {})
+    subject = f"GPU {gpu.index}"
     try:
         job = make_job(asked, gpu)
         passes = [Pass(job, 0, partial(visit_each, job, 0, {0: None}))]
@@ -41,22 +37,3 @@ def try_gpu(gpu: GpuInfo) -> Finding:
         f"a kernel ran under each policy; SM clock {state['sm_clock_mhz']} MHz, throttling: "
         f"{state['throttle_reasons'] or 'none'}, other processes: {state['other_processes']}",
     )
-
-
-def watch_findings(gpus: Sequence[GpuInfo] = ()) -> list[Finding]:
-    def native_library() -> str:
-        with tempfile.TemporaryDirectory() as scratch:
-            library(Path(scratch))
-        return f"{compiler()[0]} builds the library that watch and apply use"
-
-    def driver() -> str:
-        require_driver(gpus)
-        return "it is new enough for watch, apply, verify and measure"
-
-    findings, checks = [], [("C compiler", native_library), ("CUPTI", request.BACKEND.cupti)]
-    for subject, check in [*checks, ("driver", driver)] if gpus else checks:
-        try:
-            findings.append(Finding(subject, True, str(check())))
-        except NoGpuError as error:
-            findings.append(Finding(subject, False, str(error)))
-    return findings

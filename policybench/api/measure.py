@@ -1,12 +1,14 @@
 """`policybench.measure`."""
 
+from contextlib import ExitStack
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
 from policybench.api import publish
 from policybench.api.run import Run, StrPath
 from policybench.errors import PolicybenchError
-from policybench.intercept.library import require_driver
+from policybench.gpu.environment import require_driver
 from policybench.measuring.in_process import job_in_process
 from policybench.measuring.provenance import describe
 from policybench.measuring.replicate import measure_cell
@@ -14,7 +16,7 @@ from policybench.measuring.request import request_for_function
 from policybench.measuring.storing import finished_run
 from policybench.model import values
 from policybench.model.kinds import MeasuredRun
-from policybench.store.folders import require_vacant
+from policybench.store.ownership import claimed, move_into_place, staging
 
 
 def measure(
@@ -50,18 +52,20 @@ def measure(
     """
     settings.update(outputs=outputs, stream=stream, reset=reset, rtol=rtol, atol=atol, name=name)
     request = request_for_function(fn, {**settings, "independent_blocks": independent_blocks})
-    folder = None if out is None else values.path(out)
-    if folder:
-        require_vacant(folder)
-    require_driver(request.backend.gpus())
-    with job_in_process(request, device) as (job, gpu):
-        meta = describe(MeasuredRun, request.backend, job).with_topology(gpu.topology())
-        # Each partition takes a capture of its own, so its cells go together.
-        cells = sorted(job.cells, key=lambda cell: cell["sms"] or 0)
-        measurements = [measure_cell(gpu, job, cell) for cell in cells]
-    results = finished_run(folder, meta, job.cells, measurements)
-    if folder:
-        publish.publish(results, folder)
+    with ExitStack() as stack:
+        folder = None if out is None else stack.enter_context(claimed(values.path(out), ""))
+        require_driver(request.backend.gpus())
+        with job_in_process(request, device) as (job, gpu):
+            meta = describe(MeasuredRun, request.backend, job).with_topology(gpu.topology())
+            # Each partition takes a capture of its own, so its cells go together.
+            cells = sorted(job.cells, key=lambda cell: cell["sms"] or 0)
+            measurements = [measure_cell(gpu, job, cell) for cell in cells]
+
+        staged = stack.enter_context(staging(folder)) if folder else None
+        results = finished_run(staged, meta, job.cells, measurements)
+        if staged:
+            publish.publish(results, staged)
+            results = replace(results, path=move_into_place(staged))
     failed = [measurement for measurement in measurements if measurement.status == "failed"]
     if failed and not any(measurement.orders for measurement in measurements):
         raise PolicybenchError(f"Cannot measure {job.cells[0].kernel}: {failed[0].reason}")

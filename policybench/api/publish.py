@@ -15,15 +15,15 @@ from typing import Any, Self
 import pandas as pd
 
 from policybench.analysis.results import Results, stacked
-from policybench.analysis.verdicts import as_judged
 from policybench.api.run import Run, combined, parts_of, read
 from policybench.errors import PolicybenchError
 from policybench.model.policy_table import table_text
 from policybench.report.figures.panels import heatmap_pages
-from policybench.report.presenters.base import presenter_of
+from policybench.report.presenters.cells import with_cells
+from policybench.report.size_charts import Panels, overviews
 from policybench.report.text.export import to_csv
-from policybench.store.files import write_atomically
-from policybench.store.folders import PLOTS, POLICY_TABLE, SUMMARY
+from policybench.store.folders import PLOTS, POLICY_TABLE, SUMMARY, slug
+from policybench.store.ownership import write_unless_taken
 from policybench.workers import process
 from policybench.workers.main import die_with
 from policybench.workers.standby import call_in_worker, on_standby
@@ -40,22 +40,31 @@ def published(folders: Sequence[Path], out: Path) -> Run:
 
 
 def publish(results: Results, folder: Path) -> None:
-    _write(folder / SUMMARY, to_csv(results.summary).encode())
-    gets_rules = any(record.gets_rules for record in results.meta.kernels.values())
-    if gets_rules and not (folder / POLICY_TABLE).exists():  # a person may have edited it
+    _write(folder / SUMMARY, to_csv(results.public(results.summary)).encode())
+    if any(record.gets_rules for record in results.meta.kernels.values()):
         _write(folder / POLICY_TABLE, table_text(results.policy_table, results.table_note).encode())
+    for name, text in results.files().items():
+        _write(folder / name, text.encode())
     _write_plots([results], folder / PLOTS)
 
 
 def _write_plots(parts: Sequence[Results], folder: Path) -> None:
-    rows = stacked(presenter_of(part).heatmap_rows() for part in parts)
-    for name, image in heatmap_images(as_judged(rows)).items():
+    sweeps = [each.results for each in with_cells(parts) if each.lists_verdicts]
+    if not sweeps:
+        return
+    by_size = overviews(sweeps)
+    rows = stacked(part.summary for part in sweeps)
+    images = heatmap_images(rows[~rows["kernel"].isin(by_size)])
+    for kernel, plots in by_size.items():
+        for name, panels in plots.items():
+            images[f"{slug(kernel)[:80]}-{name}"] = _image_of_sizes(panels)
+    for name, image in images.items():
         _write(folder / f"{name}.png", image)
 
 
 def _write(path: Path, content: bytes) -> None:
     try:
-        write_atomically(path, content)
+        write_unless_taken(path, content)
     except OSError as error:
         raise PolicybenchError(
             f"Cannot write {path}: {error.strerror}. The measurements are safe."
@@ -105,7 +114,8 @@ def plotter_on_standby() -> AbstractContextManager[None]:
 def heatmap_images(summary: pd.DataFrame) -> dict[str, bytes]:
     """The PNG of each page, by its name."""
     pages = heatmap_pages(summary)
-    if cores := min(len(pages), _plotting_cores()):
+    cores = min(len(pages), _plotting_cores())
+    if cores:
         with suppress(PolicybenchError):  # if the worker is lost, this process can still draw
             draw = partial(_Plotter.draw, pages=pages, cores=cores)
             return call_in_worker(_Plotter.in_callers_style(), draw)
@@ -115,6 +125,13 @@ def heatmap_images(summary: pd.DataFrame) -> dict[str, bytes]:
 def _plotting_cores() -> int:
     """How many cores to share the pages between, or 0 if this process should draw them."""
     return min(process.cores(), _MOST_CORES) if process.cores() >= _FEWEST_CORES else 0
+
+
+def _image_of_sizes(panels: Panels) -> bytes:
+    from policybench.report.figures.marks import draw
+    from policybench.report.figures.style import rendered
+
+    return rendered(draw(panels.charts, panels.title, panels.columns, panels.note), "png")
 
 
 def _image(rows: pd.DataFrame) -> bytes:

@@ -1,6 +1,8 @@
 """A run in memory, and `load`."""
 
 import logging
+import operator
+import pkgutil
 import warnings
 from collections import Counter
 from collections.abc import Callable, Iterable, Sequence
@@ -8,10 +10,11 @@ from dataclasses import dataclass
 from functools import cached_property
 from os import PathLike
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 import pandas as pd
 
+from policybench.analysis.parameters import with_parameters
 from policybench.analysis.results import Results, all_warnings, results_of, stacked
 from policybench.analysis.samples import cell_columns
 from policybench.analysis.statistics.core import VERDICTS
@@ -19,13 +22,16 @@ from policybench.analysis.summary import side_by_side
 from policybench.analysis.verdicts import ONE_PROCESS, baseline_among, judge_samples
 from policybench.errors import UsageError
 from policybench.model import values
+from policybench.model.kinds import FINISH_STOPPED_WATCH
 from policybench.model.presets import THRESHOLD
 from policybench.model.values import counted
-from policybench.store.files import stored_form
+from policybench.report.presenters.base import Presenter, presenter_of
+from policybench.report.selection import selected
 from policybench.store.folders import incomplete
 from policybench.store.reader import find_runs, read_run, stopped_watches
 
 StrPath = str | PathLike[str]
+P = TypeVar("P", bound=Presenter)
 log = logging.getLogger("policybench")
 
 
@@ -50,7 +56,7 @@ class Run:
         """What run.json holds."""
         if len(self._parts) > 1:
             return {"runs": [run.meta for run in self.runs]}
-        return stored_form(self._parts[0].meta)
+        return self._parts[0].meta.as_dict()
 
     @property
     def runs(self) -> tuple["Run", ...]:
@@ -65,27 +71,27 @@ class Run:
     @cached_property
     def cells(self) -> pd.DataFrame:
         """Every planned cell, with its status and how it was launched."""
-        return self._table("cells")
+        return self._table("tables.cells")
 
     @cached_property
     def conditions(self) -> pd.DataFrame:
         """Clocks, throttling and other processes, for each cell and replicate."""
-        return self._table("conditions")
+        return self._table("tables.conditions")
 
     @cached_property
     def placement(self) -> pd.DataFrame:
         """For each cell and policy: what fits on the GPU at once, and where the blocks went."""
-        return self._table("placement")
+        return self._table("tables.placement")
 
     @cached_property
     def traces(self) -> pd.DataFrame:
         """Each block's SM, start and end, for the cells where the policies differ most."""
-        return self._table("traces")
+        return self._table("tables.traces")
 
     @cached_property
     def kernels(self) -> pd.DataFrame:
         """The launches that `measure` or `watch` found."""
-        return stacked(part.kernels for part in self._parts)
+        return self._table("kernels")
 
     def graph(self) -> Any:
         """The graph with the winning policies. Call its `launch()` in place of the function."""
@@ -101,27 +107,41 @@ class Run:
     @property
     def trusted_samples(self) -> pd.DataFrame:
         """The samples without those of cells that failed in a later replicate."""
-        return stacked(part.trusted_samples for part in self._parts)
+        return self._table("trusted_samples")
 
     @cached_property
     def summary(self) -> pd.DataFrame:
         """Every cell under every policy, with the baseline and the cells that have no times."""
-        return stacked(part.summary for part in self._parts)
+        return self._table("summary")
 
     @cached_property
     def verdicts(self) -> pd.DataFrame:
         """Each policy of each measured cell against the baseline."""
-        return stacked(part.verdicts for part in self._parts)
+        return self._table("verdicts")
 
     @cached_property
     def best(self) -> pd.DataFrame:
         """Each launch and policy that cannot be told from the best of its conditions."""
-        return stacked(part.best for part in self._parts).drop(columns=["group", "among"])
+        return self._table("best").drop(columns=["group", "among"])
 
     @cached_property
     def tuned(self) -> pd.DataFrame:
         """From `tune`: the winner of each set of conditions, against the present launch."""
         return self._own_table("tuned", "tune")
+
+    @property
+    def heuristics(self) -> list[Any]:
+        """From `tune` over several sizes: one for each kernel and GPU."""
+        return [each for part in self._parts for each in getattr(part, "heuristics", ())]
+
+    @property
+    def heuristic(self) -> Any:
+        """From `tune` over several sizes: a function from the sizes to a dict of choices."""
+        if not self.heuristics:
+            raise UsageError("Only `tune` over several sizes gives one. Or use fit_heuristic.")
+        if len(self.heuristics) > 1:
+            raise UsageError("Each kernel and GPU has its own heuristic. See Run.heuristics.")
+        return self.heuristics[0]
 
     @cached_property
     def safest(self) -> pd.DataFrame:
@@ -154,19 +174,24 @@ class Run:
         return self._own_table("pairs", "verify")
 
     @cached_property
+    def versions(self) -> pd.DataFrame:
+        """From `sweep(against=...)`: how each version launched each cell, and what it imported."""
+        return self._own_table("versions", "sweep --against")
+
+    @cached_property
     def worst_cases(self) -> pd.DataFrame:
         """For each launch and policy, where it loses most, and whether it is safe throughout."""
-        return stacked(part.worst_cases for part in self._parts)
+        return self._table("worst_cases")
 
     @cached_property
     def control(self) -> pd.DataFrame:
         """The verdicts on the control arm. Any that is faster or slower is a false alarm."""
-        return stacked(part.control for part in self._parts)
+        return self._table("control")
 
     @cached_property
     def explanations(self) -> pd.DataFrame:
         """The faster and slower verdicts, each with a `cause` and a sentence, `why`."""
-        return stacked(part.explanations for part in self._parts)
+        return self._table("explanations")
 
     @property
     def warnings(self) -> list[str]:
@@ -182,24 +207,23 @@ class Run:
         return tuple(Run((part,)) for part in self._parts)
 
     def _table(self, name: str) -> pd.DataFrame:
-        if len(self._parts) == 1:
-            return getattr(self._parts[0].tables, name)
-        return stacked(getattr(part.tables, name).assign(gpu=part.gpu) for part in self._parts)
+        return public_table(self._parts, operator.attrgetter(name))
 
     def _own_table(self, name: str, command: str) -> pd.DataFrame:
-        if tables := [part.own_tables[name] for part in self._parts if name in part.own_tables]:
-            return stacked(tables).reset_index(drop=True)
+        parts = [part for part in self._parts if name in part.own_tables]
+        if parts:
+            return public_table(parts, lambda part: part.own_tables[name].reset_index(drop=True))
         raise UsageError(f"Only a run of {command} holds `{name}`. See docs/api.md for the others.")
 
     def __str__(self) -> str:
+        from policybench.report.screen import run_screen
         from policybench.report.text.blocks import as_text
-        from policybench.report.text.screen import run_screen
 
         return as_text(run_screen(self._parts))
 
     def _repr_html_(self) -> str:
         from policybench.report.html.templating import blocks_html
-        from policybench.report.text.screen import notebook_screen
+        from policybench.report.screen import notebook_screen
 
         return blocks_html(notebook_screen(self._parts))
 
@@ -216,17 +240,52 @@ def parts_of(run: Run) -> tuple[Results, ...]:
     return run._parts
 
 
+def public_table(
+    parts: Sequence[Results], table_of: Callable[[Results], pd.DataFrame]
+) -> pd.DataFrame:
+    """From several runs, each row says which it is from."""
+    tables = [part.public(table_of(part)) for part in parts]
+    if len(parts) == 1:
+        return tables[0]
+    return stacked(
+        table.assign(gpu=part.gpu, run=str(part.path or part.meta.id), commit=part.meta.commit)
+        for part, table in zip(parts, tables, strict=True)
+    )
+
+
 def load(path: StrPath | Iterable[StrPath], *more: StrPath) -> Run:
     """Read a run. Given several, or a folder of them, read them together to compare their GPUs."""
     is_list = isinstance(path, Iterable) and not isinstance(path, str | pd.DataFrame)
     given: list[Any] = [*(path if is_list and isinstance(path, Iterable) else [path]), *more]
-    if odd := [each for each in given if not isinstance(each, str | PathLike)]:
+    odd = [each for each in given if not isinstance(each, str | PathLike)]
+    if odd:
         raise UsageError(f"Expected the path of a run's folder, not a {type(odd[0]).__name__}.")
     run = read_all([values.path(each) for each in given])
     for part in parts_of(run):
         if not part.meta.complete:
             log.warning(incomplete(part.path, part.meta))
     return run
+
+
+def as_run(data: Any) -> Run:
+    """From a Run, a run's folder, or a list of those."""
+    given = data if isinstance(data, list | tuple) else [data]
+    if not given:
+        raise UsageError("There is nothing to plot: the list of runs is empty.")
+    runs = [each if isinstance(each, Run) else load(each) for each in given]
+    return runs[0] if len(runs) == 1 else combined([part for run in runs for part in run._parts])
+
+
+def presenter_for(data: Any, where: dict[str, Any], kind: type[P], command: str) -> P:
+    """Of the first run of that command, or of the first on the chosen `gpu`."""
+    parts = as_run(data)._parts
+    gpus = pd.DataFrame({"gpu": [part.gpu for part in parts]})
+    chosen = selected(gpus, values.table("where", where, ("gpu",)))
+    for place in chosen.index:
+        presenter = presenter_of(parts[place])
+        if isinstance(presenter, kind):
+            return presenter
+    raise UsageError(f"That plot needs a run of {command}.")
 
 
 def read_all(paths: Sequence[Path]) -> Run:
@@ -238,10 +297,8 @@ def read_all(paths: Sequence[Path]) -> Run:
 
 def runs_at(path: Path) -> list[Path]:
     """The run at `path`, or those inside it. A watch that was stopped first gets its run."""
-    for folder in stopped_watches(path):
-        from policybench.api.watched_run import finish_stopped_watch
-
-        finish_stopped_watch(folder)
+    for logs in stopped_watches(path):
+        pkgutil.resolve_name(FINISH_STOPPED_WATCH)(logs)
     return find_runs(path)
 
 
@@ -276,7 +333,7 @@ def verdicts(samples: Any, baseline: str = "DEFAULT", threshold: float = THRESHO
     if isinstance(samples, Run):
         judged = _verdicts_of_runs(samples._parts, baseline, threshold)
     else:
-        judged = judge_samples(samples, baseline, threshold)
+        judged = with_parameters(judge_samples(samples, baseline, threshold))
     if (judged["replicates"] == 1).any():
         warnings.warn(ONE_PROCESS, stacklevel=2)
     return judged
@@ -284,9 +341,10 @@ def verdicts(samples: Any, baseline: str = "DEFAULT", threshold: float = THRESHO
 
 def _verdicts_of_runs(parts: Sequence[Results], baseline: str, threshold: float) -> pd.DataFrame:
     """Each run is judged as its own kind is, whatever it was loaded with."""
-    arms, frames = pd.Series([arm for part in parts for arm in part.meta.arms]), []
+    arms = pd.Series([arm for part in parts for arm in part.meta.arms])
+    frames = []
     for part in parts:
         judged = part.against(baseline_among(arms, part.arm_called(baseline)), threshold)
         cells = part.tables.cells[["cell", *cell_columns(part.tables.cells)]]
-        frames.append(cells.merge(judged, on="cell").drop(columns="cell"))
+        frames.append(part.public(cells.merge(judged, on="cell").drop(columns="cell")))
     return stacked(frames)

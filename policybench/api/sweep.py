@@ -1,5 +1,6 @@
 """`policybench.sweep`. It imports pandas late, while the first worker is starting."""
 
+import pkgutil
 from collections.abc import Mapping
 from functools import partial
 from os import PathLike
@@ -14,6 +15,7 @@ from policybench.measuring.request import (
     stored_request,
 )
 from policybench.model import values
+from policybench.model.kinds import SWEEP_AGAINST
 from policybench.workers.standby import on_standby
 
 if TYPE_CHECKING:
@@ -28,6 +30,7 @@ def sweep(
     resume: str | PathLike[str] | None = None,
     slurm: bool | Mapping[str, Any] = False,
     progress: bool = True,
+    against: str | PathLike[str] | None = None,
     **settings: Any,
 ) -> "Run":
     """Measure kernels under each policy, store the run with its plots, and return it.
@@ -37,6 +40,7 @@ def sweep(
     - axes, each one value or a list: `kernel`, `policy`, `cluster_size`, `blocks_per_sm`,
       `block_size`, `waves`, `grid`, `launch`, `l2`, `neighbour`, `sms`, and
       `params={"fma.iterations": [64, 512]}`;
+    - `sizes`, the problem sizes as a list of dicts, a CSV's path or a DataFrame, and `where`;
     - `preset`, `baseline`, `replicates`, `extra_replicates`, `rounds`, `max_rounds`, `seed`,
       `threshold` and `timeout`.
 
@@ -47,15 +51,23 @@ def sweep(
     indexes or UUIDs. `resume` finishes an interrupted run instead of starting one. `slurm` is True,
     or a dict of `partition`, `constraint`, `gpu_type` and `minutes`, to measure in Slurm jobs.
 
+    `against` is a git ref or a folder with another version of the code. Both then take turns, and
+    `compare(run)` says what has changed.
+
     A cell that fails is recorded in `Run.cells`, and raises nothing.
     """
     in_slurm = slurm not in (False, None)
+    folder = None if out is None else values.path(out)
+    if against is not None:
+        _reject_combination("against", resume=resume, slurm=in_slurm or None)
+        return pkgutil.resolve_name(SWEEP_AGAINST)(
+            against, spec, settings, device, folder, progress
+        )
     if resume is not None:
         others = {"spec": spec, "out": out, "device": device, "slurm": in_slurm or None}
         return resumed(values.path(resume), progress, {**others, **settings})
 
     request = make_request(spec, settings)
-    folder = None if out is None else values.path(out)
     if in_slurm:
         _reject_combination("slurm", device=device)
         from policybench.api.publish import published
@@ -89,5 +101,6 @@ def _defines_kernel(kernel: object) -> bool:
 
 
 def _reject_combination(mode: str, **others: Any) -> None:
-    if given := [key for key, value in others.items() if value is not None]:
+    given = [key for key, value in others.items() if value is not None]
+    if given:
         raise UsageError(f"{mode} cannot be used with {', '.join(given)}. Leave one of them out.")

@@ -4,6 +4,7 @@ Commands import what they use when they run, so that `--help` is quick.
 """
 
 import sys
+import traceback
 from typing import Annotated
 
 import typer
@@ -14,6 +15,8 @@ from policybench.cli.signals import end_as, unwind_on_signals
 from policybench.errors import PolicybenchError
 from policybench.model.values import printable
 from policybench.version import __version__
+
+_CRASHED = 70  # EX_SOFTWARE
 
 app = typer.Typer(
     add_completion=False,
@@ -59,3 +62,6 @@ def main() -> None:
     except PolicybenchError as error:
         print(f"Error: {printable(error)}", file=sys.stderr)
         end_as(error.exit_status, error.signal)
+    except Exception:  # a bug of ours, which Python's own status would make look like a regression
+        traceback.print_exc()
+        sys.exit(_CRASHED)

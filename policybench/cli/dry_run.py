@@ -7,7 +7,7 @@ import msgspec
 import pandas as pd
 import typer
 
-from policybench.measuring.job import Compiled
+from policybench.measuring.planning import Compiled
 from policybench.model import values
 from policybench.model.axes import SHOWN_COLUMNS
 from policybench.model.cells import Cell
@@ -17,24 +17,36 @@ from policybench.report.labels import processes_and_rounds
 from policybench.report.text.views import cell_view
 
 Planner = Callable[[Any, tuple[int, int]], tuple[list[Cell], Compiled]]
+_ROWS_OF_A_SAMPLE = 20
 
 
-def print_plan(request: Any, planner: Planner, arch: str | None) -> int:
+def capability_of(arch: str | None) -> tuple[int, int]:
+    return values.capability("--arch", arch or "sm_90a")
+
+
+def print_plan(request: Any, planner: Planner, arch: str | None, is_a_sample: bool = False) -> int:
     """Returns the exit status."""
-    capability, plan = values.capability("--arch", arch or "sm_90a"), request.spec
+    capability = capability_of(arch)
+    plan = request.spec
     cells, compiled = planner(request, capability)
     view = cell_view(pd.DataFrame([cell.row() for cell in cells]), ["cell", *SHOWN_COLUMNS])
-    print(view.loc[:, (view != "").any()].to_string(index=False))
-    print(
-        f"\n{counted(len(cells), 'cell')}, each under {', '.join(plan.policy)} and a control, "
-        f"{processes_and_rounds(msgspec.convert(plan.as_settings(), Method))}."
-    )
-    if any(not cell.cluster_size for cell in cells):
+    view = view.assign(skipped=[values.printable(cell.impossible) for cell in cells])
+    view = view.loc[:, (view != "").any()]
+    print(view.to_string(index=False, max_rows=_ROWS_OF_A_SAMPLE if is_a_sample else None))
+    timed = f"{counted(len(cells), 'cell')}, each under {', '.join(plan.policy)}"
+    if is_a_sample:
+        print(f"\nThe search begins with {timed}. What they show decides the next sizes.")
+    else:
+        rounds = processes_and_rounds(msgspec.convert(plan.as_settings(), Method))
+        print(f"\n{timed} and a control, {rounds}.")
+    if any(cell.node and not cell.cluster_size for cell in cells):
         print("A target gets a cell for each of its cluster kernels. Finding those needs a GPU.")
     for workload in request.workloads.values():
         for line in workload.plan_lines():
             print(values.printable(line))
-    errors = dict.fromkeys(outcome for outcome in compiled.values() if isinstance(outcome, str))
+    possible = [cell for cell in cells if not cell.impossible]
+    sources = (s for cell in possible for s in request.workloads[cell.kernel].sources(cell)[:1])
+    errors = dict.fromkeys(e for e in map(compiled.get, sources) if isinstance(e, str))
     if compiled:
         built = [outcome for outcome in compiled.values() if not isinstance(outcome, str)]
         target = "sm_{}{}a".format(*capability)

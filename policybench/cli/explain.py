@@ -25,14 +25,16 @@ def explain(
     import policybench
     from policybench.api.run import parts_of
     from policybench.model.values import choice, integer
-    from policybench.report.presenters.base import presenter_of
+    from policybench.report.explanation import explanation_screen
+    from policybench.report.presenters.cells import with_cells
+    from policybench.report.presenters.reproduce import SPEC_NAME
     from policybench.report.text.blocks import print_blocks
     from policybench.report.text.export import EXPORTERS
-    from policybench.report.text.findings import explanation_screen
 
     format = choice("--format", format, ["table", *EXPORTERS])
     run = policybench.load(runs)
-    rows, where = run.explanations, {}
+    rows = run.explanations
+    where = {}
     if cell is not None:
         if len(run.runs) > 1:
             raise UsageError("--cell numbers the cells of one run. Give just that run.")
@@ -42,14 +44,20 @@ def explain(
         print_blocks(explanation_screen(parts_of(run), rows, cell))
     else:
         typer.echo(EXPORTERS[format](rows), nl=False)
-    if output or (cell is not None and (run.runs[0].traces["cell"] == cell).any()):
-        write_figure(output or Path(f"cell-{cell}.png"), policybench.plots.placement(run, **where))
-    elif cell is not None:
+    if cell is not None and cell not in set(run.traces["cell"]):
         (results,) = parts_of(run)
         row = next(each for each in results.tables.cells.itertuples() if each.cell == cell)
-        command = presenter_of(results).command_for_cell(row)
+        command = "".join(each.command_for_cell(row) for each in with_cells([results]))
         advice = f" If its kernel has source or PTX, this makes one:\n{command}" if command else ""
-        typer.echo(f"No trace of this cell was kept, so it has no chart.{advice}", err=True)
+        if SPEC_NAME in command:
+            advice += f"\n{SPEC_NAME} stands for the spec of that run."
+        message = f"No trace of this cell was kept, so it has no chart.{advice}"
+        if output:
+            raise UsageError(message)
+        typer.echo(message, err=True)
+    elif output or cell is not None:
+        figure = policybench.plots.placement(run, **where)
+        write_figure(output or Path(f"cell-{cell}.png"), figure, is_named_by_user=bool(output))
     elif len(run.traces):
         typer.echo("For the SM-by-time chart, add -o chart.png or --cell N.", err=True)
 

@@ -18,8 +18,9 @@ def kernels() -> None:
 
 def doctor() -> None:
     """Check the driver, the packages and the GPUs, and try a launch on each."""
-    from policybench.api.doctor import try_gpu, watch_findings
+    from policybench.api.doctor import try_gpu
     from policybench.gpu.environment import WITHOUT_A_GPU, examine
+    from policybench.programs.doctor import watch_findings
 
     findings, gpus = examine()
     if all(finding.ok for finding in findings):

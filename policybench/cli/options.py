@@ -70,6 +70,10 @@ Kernels = Annotated[Values, option("--kernel", "LIST", "See `policybench kernels
 Params = Annotated[
     Values, option("--param", "[KERNEL.]NAME=LIST", "A kernel's own parameter. Repeatable.")
 ]
+Sizes = Annotated[
+    Value, option("--sizes", "FILE.csv", "Problem sizes, with a column for each parameter.")
+]
+Where = Annotated[Value, option("--where", "CONDITION", "What a cell must meet, as in n % 4 == 0.")]
 Policies = Annotated[
     Values, option("--policy", "LIST", "default, spread, load_balancing or unset.")
 ]
@@ -84,10 +88,12 @@ Out = Annotated[
 Resume = Annotated[Path | None, option("--resume", "RUN", "Finish an interrupted run.")]
 
 
-def write_file(path: Path, content: bytes) -> None:
-    from policybench.store.files import write_atomically
+def write_file(path: Path, content: bytes, is_named_by_user: bool = True) -> None:
+    from policybench.store.ownership import require_own_picture, write_atomically
 
     try:
+        if not is_named_by_user:
+            require_own_picture(path)
         if path.exists() and not path.is_file():  # such as /dev/stdout
             path.write_bytes(content)
         else:
@@ -97,9 +103,10 @@ def write_file(path: Path, content: bytes) -> None:
     typer.echo(f"Wrote {path}", err=True)
 
 
-def write_figure(path: Path, figure: Any) -> None:
+def write_figure(path: Path, figure: Any, is_named_by_user: bool = True) -> None:
     from policybench.report.figures.style import rendered
 
-    if (suffix := path.suffix.lower()) not in (".png", ".svg"):
+    suffix = path.suffix.lower()
+    if suffix not in (".png", ".svg"):
         raise UsageError(f"{path}: a plot's name must end in .png or .svg.")
-    write_file(path, rendered(figure, suffix[1:]))
+    write_file(path, rendered(figure, suffix[1:]), is_named_by_user)

@@ -1,5 +1,6 @@
 """`policybench show` and `policybench report`: stored runs, to look at."""
 
+import inspect
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -15,14 +16,13 @@ def show(
     everything: Annotated[bool, switch("--all", "Also print what one screen leaves out.")] = False,
 ) -> None:
     """Print stored runs. Several are compared side by side."""
-    from policybench.analysis.results import stacked
-    from policybench.api.run import parts_of, read_all
+    from policybench.api.run import parts_of, public_table, read_all
     from policybench.model.values import choice
     from policybench.report.labels import distinguishing_axes
     from policybench.report.presenters.base import presenter_of
+    from policybench.report.screen import run_screen, trouble_lines
     from policybench.report.text.blocks import print_blocks
     from policybench.report.text.export import EXPORTERS
-    from policybench.report.text.screen import run_screen, trouble_lines
     from policybench.report.text.views import full_view, gpus_view
 
     format = choice("--format", format, ["table", *EXPORTERS])
@@ -42,7 +42,7 @@ def show(
             ]
             for line in (*trouble[0], *trouble[1], *part.warnings):
                 typer.echo(f"{part.path}: {line}", err=True)
-        table = stacked(presenter_of(part).exported() for part in parts_of(run))
+        table = public_table(parts_of(run), lambda part: presenter_of(part).exported())
         if format == "markdown":
             view = gpus_view if len(run.runs) > 1 else full_view
             table = view(run.verdicts, distinguishing_axes(run.cells))
@@ -52,6 +52,8 @@ def show(
 _PLOTS = (
     "heatmap",
     "along",
+    "winners",
+    "gain_by_size",
     "gpu_against_gpu",
     "distribution",
     "placement",
@@ -65,42 +67,53 @@ _PLOTS = (
 def report(
     runs: Runs,
     output: Annotated[
-        Path,
-        typer.Option("--output", "-o", metavar="FILE", help=".html, or for one plot .png or .svg."),
-    ] = Path("report.html"),
+        Path | None,
+        option(
+            "--output", "FILE", ".html, or for one plot .png or .svg. [default: report.html]", "-o"
+        ),
+    ] = None,
     plot: Annotated[
         str | None, option("--plot", "NAME", f"{', '.join(_PLOTS)}. [default: heatmap]")
     ] = None,
     where: Annotated[
         list[str] | None, option("--where", "AXIS=LIST", "Select cells to plot. Repeatable.")
     ] = None,
-    x: Annotated[str | None, option("--x", "AXIS", "For along. [default: cluster_size]")] = None,
-    y: Annotated[str | None, option("--y", "NAME", "time_us, throughput or ratio.")] = None,
+    x: Annotated[
+        str | None, option("--x", "AXIS", "An axis or a parameter, for along and winners.")
+    ] = None,
+    y: Annotated[
+        str | None, option("--y", "NAME", "time_us, throughput or ratio; or a parameter.")
+    ] = None,
 ) -> None:
     """Write a self-contained HTML report of stored runs, or draw one plot of them."""
     import policybench
     from policybench.model.values import choice
 
+    is_named_by_user = bool(output)
+    output = output or Path("report.html")
     suffix = output.suffix.lower()
     if suffix in (".html", ".htm") and not (plot or where or x or y):
         from policybench.api.run import parts_of
         from policybench.report.html.page import report_html
 
-        return write_file(output, report_html(parts_of(policybench.load(runs))).encode())
+        page = report_html(parts_of(policybench.load(runs)))
+        return write_file(output, page.encode(), is_named_by_user)
     if suffix not in (".png", ".svg"):
         raise UsageError(f"{output}: use .html for the report, and .png or .svg for a plot.")
     name = choice("--plot", plot or "heatmap", _PLOTS)
     settings: dict[str, Any] = pairs("--where", where, "kernel=fma")
-    if reserved := {"data", "x", "y"} & set(settings):
+    reserved = {"data", "x", "y"} & set(settings)
+    if reserved:
         raise UsageError(
             f"--where: {reserved.pop()} is not an axis. Select it as params=NAME=VALUE."
         )
-    settings.update(x=x, y=y)
-    if (x and name != "along") or (y and name not in ("along", "gpu_against_gpu")):
-        raise UsageError("--x is for --plot along, and --y for along and gpu_against_gpu.")
+    draw = getattr(policybench.plots, name)
+    for key, value in {"x": x, "y": y}.items():
+        if value and key not in inspect.signature(draw).parameters:
+            raise UsageError(f"--plot {name} takes no --{key}.")
+        settings[key] = value
     if name == "history" and len(runs) > 1:
         raise UsageError("The history plot takes one folder of runs.")
-    draw = getattr(policybench.plots, name)
     write_figure(
         output,
         draw(runs[0] if len(runs) == 1 else runs, **{k: v for k, v in settings.items() if v}),

@@ -24,6 +24,8 @@ def sweep(
         Value, option("--target", "FILE.py:FN", "Measure the function that FN returns.")
     ] = None,
     param: options.Params = None,
+    sizes: options.Sizes = None,
+    where: options.Where = None,
     policy: options.Policies = None,
     baseline: Annotated[
         Value, option("--baseline", "POLICY", "The policy to compare with. [default: DEFAULT]")
@@ -36,17 +38,17 @@ def sweep(
         option(
             "--extra-replicates",
             "N",
-            "More processes for unclear cells. [default: 3, or 0 with --replicates]",
+            "More processes for unclear cells. [default: 0]",
         ),
     ] = None,
     rounds: Annotated[
         Value,
-        option("--rounds", "N", "Rounds in each replicate. [default: 8, and more while unclear]"),
+        option("--rounds", "N", "Rounds in each replicate. [default: from 4, or 32 for yours]"),
     ] = None,
     max_rounds: Annotated[
         Value,
         option(
-            "--max-rounds", "N", "The most rounds for an unclear cell. [default: 256, or --rounds]"
+            "--max-rounds", "N", "The most for an unclear cell. [default: 96, or 256 for yours]"
         ),
     ] = None,
     seed: options.Seed = None,
@@ -60,6 +62,10 @@ def sweep(
     device: options.Devices = None,
     out: options.Out = None,
     resume: options.Resume = None,
+    against: Annotated[
+        Value,
+        option("--against", "REF", "Compare with this git ref or folder, in the same rounds."),
+    ] = None,
     slurm: Annotated[bool, switch("--slurm", "Measure in Slurm jobs, and wait for them.")] = False,
     partition: Annotated[
         Value, option("--partition", "NAME", "With --slurm: the partition to use.")
@@ -103,6 +109,8 @@ def sweep(
     job = {key: value for key, value in job.items() if value}
     if job and not slurm:
         raise UsageError("--partition, --constraint, --gpu-type and --time need --slurm.")
+    if against is not None and (dry_run or profile):
+        raise UsageError("--against cannot be used with --dry-run or --profile.")
     if cell and not profile:
         raise UsageError("--cell needs --profile.")
     if arch and not dry_run:
@@ -113,18 +121,25 @@ def sweep(
             "cannot be used with --out or --slurm."
         )
     if dry_run:
-        from policybench.cli.dry_run import print_plan
-        from policybench.measuring.job import compile_cells
+        from policybench.cli.dry_run import capability_of, print_plan
+        from policybench.measuring.planning import plan, with_declared_shapes
         from policybench.measuring.request import make_request
 
-        raise typer.Exit(print_plan(make_request(spec, settings), compile_cells, arch))
+        request = with_declared_shapes(make_request(spec, settings), capability_of(arch))
+        raise typer.Exit(print_plan(request, plan, arch))
     if profile:
         return _profile(spec, settings, device or None, cell or 0)
 
     import policybench
 
     run = policybench.sweep(
-        spec, out=out, device=device or None, resume=resume, slurm=slurm and job, **settings
+        spec,
+        out=out,
+        device=device or None,
+        resume=resume,
+        slurm=slurm and job,
+        against=against,
+        **settings,
     )
     print_run(run)
 
@@ -144,13 +159,14 @@ def print_run(run: Any) -> None:
     The imports are late, so that the first worker starts before pandas is imported.
     """
     from policybench.api.run import parts_of
+    from policybench.report.presenters.base import presenter_of
+    from policybench.report.screen import run_screen
     from policybench.report.text.blocks import print_blocks
-    from policybench.report.text.screen import run_screen
 
     print_blocks(run_screen(parts_of(run)))
     for part in run.runs:
         typer.echo(f"Stored in {part.path}", err=True)
-    raise typer.Exit(int((run.cells["status"] == "failed").any()))
+    raise typer.Exit(int(any(presenter_of(part).has_failed for part in parts_of(run))))
 
 
 def _profile(spec: Path | None, settings: dict[str, Any], device: object, index: object) -> None:

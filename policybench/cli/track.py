@@ -7,19 +7,26 @@ from typing import Annotated, Any
 import typer
 
 from policybench.cli.options import Format, Values, option, switch, write_figure
-from policybench.errors import UsageError
 
 
 def compare(
     runs: Annotated[
-        list[Path], typer.Argument(metavar="BASE... NEW", help="The base runs are pooled.")
+        list[Path],
+        typer.Argument(
+            metavar="[BASE...] NEW",
+            help="The base runs are pooled. A run of sweep --against needs none.",
+        ),
     ],
     threshold: Annotated[
-        str, option("--threshold", "X", "The least change that counts. [default: 0.05]")
-    ] = "0.05",
-    fail_on: Annotated[
-        Values, option("--fail-on", "LIST", "Also fail on: missing, unclear.")
+        str | None,
+        option("--threshold", "X", "The least change that counts. [default: 0.05; paired, 0.01]"),
     ] = None,
+    fail_on: Annotated[
+        Values, option("--fail-on", "LIST", "unclear: fail on every unclear series.")
+    ] = None,
+    allow_missing: Annotated[
+        bool, switch("--allow-missing", "The new run is only a part of the base, on purpose.")
+    ] = False,
     allow_mismatch: Annotated[
         bool, switch("--allow-mismatch", "Compare different GPU models or conditions.")
     ] = False,
@@ -28,7 +35,7 @@ def compare(
     ] = "table",
     everything: Annotated[bool, switch("--all", "List every row in the table.")] = False,
 ) -> None:
-    """Compare a run with a baseline. Exit 1 on a regression, or on a cell that no longer runs."""
+    """Compare a run with a baseline. Exit 1 on a likely slowdown, or a failed or missing cell."""
     import policybench
     from policybench.model import values
     from policybench.report.text.blocks import print_blocks
@@ -44,11 +51,14 @@ def compare(
         "csv": lambda outcome: to_csv(outcome.table),
     }
     format = values.choice("--format", format, ["table", *writers])
-    if len(runs) < 2:
-        raise UsageError("compare needs a base run and a new one.")
-    least = values.threshold("--threshold", threshold)
+    least = None if threshold is None else values.threshold("--threshold", threshold)
     outcome = policybench.compare(
-        runs[:-1], runs[-1], least, fail_on=fail_on or (), allow_mismatch=allow_mismatch
+        runs[:-1] or runs[0],
+        runs[-1] if runs[1:] else None,
+        least,
+        fail_on=fail_on or (),
+        allow_missing=allow_missing,
+        allow_mismatch=allow_mismatch,
     ).outcome()
     if format == "table":
         print_blocks(comparison_screen(outcome, everything))
@@ -87,6 +97,5 @@ def history(
             export(found.times if times else found.drifts if drifts else found.steps), nl=False
         )
     for gpu in found.times["gpu"].unique() if plots else ():
-        write_figure(
-            Path(plots or "") / f"{slug(gpu)}.png", policybench.plots.history(found, gpu=[gpu])
-        )
+        figure = policybench.plots.history(found, gpu=[gpu])
+        write_figure(Path(plots or "") / f"{slug(gpu)}.png", figure, is_named_by_user=False)

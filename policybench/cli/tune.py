@@ -31,6 +31,9 @@ def tune(
     worst_case: Annotated[
         bool, switch("--worst-case", "Also find one launch for all the conditions.")
     ] = False,
+    most_leaves: Annotated[
+        Value, option("--most-leaves", "N", "The most launches in a heuristic. [default: 12]")
+    ] = None,
     preset: Annotated[
         Value, option("--preset", "NAME", "Search the axes of this sweep preset.")
     ] = None,
@@ -39,6 +42,8 @@ def tune(
         Value, option("--target", "FILE.py:FN", "Tune the function that FN returns.")
     ] = None,
     param: options.Params = None,
+    sizes: options.Sizes = None,
+    where: options.Where = None,
     policy: options.Policies = None,
     baseline: Annotated[
         Value,
@@ -88,13 +93,17 @@ def tune(
     launch = {name: last for name, (*_, last) in pairs("--present", settings, "grid=66").items()}
     given = spec_settings(context, param)
     given |= {"present": launch or None, "tunable": tunable or None}
-    given |= {"budget": budget, "worst_case": worst_case or None}
+    given |= {"budget": budget, "worst_case": worst_case or None, "most_leaves": most_leaves}
     if (arch and not dry_run) or (dry_run and resume):
         raise UsageError("--arch needs --dry-run, which cannot be used with --resume.")
     if dry_run:
-        from policybench.cli.dry_run import print_plan
-        from policybench.measuring.tuning.candidates import planned
-        from policybench.measuring.tuning.request import tuning_request
+        from policybench.cli.dry_run import capability_of, print_plan
+        from policybench.measuring.planning import with_declared_shapes
+        from policybench.tuning import candidates
+        from policybench.tuning.request import tuning_request
+        from policybench.tuning.sampling import planner
 
-        raise typer.Exit(print_plan(tuning_request(spec, given), planned, arch))
+        request = with_declared_shapes(tuning_request(spec, given), capability_of(arch))
+        planned = planner.planned if request.tuning.samples_sizes else candidates.planned
+        raise typer.Exit(print_plan(request, planned, arch, request.tuning.samples_sizes))
     print_run(policybench.tune(spec, out=out, device=device or None, resume=resume, **given))

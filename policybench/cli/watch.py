@@ -62,11 +62,11 @@ def watch(
     run = policybench.watch(
         command or [],
         independent_blocks=independent_blocks,
-        **{name: value for name, value in given.items() if value},
+        **{name: value for name, value in given.items() if value not in (None, [])},
     )
     from policybench.api.run import parts_of
+    from policybench.report.screen import run_screen
     from policybench.report.text.blocks import print_blocks
-    from policybench.report.text.screen import run_screen
 
     for part in run.runs:
         typer.echo(f"Stored in {part.path}", err=True)
@@ -84,7 +84,7 @@ def apply(
     ] = None,
 ) -> None:
     """Run a program with the policies of a table. The exit status is the program's."""
-    from policybench.api.apply import apply_to_program, export
+    from policybench.programs.apply import apply_to_program, export
 
     if bool(command) == bool(folder):
         raise UsageError("Give either -- COMMAND or --export DIR.")
@@ -122,14 +122,14 @@ def verify(
 ) -> None:
     """Run a program with a table and without it, and judge by the program's own time.
 
-    Exit 1 if the table makes it slower.
+    Exit 1 unless a slowdown is ruled out, or if the table is stale.
     """
     import policybench
     from policybench.api.run import parts_of
     from policybench.model.values import choice
-    from policybench.report.presenters.verify import VerifyPresenter
+    from policybench.programs.verify.presenter import VerifyPresenter
+    from policybench.report.screen import run_screen
     from policybench.report.text.blocks import print_blocks
-    from policybench.report.text.screen import run_screen
 
     format = choice("--format", format, ["table", "markdown", "json"])
     given: dict[str, Any] = {
@@ -151,4 +151,4 @@ def verify(
     else:
         typer.echo(presenter.json() if format == "json" else presenter.markdown(), nl=False)
     typer.echo(f"Stored in {run.path}", err=True)
-    raise typer.Exit(int(presenter.results.outcome["verdict"] == "slower"))
+    raise typer.Exit(1 if presenter.results.objection else 0)

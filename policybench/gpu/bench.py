@@ -31,7 +31,9 @@ class Lane:
     """A stream to time on, and the SMs that it can use: the whole GPU's, or a green context's."""
 
     def __init__(self, bench: "Bench", stream: Stream) -> None:
-        self._bench, self.stream, self._timers = bench, stream, dict[int, Timer]()
+        self._bench = bench
+        self.stream = stream
+        self._timers = dict[int, Timer]()
         self._green = green_context_of(stream)
         self.sm_count: int = stream.resources.sm.sm_count if self._green else bench.gpu.sm_count
 
@@ -87,7 +89,10 @@ class Lane:
 
 class Bench:
     def __init__(self, gpu: GpuInfo, card: Device, callers_context: Any, seed: str) -> None:
-        self.gpu, self.card, self.seed, self._callers_context = gpu, card, seed, callers_context
+        self.gpu = gpu
+        self.card = card
+        self.seed = seed
+        self._callers_context = callers_context
         self.stream = card.create_stream()
         self._lanes = {None: Lane(self, self.stream)}
         self.timer = self.lane(None).timer()

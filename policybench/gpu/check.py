@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 import cupy
 
 from policybench.gpu.interface import DISAGREES, CellFailure
-from policybench.workloads.arrays import decoded
+from policybench.workloads.arrays import decoded, unmatched
 from policybench.workloads.workload import Array, Comparison, Output
 
 # Relative tolerances that allow for sums taken in another order, by float size or by encoding.
@@ -31,6 +31,9 @@ _count_true = cupy.ElementwiseKernel(
     "bool flag", "raw uint64 tally", "if (flag) atomicAdd(&tally[0], 1ULL);", "policybench_count"
 )
 _COMPILED: set[object] = set()
+# Bytes to fill an output with. The first makes every kind of float a NaN. As an integer it is -1,
+# which kernels do write, so integers get the second.
+_NAN_BYTE, _POISON_BYTE = 0xFF, 0xA5
 
 
 @dataclass(frozen=True)
@@ -43,10 +46,11 @@ class Answer:
     def imposed_on(self, outputs: Sequence[Output]) -> list[Output]:
         """`outputs`, each expecting this answer. Raises `CellFailure` if their shapes differ."""
         right = {output.name: output for output in self.outputs if output.checked}
-        own = {output.name: output for output in outputs if output.checked}
-        for name in sorted({*right, *own}):
+        by_name = {output.name: output for output in outputs if output.checked}
+        for name in sorted({*right, *by_name}):
             ours, theirs = (
-                _type_and_shape(each[name]) if name in each else "absent" for each in (own, right)
+                _type_and_shape(each[name]) if name in each else "absent"
+                for each in (by_name, right)
             )
             if ours != theirs:
                 raise CellFailure(DISAGREES, f"{name} is {ours}, not {theirs}")
@@ -68,10 +72,11 @@ class Checker:
         self._given_atols = {o.name for o in outputs if o.atol}
         self.outputs = [o if o.expected is None else expecting(o, o.expected) for o in outputs]
         self.in_place: list[Output] | None = None
-        self.is_held = False
+        self.has_reference_answer = False
         """Whether what is expected came from another launch's `Answer`."""
         for output in self.outputs:  # CuPy compiles now, before the cell's time limit starts
-            if (kind := (output.buffer.dtype, output.encoding)) not in _COMPILED:
+            kind = (output.buffer.dtype, output.encoding)
+            if kind not in _COMPILED:
                 _count_mismatches(output, numbers(output), numbers(output))
                 _COMPILED.add(kind)
 
@@ -92,9 +97,10 @@ class Checker:
         wrong = self._count_in_a_batch(launches) if all(map(_is_plain, self.outputs)) else None
         for policy, launch in launches.items():
             if wrong is None or wrong[policy]:  # a batch cannot say which value was wrong
+                unwritten = {} if self._has_warned else self._unwritten(launch)
                 self.reset()
                 launch()
-                self.verify(policy)
+                self._verify(policy, unwritten)
             if wrong and wrong[policy]:
                 reason = (
                     f"under {policy}, {wrong[policy]:,} values were wrong in one of two launches"
@@ -111,13 +117,35 @@ class Checker:
                 _count_wrong(each.buffer, each.expected, each.rtol, each.atol, tally)
         return dict(zip(launches, tallies.get()[:, 0].tolist(), strict=True))
 
-    def verify(self, policy: str) -> None:
+    def _unwritten(self, launch: Callable[[], None]) -> dict[str, int]:
+        """By pure output with no reference, how many values keep either of two poisons."""
+        pure = [o for o in self.outputs if o.checked and o.start is None and o.expected is None]
+        if not pure:
+            return {}
+        self.reset()
+        launch()
+        kept_first = [_holds(output, _poison_of(output)) for output in pure]
+        if not any(map(_count, kept_first)):
+            return {}
+        self.reset()
+        for output in pure:
+            _fill(output, _NAN_BYTE + _POISON_BYTE - _poison_of(output))
+        launch()
+        return {
+            output.name: _count(
+                kept & _holds(output, _NAN_BYTE + _POISON_BYTE - _poison_of(output))
+            )
+            for output, kept in zip(pure, kept_first, strict=True)
+        }
+
+    def _verify(self, policy: str, unwritten: Mapping[str, int]) -> None:
         checked = [output for output in self.outputs if output.checked]
         needs_change = not checked or any(o.expected is None or o.is_captured for o in checked)
         if needs_change and self.outputs and not any(map(_changed, checked)):
             self._require_unchecked_change(policy)
         if not self._has_warned:
-            self.warnings += filter(None, map(_weak_check_warning, checked))
+            weak = (_weak_check_warning(each, unwritten.get(each.name, 0)) for each in checked)
+            self.warnings += filter(None, weak)
         self.outputs = [
             expecting(o, numbers(o).copy()) if o.checked and o.expected is None else o
             for o in self.outputs
@@ -128,7 +156,11 @@ class Checker:
             self._has_warned = True
         for output in sorted(self.outputs, key=lambda each: not each.is_absolute):
             if output.checked and (problem := mismatch(output, output.expected)):
-                cause = DISAGREES if self.is_held and not output.is_absolute else "wrong_result"
+                cause = (
+                    DISAGREES
+                    if self.has_reference_answer and not output.is_absolute
+                    else "wrong_result"
+                )
                 raise CellFailure(cause, f"under {policy}, {problem}")
 
     def _require_unchecked_change(self, policy: str) -> None:
@@ -156,14 +188,31 @@ def _is_plain(output: Output) -> bool:
 
 
 def reset(output: Output) -> None:
-    """Restore an output's start, or else set every bit (NaN), so an earlier result cannot pass."""
-    buffer = output.buffer
-    if output.start is not None:
-        cupy.copyto(buffer, output.start)
-    elif buffer.flags.c_contiguous:
-        buffer.data.memset_async(0xFF, buffer.nbytes)
+    """Restore an output's start, or else poison it, so that an earlier result cannot pass."""
+    if output.start is None:
+        _fill(output, _poison_of(output))
     else:
-        _bits(buffer).fill(-1)
+        cupy.copyto(output.buffer, output.start)
+
+
+def _poison_of(output: Output) -> int:
+    return _NAN_BYTE if output.encoding or output.buffer.dtype.kind in "fc" else _POISON_BYTE
+
+
+def _repeated(output: Output, byte: int) -> int:
+    """The value of `_bits` where every byte is that one."""
+    return int.from_bytes(bytes([byte]) * output.buffer.real.itemsize, signed=True)
+
+
+def _fill(output: Output, byte: int) -> None:
+    if output.buffer.flags.c_contiguous:
+        output.buffer.data.memset_async(byte, output.buffer.nbytes)
+    else:
+        _bits(output.buffer).fill(_repeated(output, byte))
+
+
+def _holds(output: Output, byte: int) -> Array:
+    return _bits(output.buffer) == _repeated(output, byte)
 
 
 def numbers(output: Output) -> Array:
@@ -173,7 +222,9 @@ def numbers(output: Output) -> Array:
 def expecting(output: Output, expected: Array) -> Output:
     """The output with `expected` in its own type, and with its tolerances settled."""
     dtype = cupy.dtype("float32") if output.encoding else output.buffer.dtype
-    expected, rtol, atol = expected.astype(dtype, copy=False), output.rtol, output.atol
+    expected = expected.astype(dtype, copy=False)
+    rtol = output.rtol
+    atol = output.atol
     if rtol is None:
         by_size = _RTOL[expected.real.itemsize] if dtype.kind in "fc" else 0.0
         rtol = _ENCODED_RTOL[output.encoding] if output.encoding else by_size
@@ -184,22 +235,28 @@ def expecting(output: Output, expected: Array) -> Output:
 
 def _usual_size(output: Output, expected: Array) -> float:
     """Captured memory may hold anything beside the kernel's results, so only those count."""
-    sizes, count = cupy.abs(expected).astype("float64"), expected.size
+    sizes = cupy.abs(expected).astype("float64")
+    count = expected.size
     if output.is_captured and output.start is not None:
         is_result = expected != decoded(output.start, output.encoding)
-        sizes, count = cupy.where(is_result, sizes, 0), _count(is_result)
+        sizes = cupy.where(is_result, sizes, 0)
+        count = _count(is_result)
     return float(cupy.where(sizes < cupy.inf, sizes, 0).mean()) * sizes.size / count if count else 0
 
 
 def mismatch(output: Output, expected: Array) -> str | None:
     """What is wrong with the output, if anything."""
-    actual, how = numbers(output), output.comparison
+    actual = numbers(output)
+    how = output.comparison
     if how.function:
         is_right = how.function(actual.copy(), expected.copy())
         return None if is_right else f"the comparison function rejects {output.name}"
     if how.unordered:
-        actual, expected = cupy.sort(actual), cupy.sort(expected)
+        actual = cupy.sort(actual)
+        expected = cupy.sort(expected)
     count, last = _count_mismatches(output, actual, expected).get().tolist()
+    if how.unordered and 0 < how.differing * actual.size < count:
+        count = min(count, unmatched(actual.get(), expected.get()))
     if count <= how.differing * actual.size:
         return None
     got, wanted = (array.ravel()[last].item() for array in (actual, expected))
@@ -224,11 +281,11 @@ def _loose_check_warning(output: Output) -> str | None:
     )
 
 
-def _weak_check_warning(output: Output) -> str | None:
+def _weak_check_warning(output: Output, unwritten: int) -> str | None:
     """A warning if an output with no reference is unwritten or NaN, and so would match itself."""
     if output.expected is not None or not (size := output.buffer.size):
         return None
-    if output.start is None and (unwritten := _count(_bits(output.buffer) == -1)):
+    if unwritten:
         return (
             f"{unwritten:,} of the {size:,} values of {output.name} seem never to be written. "
             "Check its shape and the grid, or give it a fill."
@@ -257,7 +314,7 @@ def _count_mismatches(output: Output, actual: Array, expected: Array) -> Array:
 
 
 def _changed(output: Output) -> bool:
-    start = -1 if output.start is None else _bits(output.start)
+    start = _repeated(output, _poison_of(output)) if output.start is None else _bits(output.start)
     return _count(_bits(output.buffer) != start) > 0
 
 

@@ -2,7 +2,7 @@
 
 import importlib
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Hashable, Mapping, Sequence
 from contextlib import ExitStack
 from typing import Any
 
@@ -19,9 +19,9 @@ from policybench.gpu.capture.trial import stage_recording
 from policybench.gpu.compile import nvrtc
 from policybench.gpu.interface import Conditions, Trial
 from policybench.gpu.inventory import Monitor
-from policybench.gpu.launch.fit import Fit
+from policybench.gpu.kernels.fit import Fit
+from policybench.gpu.kernels.trial import stage_kernel
 from policybench.gpu.launch.kernel import Function
-from policybench.gpu.launch.trial import stage_kernel
 from policybench.model.cells import Cell, Params
 from policybench.model.launches import Launch
 from policybench.model.metadata import GpuInfo
@@ -52,6 +52,9 @@ _KERNELS = {
         "policybench_normal",
     ),
 }
+
+
+_MOST_IDLE_BYTES = 2**32  # freeing is slow, but the pool would keep the arrays of every size
 
 
 def gpu_noise(rng: np.random.Generator, shape: tuple[int, ...], dtype: Any) -> Array:
@@ -86,18 +89,28 @@ class CudaDevice:
         self._undo.enter_context(cupy.cuda.Stream.from_external(self.bench.stream))
         self._monitor = Monitor(gpu.uuid)
         self._rng = np.random.default_rng(seed)
+        self._factory_seed = int(np.random.default_rng(seed).integers(2**32))
         self._functions: dict[Binary, Function] = {}
         self._inputs: dict[object, Inputs] = {}
         self._open: dict[object, Recording] = {}
         self._on_whole_gpu: dict[object, Recording] = {}
 
     def stage_kernel(
-        self, cell: Cell, kernel: Kernel, binaries: Sequence[Binary], policies: Sequence[str]
+        self,
+        cell: Cell,
+        kernel: Kernel,
+        binaries: Sequence[Binary],
+        policies: Sequence[str],
+        shared: Hashable = None,
     ) -> Trial:
         with reporting_faults():
-            if (problem := cell.problem(kernel.tunable)) not in self._inputs:
-                self._inputs = {problem: Inputs(cupy, self._rng, gpu_noise)}
-            builds, inputs = list(map(self._function, binaries)), self._inputs[problem]
+            problem = shared or cell.problem(kernel.tunable)
+            if problem not in self._inputs:
+                self._inputs = {problem: Inputs(cupy, self._rng, gpu_noise, bool(shared))}
+                if cupy.get_default_memory_pool().free_bytes() > _MOST_IDLE_BYTES:
+                    cupy.get_default_memory_pool().free_all_blocks()
+            builds = list(map(self._function, binaries))
+            inputs = self._inputs[problem]
             return stage_kernel(self.bench, cell, kernel, builds, inputs, policies)
 
     def stage_function(self, cell: Cell, target: Target, policies: Sequence[str]) -> Trial:
@@ -138,12 +151,14 @@ class CudaDevice:
 
     def _recording(self, target: Target, params: Params, sms: int | None = None) -> Recording:
         """The function's recording. Only one is open at a time, so each starts from user state."""
-        if (key := (target.name, params, sms)) not in self._open:
+        key = (target.name, params, sms)
+        if key not in self._open:
             while self._open:
                 self._open.popitem()[1].close()
             if key[:2] not in self._on_whole_gpu:
                 self._on_whole_gpu.clear()
-            self._open[key] = Recording(self.bench, target.callee(params), target.checking, sms)
+            callee = target.callee(params, self._factory_seed)
+            self._open[key] = Recording(self.bench, callee, target.checking, sms)
             if sms is None:
                 self._on_whole_gpu = {key[:2]: self._open[key]}
         return self._open[key]

@@ -5,6 +5,7 @@ import functools
 import re
 import sys
 import tempfile
+from collections.abc import Sequence
 from dataclasses import dataclass
 from importlib import metadata
 from pathlib import Path
@@ -64,14 +65,16 @@ def examine() -> tuple[list[Finding], list[GpuInfo]]:
 
 def require_gpus() -> list[GpuInfo]:
     findings, gpus = examine()
-    if problems := [f"  {f.subject}: {f.detail}" for f in findings if not f.ok]:
+    problems = [f"  {f.subject}: {f.detail}" for f in findings if not f.ok]
+    if problems:
         raise NoGpuError("\n".join(["Cannot measure on this machine.", *problems, WITHOUT_A_GPU]))
     return gpus
 
 
 @functools.cache
 def require_compiler() -> None:
-    if not (finding := _compiler(cuda_packages())).ok:
+    finding = _compiler(cuda_packages())
+    if not finding.ok:
         raise NoGpuError(f"Cannot compile kernels: {finding.detail}")
 
 
@@ -168,3 +171,12 @@ def _cards(gpus: list[GpuInfo]) -> Finding:
 
 def _major(version: str) -> int:
     return int(re.split(r"\D", version)[0])
+
+
+def require_driver(gpus: Sequence[GpuInfo]) -> None:
+    for gpu in gpus:
+        if tuple(map(int, gpu.cuda_version.split("."))) < (12, 4):  # for cuFuncGetName
+            raise NoGpuError(
+                "watch, apply, verify and measure need driver 550 (CUDA 12.4) or later, and this "
+                f"one has CUDA {gpu.cuda_version}. Update it. A sweep works without that."
+            )

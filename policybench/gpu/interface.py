@@ -46,6 +46,8 @@ class Facts:
     """The grid's dimensions, in blocks."""
     block_shape: str = ""
     symbol: str = ""
+    spill_bytes: int | None = None
+    """A thread's local memory, which is where registers spill to."""
     sm_count: int | None = None
     """The SMs of the GPU, or of the partition as the driver granted it."""
 
@@ -95,6 +97,9 @@ class Trial(Protocol):
 
     def expect_answer(self, answer: Any) -> None:
         """Have `check` require another launch's answer. Raises `CellFailure` if it cannot apply."""
+
+    def beside(self, other: Any, arms: Mapping[str, str]) -> "Trial":
+        """With more arms, each of which launches another kernel's trial under a policy."""
 
     def time(self, rounds: Sequence[Sequence[str]]) -> list[list[float] | None]:
         """The microseconds that each launch took. None for a round that cannot be trusted."""

@@ -3,6 +3,7 @@
 import os
 import time
 from collections.abc import Callable
+from functools import partial
 from typing import Any, TypeVar
 
 from cuda.bindings import driver
@@ -84,10 +85,16 @@ def list_gpus() -> list[GpuInfo]:
             l2_bytes=card.properties.l2_cache_size,
             shared_bytes_per_sm=card.properties.max_shared_memory_per_multiprocessor,
             cuda_version=f"{version // 1000}.{version % 1000 // 10}",
+            peak_memory_gbps=_or_none(partial(_peak_memory_gbps, card.properties)),
             **Monitor(card.uuid).constants(),
         )
         for card in Device.get_all_devices()
     ]
+
+
+def _peak_memory_gbps(properties: Any) -> float | None:
+    """The clock is in kHz, and the bus moves its width in bits twice in a cycle."""
+    return 2 * properties.memory_clock_rate * properties.global_memory_bus_width / 8e6 or None
 
 
 def current_index() -> int | None:

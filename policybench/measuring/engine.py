@@ -35,7 +35,7 @@ class Strategy(ABC):
     def for_gpus(cls, request: Any, gpus: Sequence[GpuInfo]) -> Sequence[Self]: ...
 
     @classmethod
-    def for_stored_run(cls, request: Request, meta: Any, gpu: GpuInfo) -> Self:
+    def for_stored_run(cls, request: Request, meta: Any, gpu: GpuInfo) -> "Strategy":
         return cls.for_gpus(request, [gpu])[0]
 
     @property

@@ -1,33 +1,27 @@
 """From a request to a job on one GPU: choose the GPU, list the cells and compile the kernels."""
 
 import logging
-import math
-import time
 from collections.abc import Mapping, Sequence
-from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any, TypeVar
 
-from policybench.errors import NoGpuError, PolicybenchError, UsageError
+from policybench.errors import NoGpuError, PolicybenchError
 from policybench.gpu.interface import Backend, CellFailure, Device, Trial
+from policybench.measuring.planning import Compiled, compile_all, plan, with_declared_shapes
 from policybench.measuring.request import Request
 from policybench.measuring.stopping import half_width_in_errors
 from policybench.model import values
-from policybench.model.cells import Cell, Params, expand, variants
+from policybench.model.cells import Cell, Params, variants
 from policybench.model.launches import Launch
 from policybench.model.metadata import GpuInfo
 from policybench.model.params import Defaults
 from policybench.model.spec import Spec
 from policybench.workers.standby import call_in_worker
-from policybench.workloads.cuda_source import Binary, Source
-from policybench.workloads.workload import Finder, Workload
+from policybench.workloads.cuda_source import Binary
+from policybench.workloads.workload import Finder, Unlaunchable, Workload
 
-MAX_BUILDS = 2000
 log = logging.getLogger("policybench")
-
-Compiled = Mapping[Source, Binary | str]
-"""For each source, its binary or else the compiler's error message."""
 
 
 @dataclass(frozen=True)
@@ -44,6 +38,8 @@ class Job:
 
     def binaries(self, cell: Cell) -> list[Binary]:
         """The timed build, and any traced one. Raises `CellFailure` if there is no timed one."""
+        if cell.impossible:
+            raise Unlaunchable(cell.impossible)
         built = [self.compiled.get(source) for source in self.workloads[cell.kernel].sources(cell)]
         if built and isinstance(built[0], str):
             raise CellFailure("compile", built[0])
@@ -64,16 +60,18 @@ R = TypeVar("R", bound=Request)
 
 def make_job(request: Request, gpu: GpuInfo, find: Finder | None = None) -> Job:
     """`find` lists what a function launches. By default it runs in a worker."""
-    request = sized_for(gpu, request)
-    find, spec = find or partial(_find_in_workers, request.backend, gpu), request.spec
+    request = with_declared_shapes(sized_for(gpu, request), gpu.compute_capability)
+    find = find or partial(_find_in_workers, request.backend, gpu)
+    spec = request.spec
     workloads = {
         name: workload.with_launches(find, [p for kernel, p in variants(spec) if kernel == name])
         for name, workload in request.workloads.items()
     }
     if any(workload.needs_exact_rounds for workload in workloads.values()):
         spec = replace(spec, max_rounds=spec.rounds, extra_replicates=0)
-    request, capability = replace(request, workloads=workloads), gpu.compute_capability
-    cells, compiled = compile_cells(request, capability)
+    request = replace(request, workloads=workloads)
+    capability = gpu.compute_capability
+    cells, compiled = plan(request, capability)
     job = Job(spec, cells, gpu, workloads, compiled, half_width_in_errors(spec.replicates))
     return with_traced_builds(job, request.backend)
 
@@ -81,77 +79,33 @@ def make_job(request: Request, gpu: GpuInfo, find: Finder | None = None) -> Job:
 def sized_for(gpu: GpuInfo, request: R) -> R:
     """The request with defaults that suit the GPU, for each kernel with no parameter set."""
     params = dict(request.spec.params)
-    for name, own in params.items():
-        if all(isinstance(each, Defaults) for each in own.values()):
+    for name, settings in params.items():
+        if all(isinstance(each, Defaults) for each in settings.values()):
             sizes = request.workloads[name].sizes_for(gpu)
-            params[name] = own | {key: (value,) for key, value in sizes.items()}
+            params[name] = settings | {key: (value,) for key, value in sizes.items()}
     return replace(request, spec=replace(request.spec, params=params))
-
-
-def compile_cells(request: Request, capability: tuple[int, int]) -> tuple[list[Cell], Compiled]:
-    """All the planning that needs no GPU."""
-    cells = expand(request.spec, lambda cell: request.workloads[cell.kernel].adapt(cell))
-    return cells, timed_builds(request, cells, capability)
-
-
-def timed_builds(
-    request: Request, cells: Sequence[Cell], capability: tuple[int, int], until_s: float = math.inf
-) -> Compiled:
-    """Compile the cells' timed builds. Past `until_s` (monotonic), only the first may start."""
-    workloads = request.workloads
-    by_cell = [workloads[cell.kernel].sources(cell)[:1] for cell in cells]
-    sources = list(dict.fromkeys(source for own in by_cell for source in own))
-    if len(sources) > MAX_BUILDS:
-        raise UsageError(
-            f"The spec needs {len(sources):,} builds; the limit is {MAX_BUILDS:,}. "
-            "List fewer values."
-        )
-    compiled = _compile(request.backend, sources, capability, until_s)
-    examined = set()
-    for cell, own in zip(cells, by_cell, strict=True):
-        # Packing the arguments is slow, and cells that differ only in their grid pack alike.
-        alike = cell.variant, cell.cluster, cell["block_size"]
-        timed = compiled.get(own[0]) if own and alike not in examined else None
-        examined.add(alike)
-        workloads[cell.kernel].check_before_launch(
-            cell, timed if isinstance(timed, Binary) else None
-        )
-    return compiled
 
 
 def with_builds_of(cells: Sequence[Cell], job: J, backend: Backend) -> J:
     """The job, with any timed builds of those cells that it lacks."""
+    cells = [cell for cell in cells if not cell.impossible]
     sources = {s: None for cell in cells for s in job.workloads[cell.kernel].sources(cell)[:1]}
     missing = [source for source in sources if source not in job.compiled]
     return replace(
-        job, compiled={**job.compiled, **_compile(backend, missing, job.gpu.compute_capability)}
+        job, compiled={**job.compiled, **compile_all(backend, missing, job.gpu.compute_capability)}
     )
 
 
 def with_traced_builds(job: J, backend: Backend) -> J:
     """The job with its traced builds. A kernel whose traced build fails is still timed."""
-    by_cell = (job.workloads[cell.kernel].sources(cell) for cell in job.cells)
+    by_cell = (job.workloads[c.kernel].sources(c) for c in job.cells if not c.impossible)
     wanted = {
-        own[1]: None for own in by_cell if own[1:] and not isinstance(job.compiled[own[0]], str)
+        builds[1]: None
+        for builds in by_cell
+        if builds[1:] and not isinstance(job.compiled[builds[0]], str)
     }
-    traced = _compile(backend, list(wanted), job.gpu.compute_capability)
+    traced = compile_all(backend, list(wanted), job.gpu.compute_capability)
     return replace(job, compiled={**job.compiled, **traced})
-
-
-def _compile(
-    backend: Backend, sources: list[Source], capability: tuple[int, int], until_s: float = math.inf
-) -> Compiled:
-    def outcome(source: Source) -> Binary | str | None:
-        if time.monotonic() > until_s and source is not sources[0]:
-            return None
-        try:
-            return backend.compile(source, capability)
-        except CellFailure as failure:
-            return str(failure)
-
-    with ThreadPoolExecutor() as pool:
-        outcomes = zip(sources, pool.map(outcome, sources), strict=True)
-        return {source: each for source, each in outcomes if each is not None}
 
 
 def select_gpus(gpus: Sequence[GpuInfo], wanted: object) -> list[GpuInfo]:
@@ -165,7 +119,8 @@ def select_gpus(gpus: Sequence[GpuInfo], wanted: object) -> list[GpuInfo]:
         if not gpu.has_clusters:
             message = "Skipping GPU %d, %s: its compute capability is %d.%d, and clusters need 9.0."
             log.warning(message, gpu.index, gpu.name, *gpu.compute_capability)
-    if usable := [gpu for gpu in chosen if gpu.has_clusters]:
+    usable = [gpu for gpu in chosen if gpu.has_clusters]
+    if usable:
         return usable
     raise NoGpuError("None of the chosen GPUs has compute capability 9.0 or later. See --device.")
 
@@ -178,7 +133,8 @@ def _matching(gpus: Sequence[GpuInfo], wanted: object) -> tuple[GpuInfo, ...]:
     by_index = [gpu for gpu in gpus if str(gpu.index) == word]
     # A short number is a mistaken index, not the start of a UUID.
     by_uuid = [gpu for gpu in gpus if len(prefix) >= 4 and gpu.uuid.startswith(prefix)]
-    if len(found := by_index or by_uuid) == 1:
+    found = by_index or by_uuid
+    if len(found) == 1:
         return tuple(found)
     listed = ", ".join(f"{gpu.index} ({gpu.name}, GPU-{gpu.uuid})" for gpu in gpus)
     raise values.rejected("device", wanted, f"all, or an index or UUID from: {listed}")

@@ -47,7 +47,8 @@ def own_packages() -> dict[str, str]:
 
 
 def _with_builds(job: Job, kernel: str) -> AnyRecord:
-    sources = (job.workloads[kernel].sources(cell) for cell in job.cells if cell.kernel == kernel)
+    cells = (cell for cell in job.cells if cell.kernel == kernel and not cell.impossible)
+    sources = map(job.workloads[kernel].sources, cells)
     timed = dict.fromkeys(source for each in sources for source in each[:1])
     built = {s: binary for s in timed if isinstance(binary := job.compiled.get(s), Binary)}
     named = {str(path) for source in built for path in source.named_files()}

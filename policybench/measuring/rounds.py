@@ -6,6 +6,7 @@ import time
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
+from functools import cache
 from typing import Protocol
 
 import numpy as np
@@ -53,15 +54,15 @@ def time_rounds(
         left = {a: n - rounds.tried[a] for a, n in enumerate(totals) if n > rounds.tried[a]}
         if not left:
             return rounds
-        own = orders if len(left) == len(arms) else _orders_among([*left], orders)
-        batch = list(itertools.islice(own, count := min(left.values())))
+        among = orders if len(left) == len(arms) else _orders_among([*left], orders)
+        batch = list(itertools.islice(among, count := min(left.values())))
         rounds.tried.update(dict.fromkeys(left, count))
         _time_batch(trial, arms, batch, rounds)
 
 
 def _orders_among(arms: list[int], orders: Iterator[list[int]]) -> Iterator[list[int]]:
     """Latin squares of only those arms, as random as `orders` is."""
-    seed = [*itertools.chain(*itertools.islice(orders, 8))]
+    seed = [*itertools.chain(*itertools.islice(orders, 4))]
     return ([arms[at] for at in order] for order in endless_orders(len(arms), seed))
 
 
@@ -92,9 +93,16 @@ def endless_orders(arms: int, seed: Sequence[int]) -> Iterator[list[int]]:
     position costs cancels instead of adding noise.
     """
     rng = random.Random(str(tuple(seed)))  # seeding NumPy's generator takes as long as a round
+    shuffles = _permutations(arms)
     while True:
-        rows, columns, labels = (rng.sample(range(arms), arms) for _ in range(3))
+        rows, columns, labels = rng.choices(shuffles, k=3)
         yield from ([labels[(row + column) % arms] for column in columns] for row in rows)
+
+
+@cache
+def _permutations(count: int) -> list[tuple[int, ...]]:
+    """Choosing from them is five times as quick as shuffling, while the GPU waits."""
+    return list(itertools.permutations(range(count)))
 
 
 def round_orders(arms: int, rounds: int, seed: Sequence[int]) -> list[list[int]]:
@@ -107,7 +115,8 @@ def cell_order(cells: Sequence[Cell], seed: Sequence[int]) -> list[Cell]:
     A variant's cells share their input, so they stay together. So do a partition's cells, which
     share a capture.
     """
-    rng, ordered = np.random.default_rng(seed), []
+    rng = np.random.default_rng(seed)
+    ordered = []
     for _, variant in itertools.groupby(cells, lambda cell: cell.variant):
         group = list(variant)
         shuffled = [group[i] for i in rng.permutation(len(group))]

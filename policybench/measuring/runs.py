@@ -25,11 +25,10 @@ from policybench.store.files import read_meta
 from policybench.store.folders import (
     gpu_folder_name,
     incomplete,
-    new_folder,
-    require_vacant,
     slug,
     writing_to,
 )
+from policybench.store.ownership import claimed, locked
 from policybench.store.reader import find_runs
 from policybench.store.writer import RunWriter
 
@@ -51,14 +50,17 @@ def start(
     meanwhile: Callable[[], None] = lambda: None,
 ) -> tuple[Path, list[Path]]:
     """Returns `out`, and each GPU's run: `out` itself, or with several a folder inside it."""
-    with writing_to(out or "results"):
+    with ExitStack() as stack:
         if out:
-            require_vacant(out)
+            stack.enter_context(claimed(out, ""))
         gpus = select_gpus(request.backend.gpus(), device)
         strategies = kind.for_gpus(request, gpus)
-        out = out or new_folder(slug(gpus[0].name) if len(gpus) == 1 else f"{len(gpus)}-gpus")
-    folders = [out] if len(gpus) == 1 else [out / gpu_folder_name(gpu) for gpu in gpus]
-    with ExitStack() as stack:
+        label = slug(gpus[0].name) if len(gpus) == 1 else f"{len(gpus)}-gpus"
+        out = out or stack.enter_context(claimed(None, label))
+        folders = [out]
+        if len(gpus) > 1:
+            folders = [stack.enter_context(claimed(out / gpu_folder_name(g), "")) for g in gpus]
+
         runs = []
         for strategy, folder in zip(strategies, folders, strict=True):
             meta = strategy.describe()
@@ -86,6 +88,7 @@ def resume(
                 raise UsageError(
                     f"A run of {meta.command_name} cannot be resumed. Start a new run."
                 )
+            stack.enter_context(locked(folder))
             kind: type[Strategy] = pkgutil.resolve_name(meta.strategy)
             request = request_of(meta)
             strategy = kind.for_stored_run(
@@ -117,9 +120,8 @@ def _same_gpu(backend: Backend, folder: Path, original: GpuInfo) -> GpuInfo:
 
 
 def _require_same_kernels(folder: Path, stored: Metadata, current: Metadata) -> None:
-    if changed := [
-        n for n, old in stored.kernels.items() if not old.is_same_code(current.kernels[n])
-    ]:
+    changed = [n for n, old in stored.kernels.items() if not old.is_same_code(current.kernels[n])]
+    if changed:
         raise UsageError(
             f"The source of {', '.join(changed)} has changed since {folder} was started. "
             "Restore it, or start a new run. For a built-in kernel, use the release of "

@@ -14,7 +14,8 @@ from policybench.measuring.job import select_gpus
 from policybench.measuring.request import Request
 from policybench.measuring.sweeping import Sweep
 from policybench.model import values
-from policybench.store.folders import META, new_folder, require_vacant, slug, writing_to
+from policybench.store.folders import META, slug, writing_to
+from policybench.store.ownership import claimed
 
 CLUSTER = "slurm"
 LOGS = "slurm-logs"
@@ -62,12 +63,12 @@ def submit(
     submitit = _submitit()
     if CLUSTER == "slurm" and not shutil.which("sbatch"):
         raise UsageError("sbatch was not found. Use --slurm on a login node of the cluster.")
-    with writing_to(out or "results"):
-        out = (out or new_folder("slurm")).absolute()
-        require_vacant(out)
-        (out / LOGS).mkdir(parents=True)  # fails for the second of two sweeps
+    with claimed(out, "slurm") as folder, writing_to(folder):
+        out = folder.absolute()
+        (out / LOGS).mkdir()  # which keeps others out, as the jobs may outlive this process
 
-    jobs, problems = [], []
+    jobs = []
+    problems = []
     executor = submitit.AutoExecutor(out / LOGS, cluster=CLUSTER)
     for gpu_type in gpu_types:
         gres = f"gpu:{gpu_type}:1" if gpu_type else "gpu:1"

@@ -17,7 +17,9 @@ from policybench.store.writer import RunWriter
 
 def finish(writer: RunWriter) -> None:
     results = results_of(writer.folder, writer.meta, writer.tables())
-    writer.finish({**results.tables.by_name(), "means": results.means})
+    tables = {**results.tables.by_name(), "means": results.means}
+    names = *writer.meta.common_tables, *writer.meta.own_tables
+    writer.finish({name: tables[name] for name in names})
 
 
 def finished_run(
@@ -25,14 +27,13 @@ def finished_run(
     meta: Metadata,
     cells: Sequence[Cell],
     measurements: Sequence[Measurement],
-    is_claimed: bool = False,
     **own_tables: Any,
 ) -> Results:
     """For a run that was measured all at once. With no folder it stays in memory."""
     if folder is None:
         tables = build_tables(meta, [cell.row() for cell in cells], measurements, own_tables)
         return results_of(None, meta.updated(complete=True), tables)
-    with writing_to(folder), closing(RunWriter.create(folder, meta, cells, is_claimed)) as writer:
+    with writing_to(folder), closing(RunWriter.create(folder, meta, cells)) as writer:
         for measurement in measurements:
             writer.append(measurement)
         writer.note(**own_tables)

@@ -2,6 +2,7 @@
 
 import itertools
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from functools import partial
 from typing import Self
 
@@ -14,18 +15,22 @@ from policybench.measuring.provenance import describe
 from policybench.measuring.replicate import visit_each
 from policybench.measuring.request import SWEEP_WORKER_MODULE, Request
 from policybench.measuring.rounds import cell_order
-from policybench.measuring.visits import Pass
+from policybench.measuring.visits import Pass, ended
 from policybench.model.kinds import SweptRun
 from policybench.model.measurement import Measurement
 from policybench.model.metadata import GpuInfo, Metadata
 from policybench.store.writer import RunWriter
+from policybench.workloads.workload import Unlaunchable
 
 
 class Sweep(Strategy):
     worker_module = SWEEP_WORKER_MODULE
 
     def __init__(self, backend: Backend, job: Job) -> None:
-        self.job, self._backend, self._ledger, self._steps_done = job, backend, Ledger(job.spec), 0
+        self.job = job
+        self._backend = backend
+        self._ledger = Ledger(job.spec)
+        self._steps_done = 0
 
     @classmethod
     def for_gpus(cls, request: Request, gpus: Sequence[GpuInfo]) -> list[Self]:
@@ -39,7 +44,9 @@ class Sweep(Strategy):
         return describe(SweptRun, self._backend, self.job)
 
     def passes(self, writer: RunWriter) -> Iterator[Pass]:
-        job, ledger, wanted = self.job, self._ledger, self.job.cells
+        job = self.job
+        ledger = self._ledger
+        wanted = self.job.cells
         for measurement in writer.measurements:
             self._enter(measurement)
         for failure in self._compile_failures():
@@ -55,7 +62,8 @@ class Sweep(Strategy):
     def record(self, message: Measurement, writer: RunWriter, report: Report) -> None:
         writer.append(message)
         self._enter(message)
-        cells, replicates = self.job.cells, self.job.spec.replicates
+        cells = self.job.cells
+        replicates = self.job.spec.replicates
         doing = f"replicate {message.replicate + 1}/{replicates}, {cells[message.cell].kernel}"
         if message.replicate >= replicates:
             doing = "extra replicates of the unclear cells"
@@ -67,10 +75,10 @@ class Sweep(Strategy):
         self._steps_done += left if measurement.ends_cell else min(left, 1)
 
     def _compile_failures(self) -> Iterator[Measurement]:
-        """A failed measurement for each cell whose kernel did not compile. These need no worker."""
+        """A measurement for each cell that cannot exist or did not compile. It needs no worker."""
         for cell in (cell for cell in self.job.cells if cell.index not in self._ledger.ended):
             try:
                 self.job.binaries(cell)
-            except CellFailure as error:
+            except (CellFailure, Unlaunchable) as error:
                 untried = next(r for r in itertools.count() if self._ledger.lacks(cell, r))
-                yield Measurement(cell.index, untried, "failed", error.cause, str(error))
+                yield replace(ended(cell, untried, error), diagnosis="")

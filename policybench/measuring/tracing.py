@@ -15,14 +15,17 @@ from policybench.model.measurement import KEPT_TRACES, means_us, pack_trace
 from policybench.model.values import neighbour_parts
 
 _ROUNDS = 12  # placement varies from launch to launch, so one trace may mislead
-_ROUNDS_FOR_A_SMALL_DIFFERENCE, _TIE_ROUNDS = 6, 2
+_ROUNDS_FOR_A_SMALL_DIFFERENCE = 6
 _KEEP_TRACE_RATIO = 1.05  # arms this far apart are worth the space of a full trace
 _MOST_BLOCKS = 50_000
 
 
-def placement(trial: Trial, job: Job, cell: Cell, timed: Rounds) -> list[dict[str, Any]]:
+def placement(
+    trial: Trial, job: Job, cell: Cell, timed: Rounds, traces_a_tie: bool
+) -> list[dict[str, Any]]:
     """A record for each policy. If the policies differ, it also holds a typical launch's trace."""
-    policies, means = job.spec.policy, means_us(timed.orders, timed.times_us)
+    policies = job.spec.policy
+    means = means_us(timed.orders, timed.times_us)
     spread = means.max() / means.min()
     records: list[dict[str, Any]] = [
         {"policy": policy, "resident_clusters": _resident_clusters(trial, cell, policy)}
@@ -30,8 +33,9 @@ def placement(trial: Trial, job: Job, cell: Cell, timed: Rounds) -> list[dict[st
     ]
     keep_traces = len(job.cells) <= KEPT_TRACES or spread > _KEEP_TRACE_RATIO
     may_differ = spread > 1 + job.spec.threshold * 0.75
-    count = _ROUNDS_FOR_A_SMALL_DIFFERENCE if may_differ else _TIE_ROUNDS
-    count = _ROUNDS if keep_traces else count
+    if not (may_differ or keep_traces or traces_a_tie):
+        return records
+    count = _ROUNDS if keep_traces else _ROUNDS_FOR_A_SMALL_DIFFERENCE
     orders = _orders(len(policies), count)
     rounds = [[policies[arm] for arm in order] for order in orders]
     traces = trial.trace(rounds) if (trial.facts.blocks or 0) <= _MOST_BLOCKS else None
@@ -45,11 +49,15 @@ def placement(trial: Trial, job: Job, cell: Cell, timed: Rounds) -> list[dict[st
     )
     table = np.array(list(figures.values()))
     for arm, record in enumerate(records):
-        own = np.flatnonzero(orders == arm)
-        record.update(zip(figures, table[:, own].mean(axis=1).round(4).tolist(), strict=True))
+        arm_launches = np.flatnonzero(orders == arm)
+        record.update(
+            zip(figures, table[:, arm_launches].mean(axis=1).round(4).tolist(), strict=True)
+        )
         if keep_traces:
-            spans = figures["span_us"][own]
-            record["trace"] = pack_trace(launches[own[np.abs(spans - spans.mean()).argmin()]])
+            spans = figures["span_us"][arm_launches]
+            record["trace"] = pack_trace(
+                launches[arm_launches[np.abs(spans - spans.mean()).argmin()]]
+            )
     return records
 
 
@@ -78,7 +86,8 @@ def summarize(traces: Traces, cluster_size: int, sm_count: int) -> dict[str, Any
     """Figures for each launch of `traces`, which is launches x blocks x (SM, start, end)."""
     sm, start, end = np.ascontiguousarray(np.moveaxis(traces, -1, 0))
     duration = end - start
-    launches, ids = len(traces), sm.max() + 1
+    launches = len(traces)
+    ids = sm.max() + 1
     slot = (sm + ids * np.arange(launches)[:, None]).ravel()
     blocks_on = np.bincount(slot, minlength=launches * ids).reshape(launches, ids)
     busy = np.bincount(slot, duration.ravel(), launches * ids)

@@ -11,6 +11,7 @@ from policybench.gpu.interface import Backend, CellFailure, Conditions, Device, 
 from policybench.measuring.job import Job
 from policybench.measuring.rounds import Rounds, StoppingRule, time_rounds
 from policybench.measuring.tracing import placement
+from policybench.model.arithmetic import Impossible
 from policybench.model.cells import Cell
 from policybench.model.measurement import Measurement
 from policybench.model.metadata import GpuInfo
@@ -33,6 +34,9 @@ class Visit:
     reference: Cell | None = None
     """A launch whose result it must match."""
     is_traced: bool = False
+    traces_a_tie: bool = True
+    stage: Callable[[], Trial] | None = None
+    """In place of the job's own staging."""
 
 
 Send = Callable[[Any], None]
@@ -95,17 +99,23 @@ class Visitor:
     def __init__(
         self, job: Job, replicate: int, device: Device, send: Send = lambda message: None
     ) -> None:
-        self._job, self._replicate, self._device, self._send = job, replicate, device, send
+        self._job = job
+        self._replicate = replicate
+        self._device = device
+        self._send = send
         self._reference: Cell | None = None
         self._answer: Any = None
 
     def measure(self, visit: Visit) -> Measurement:
         """Carry out a visit. A failure is returned as a measurement of the cell that failed."""
-        began_s, launching = time.perf_counter(), visit.reference or visit.cell
+        began_s = time.perf_counter()
+        launching = visit.reference or visit.cell
         try:
             self._run_reference(visit.reference)
             launching = visit.cell
-            trial = self._stage(visit.cell, [*dict.fromkeys(visit.arms)], visit.is_traced)
+            trial = self._stage(
+                visit.cell, [*dict.fromkeys(visit.arms)], visit.is_traced, visit.stage
+            )
             trial.check(*visit.checked)
             rounds = time_rounds(trial, visit.arms, visit.orders, visit.stopping)
             return self._completed(visit, trial, rounds, began_s)
@@ -119,11 +129,18 @@ class Visitor:
         if reference:
             trial = self._stage(reference, self._job.spec.policy, is_traced=False)
             trial.check(self._job.spec.baseline)
-            self._reference, self._answer = reference, trial.answer()
+            self._reference = reference
+            self._answer = trial.answer()
 
-    def _stage(self, cell: Cell, policies: Sequence[str], is_traced: bool) -> Trial:
+    def _stage(
+        self,
+        cell: Cell,
+        policies: Sequence[str],
+        is_traced: bool,
+        stage: Callable[[], Trial] | None = None,
+    ) -> Trial:
         self._send(Busy(cell.index))
-        trial = self._job.stage(self._device, cell, is_traced, policies)
+        trial = stage() if stage else self._job.stage(self._device, cell, is_traced, policies)
         if self._reference:
             trial.expect_answer(self._answer)
         self._send(Busy(cell.index, is_launching=True))
@@ -132,7 +149,9 @@ class Visitor:
     def _completed(self, visit: Visit, trial: Trial, rounds: Rounds, began_s: float) -> Measurement:
         conditions = self._device.conditions()
         held_sms = [",".join(map(str, sms)) for sms in trial.held_sms]
-        evidence = placement(trial, self._job, visit.cell, rounds) if visit.is_traced else []
+        evidence = []
+        if visit.is_traced:
+            evidence = placement(trial, self._job, visit.cell, rounds, visit.traces_a_tie)
         return Measurement(
             visit.cell.index,
             self._replicate,
@@ -154,10 +173,11 @@ class Visitor:
 
 
 def ended(cell: Cell, replicate: int, error: Exception) -> Measurement:
-    if isinstance(error, Unlaunchable):
+    if isinstance(error, Unlaunchable | Impossible):
         return Measurement(cell.index, replicate, "skipped", "unlaunchable", str(error))
     if isinstance(error, CellFailure):
-        cause, reason = error.cause, str(error)
+        cause = error.cause
+        reason = str(error)
     else:
         cause = "out_of_memory" if isinstance(error, MemoryError) else "error"
         reason = f"{type(error).__name__}: {error}"

@@ -5,15 +5,19 @@ default, which must be the value that older runs were in effect measured at.
 """
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from dataclasses import dataclass
 from functools import partial
 from typing import Any, Literal
 
-from policybench.model import values
+from policybench.model import arithmetic, values
 
 NO_CLUSTER = "none"
 """A plain launch, to which no policy applies."""
+
+
+class Expression(str):
+    """In place of an axis's value: it is worked out for each problem size."""
 
 
 @dataclass(frozen=True)
@@ -47,11 +51,19 @@ class Axis:
         """What its column holds in a run that was stored before it existed."""
         return self.parse(self.name, self.default[0]) if self.default else None
 
+    def parse_or_expression(self, key: str, value: object, names: Collection[str]) -> Any:
+        """A choice can be an expression of those names."""
+        if self.role == "choice" and arithmetic.is_expression(value, names):
+            return Expression(value)
+        return self.parse(key, value)
+
     def columns(self, value: Any) -> dict[str, Any]:
         return {self.name: value}
 
     def spelled(self, value: Any) -> Any:
         """Plain data that `parse` reads back."""
+        if isinstance(value, Expression):
+            return str(value)
         return self.null if value is None else value
 
 
@@ -67,6 +79,8 @@ class _ShapeAxis(Axis):
         return {self.name: math.prod(sides), self.column: self.spelled(value) if all(sides) else ""}
 
     def spelled(self, value: Any) -> str:
+        if isinstance(value, Expression):
+            return str(value)
         return NO_CLUSTER if value is None else values.shape_name(value)
 
 
@@ -179,6 +193,7 @@ AXES: tuple[Axis, ...] = (
 GRID_AXES = ("waves", "grid")
 """Two ways to give the grid. A cell has a value for only one of them."""
 
+BY_NAME = {axis.name: axis for axis in AXES}
 BY_COLUMN = {axis.column: axis for axis in AXES}
 CHOICES = tuple(axis.column for axis in AXES if axis.role == "choice")
 CONDITIONS = tuple(axis.column for axis in AXES if axis.role == "condition")

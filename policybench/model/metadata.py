@@ -13,7 +13,7 @@ from policybench.model.policies import Topology
 from policybench.model.records import AnyRecord
 
 FORMAT = "policybench-run"
-FORMAT_VERSION = 2
+FORMAT_VERSION = 3
 
 
 @dataclass(frozen=True)
@@ -31,6 +31,8 @@ class GpuInfo:
     driver_version: str | None = None
     memory_bytes: int | None = None
     max_sm_clock_mhz: int | None = None
+    peak_memory_gbps: float | None = None
+    """From the memory's clock and the width of its bus, as the driver reports them."""
 
     @property
     def has_clusters(self) -> bool:
@@ -55,9 +57,9 @@ class Method(Struct, frozen=True):
     policy: tuple[str, ...]
     baseline: str
     replicates: int
-    rounds: int
     seed: int
     threshold: float
+    rounds: int = 0
     max_rounds: int = 0
     extra_replicates: int = 0
 
@@ -90,6 +92,12 @@ class Metadata(Struct, frozen=True, kw_only=True, omit_defaults=True, dict=True,
     presenter: ClassVar[str]
     strategy: ClassVar[str] = ""
     """What measures it through the engine, if it can be resumed."""
+    fixed_method: ClassVar[Mapping[str, Any]] = {}
+    """The part of its `Method` that is no setting."""
+    common_tables: ClassVar[tuple[str, ...]] = (
+        *("cells", "samples", "conditions", "placement", "traces", "means"),
+    )
+    """Those of a sweep's tables that it stores."""
     own_tables: ClassVar[Mapping[str, Mapping[str, Any]]] = {}
     """The tables that only this kind has, with the type of each column that needs one."""
 
@@ -100,7 +108,7 @@ class Metadata(Struct, frozen=True, kw_only=True, omit_defaults=True, dict=True,
 
     @cached_property
     def method(self) -> Method:
-        return msgspec.convert(self.spec, Method)
+        return msgspec.convert({**self.fixed_method, **self.spec}, Method)
 
     @property
     def command_name(self) -> str:

@@ -1,13 +1,13 @@
 """The kernels' own parameters: which kernel each setting belongs to, and its values."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 
 from policybench.errors import UsageError
 from policybench.model import values
 from policybench.model.values import AnyParameter, Value
 
 KernelParameters = Mapping[str, Mapping[str, AnyParameter]]
-ParamValues = dict[str, dict[str, tuple[Value, ...]]]
+ParamValues = dict[str, dict[str, Sequence[Value]]]
 
 
 class Defaults(tuple[Value, ...]):
@@ -15,16 +15,22 @@ class Defaults(tuple[Value, ...]):
 
 
 def resolve_params(
-    layers: Sequence[object], swept: Sequence[str], kernels: KernelParameters, swept_from: int
+    layers: Sequence[object],
+    swept: Sequence[str],
+    kernels: KernelParameters,
+    swept_from: int,
+    in_sizes: Collection[str] = (),
+    sizes_from: int = 0,
 ) -> ParamValues:
     """The values of every parameter of every swept kernel, defaults included.
 
     A setting is `kernel.name`, or a bare `name` for each swept kernel that has it. The layer at
     `swept_from` chose the kernels, so the layers before it may name other kernels.
+    A parameter that is `in_sizes` has values only if a layer after `sizes_from` gives it some.
     """
     resolved: ParamValues = {
-        kernel: {name: Defaults(parameter.defaults) for name, parameter in own.items()}
-        for kernel, own in kernels.items()
+        kernel: {n: () if n in in_sizes else _defaults(each) for n, each in parameters.items()}
+        for kernel, parameters in kernels.items()
     }
     for depth, layer in enumerate(layers):
         in_scope = swept if depth >= swept_from else list(kernels)
@@ -36,23 +42,35 @@ def resolve_params(
                 raise UsageError(f"params.{path}: {owners[0]} is not swept. Add it to kernel.")
             names = sorted({name for kernel in owners for name in kernels[kernel]})
             name = values.choice(f"params.{prefix}" if prefix else "params", spelling, names)
+            if name in in_sizes and depth == sizes_from:
+                raise UsageError(f"params.{path}: sizes has {name} too. Leave one of them out.")
+            if name in in_sizes and depth < sizes_from:
+                continue
             for kernel in (owner for owner in owners if name in kernels[owner]):
-                parse = kernels[kernel][name].parse
-                resolved[kernel][name] = values.axis(f"params.{kernel}.{name}", value, parse)
+                key, parameter = f"params.{kernel}.{name}", kernels[kernel][name]
+                resolved[kernel][name] = values.parameter_values(key, value, parameter)
     for kernel in swept:
         for name, parameter in kernels[kernel].items():
-            if parameter.required and not resolved[kernel][name]:
+            if parameter.required and not resolved[kernel][name] and name not in in_sizes:
                 raise UsageError(
                     f"params.{kernel}.{name} has no default. Set it: --param {name}=..."
                 )
-    return {kernel: {n: each for n, each in resolved[kernel].items() if each} for kernel in swept}
+    return {
+        kernel: {n: each for n, each in resolved[kernel].items() if each or n in in_sizes}
+        for kernel in swept
+    }
+
+
+def _defaults(parameter: AnyParameter) -> Sequence[Value]:
+    given = parameter.defaults
+    return given if isinstance(given, range) else Defaults(given)
 
 
 def _flattened(layer: object) -> Iterator[tuple[str, object]]:
     if not isinstance(layer, Mapping):
         raise values.rejected("params", layer, "a table such as {fma = {iterations = [256, 512]}}")
     for key, value in layer.items():
-        if isinstance(value, Mapping):
+        if isinstance(value, Mapping) and not {"from", "to"} <= {*map(values.normal, value)}:
             yield from ((f"{key}.{name}", inner) for name, inner in value.items())
         else:
             yield str(key), value

@@ -12,6 +12,12 @@ CONTROL = "CONTROL"
 """The name, in the `policy` column, of the arm that repeats the baseline."""
 
 
+def runtime_name(policy: str) -> str:
+    """As the CUDA runtime spells it."""
+    word = "Default" if policy == UNSET else policy.title().replace("_", "")
+    return f"cudaClusterSchedulingPolicy{word}"
+
+
 @dataclass(frozen=True)
 class Topology:
     """What is measured of each GPU. The defaults are Hopper's."""

@@ -1,4 +1,4 @@
-"""A policy table: which launches to change, on which GPU model. docs/apply.md has its format."""
+"""A policy table: which launches to change, on which GPU model. docs/watch.md has its format."""
 
 import re
 from collections.abc import Iterable, Mapping
@@ -30,7 +30,8 @@ def table_text(rules: Iterable[Rule], note: str = "") -> str:
     """The plain form, which the C library reads: each key once, with its value on the same line."""
     parts = [f"# {note}\n{_HEADER}" if note else _HEADER]
     for rule in rules:
-        launch, remark = rule.launch, "".join(filter(str.isprintable, rule.remark))
+        launch = rule.launch
+        remark = "".join(filter(str.isprintable, rule.remark))
         fields = {
             "gpu": rule.gpu,
             "kernel": launch.symbol,
@@ -58,10 +59,8 @@ def is_plain(path: Path) -> bool:
         lines = (line.partition("#")[0].split() for line in text.split("\n"))
         return [line for line in lines if line]
 
-    given, plain = (
-        words(path.read_text("utf-8-sig", "replace")),
-        words(table_text(read_table(path))),
-    )
+    given = words(path.read_text("utf-8-sig", "replace"))
+    plain = words(table_text(read_table(path)))
     return given in (plain, [["version", "=", "1"], *plain[1:]])
 
 
@@ -83,7 +82,8 @@ def _rules(given: Mapping[str, Any]) -> list[Rule]:
     if not isinstance(rows, list) or not all(isinstance(row, Mapping) for row in rows):
         raise values.rejected("launch", rows, "a [[launch]] heading for each")
     rules = [_rule(f"launch {number}", row) for number, row in enumerate(rows, 1)]
-    if pair := disagreeing(rules):
+    pair = disagreeing(rules)
+    if pair:
         first, second = (f"launch {at + 1} ({rules[at]})" for at in pair)
         raise UsageError(f"{first} and {second} overlap, and disagree. Narrow one, or delete it.")
     return rules
@@ -91,10 +91,12 @@ def _rules(given: Mapping[str, Any]) -> list[Rule]:
 
 def _rule(name: str, given: Mapping[str, Any]) -> Rule:
     row = values.table(name, given, (*_REQUIRED, "independent_blocks"))
-    if missing := [key for key in _REQUIRED if key not in row]:
+    missing = [key for key in _REQUIRED if key not in row]
+    if missing:
         raise UsageError(f"{name} has no {missing[0]}. Add it.")
     for key in ("gpu", "kernel"):
-        if not isinstance(text := row[key], str) or not text.isprintable() or set(text) & {*'"\\'}:
+        text = row[key]
+        if not isinstance(text, str) or not text.isprintable() or set(text) & {*'"\\'}:
             raise values.rejected(f"{name}, {key}", text, "the name, as plain text")
     block, cluster = (_shape(f"{name}, {key}", row[key]) for key in ("block", "cluster"))
     x, y, z = (_span(f"{name}, grid", side, 1) for side in _sides(f"{name}, grid", row["grid"]))

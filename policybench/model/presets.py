@@ -11,9 +11,9 @@ _DEFAULT: dict[str, Any] = {
     "baseline": "DEFAULT",
     **{axis.name: axis.default for axis in AXES if axis.default},
     "replicates": 5,
-    "extra_replicates": 3,
-    "rounds": 8,
-    "max_rounds": 256,
+    "extra_replicates": 0,
+    "rounds": 4,
+    "max_rounds": 96,
     "threshold": THRESHOLD,
     "timeout": 60,
 }
@@ -60,8 +60,8 @@ TUNED: dict[str, Any] = {
     "waves": [1, 2, 4],
 }
 """The axes that replace the default preset's, for `tune`."""
-OWN_KERNEL_ROUNDS: dict[str, Any] = {"rounds": 32, "max_rounds": _DEFAULT["max_rounds"]}
-"""The rounds for a user's kernel under any preset. Eight rounds can miss a rare slow mode."""
+OWN_KERNEL_ROUNDS: dict[str, Any] = {"rounds": 32, "max_rounds": 256}
+"""The rounds for a user's kernel under any preset. A few rounds can miss a rare slow mode."""
 
 CAPTURED_SHAPES, CAPTURE_LIMIT_MB = 3, 2000
 """How many launch shapes `watch --capture` saves, and the most memory for each."""

@@ -127,8 +127,8 @@ class CallerRecord(KernelRecord, frozen=True, kw_only=True, tag="caller"):
         return launch.policy if launch else None
 
     def takes_policy(self, params: str) -> bool:
-        own = (launch for launch in self.launches if launch.params == self.variant(params))
-        return any(launch.cluster and not launch.left_alone for launch in own)
+        of_variant = (launch for launch in self.launches if launch.params == self.variant(params))
+        return any(launch.cluster and not launch.left_alone for launch in of_variant)
 
     @cached_property
     def _by_params(self) -> dict[str, Launch]:

@@ -1,13 +1,15 @@
-"""A rule of a policy table. intercept/native/rules.c matches launches in the same way."""
+"""A rule of a policy table. programs/native/rules.c matches launches in the same way."""
 
 import functools
 import itertools
 import re
+import sys
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field, replace
-from typing import Self
+from typing import Any, Self
 
 from policybench.model.launches import LaunchKey
+from policybench.model.policies import POLICIES
 from policybench.model.symbols import portable, readable_name
 
 Span = tuple[int, int]
@@ -76,15 +78,47 @@ def rule_for(rules: Iterable[Rule], gpu: str, key: LaunchKey) -> Rule | None:
 
 def disagreeing(rules: Sequence[Rule]) -> tuple[int, int] | None:
     """The places of two rules that give one launch different policies, if there are any."""
-    alike: dict[object, dict[str, list[int]]] = {}
+    alike: dict[object, list[int]] = {}
     for at, rule in enumerate(rules):
-        alike.setdefault(_fixed(rule), {}).setdefault(rule.policy, []).append(at)
-    for by_policy in alike.values():
-        for sides in itertools.combinations(by_policy.values(), 2):
+        alike.setdefault(_fixed(rule), []).append(at)
+    extents = [_extents(rule) for rule in rules]
+    groups = list(alike.values())
+    while groups:
+        group = groups.pop()
+        if len({rules[at].policy for at in group}) < 2:
+            continue
+        splits = (_split(group, extents, axis) for axis in range(len(extents[0])))
+        parts = next((each for each in splits if len(each) > 1), None)
+        if parts:
+            groups += parts
+            continue
+        by_policy = [[at for at in group if rules[at].policy == policy] for policy in POLICIES]
+        for sides in itertools.combinations(by_policy, 2):
             for first, second in itertools.product(*sides):
                 if rules[first].overlaps(rules[second]):
                     return min(first, second), max(first, second)
     return None
+
+
+def _extents(rule: Rule) -> list[tuple[Any, Any]]:
+    """Intervals that must all meet for two rules to overlap: sizes, and the ends of the symbol."""
+    start, star, _ = rule.launch.symbol.partition("*")
+    end = rule.launch.symbol.rpartition("*")[2][::-1]
+    any_text = chr(sys.maxunicode) * bool(star)
+    return [*rule.spans, (start, start + any_text), (end, end + any_text)]
+
+
+def _split(group: list[int], extents: list[list[tuple[Any, Any]]], axis: int) -> list[list[int]]:
+    """At each gap along that axis."""
+    parts: list[list[int]] = []
+    reached = None
+    for at in sorted(group, key=lambda at: extents[at][axis]):
+        first, last = extents[at][axis]
+        if reached is None or first > reached:
+            parts.append([])
+        parts[-1].append(at)
+        reached = last if reached is None else max(reached, last)
+    return parts
 
 
 def blocks_text(first: LaunchKey, last: LaunchKey) -> str:

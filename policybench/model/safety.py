@@ -1,6 +1,6 @@
 """Whether a launch may be given another policy.
 
-intercept/native/safety.c is the same rule for the preloaded library, and the tests hold both to
+programs/native/safety.c is the same rule for the preloaded library, and the tests hold both to
 one set of cases.
 """
 

@@ -14,6 +14,7 @@ from policybench.model.axes import AXES, GRID_AXES
 from policybench.model.params import KernelParameters, ParamValues, resolve_params
 from policybench.model.policies import CONTROL, UNSET
 from policybench.model.presets import PRESETS
+from policybench.model.sizes import WEIGHT
 
 MAX_CELLS = 100_000
 MAX_SAMPLES = 100_000_000
@@ -38,6 +39,9 @@ class Spec:
     seed: int
     threshold: float
     timeout: float
+    sizes: tuple[Mapping[str, Any], ...] = ()
+    """Each has some parameters, and perhaps a `WEIGHT`. They are crossed with `params`."""
+    where: str = ""
 
     @property
     def arms(self) -> dict[str, str]:
@@ -49,29 +53,46 @@ class Spec:
         """The lists whose product gives the cells' points. The two grid axes form one list."""
         waves, grid = (self.axes[name] for name in GRID_AXES)
         factors: dict[str, list[tuple[Any, ...]]] = {
-            name: [(value,) for value in own] for name, own in self.axes.items() if name != "grid"
+            name: [(value,) for value in listed_values]
+            for name, listed_values in self.axes.items()
+            if name != "grid"
         }
         factors["waves"] = [*((each, None) for each in waves), *((None, each) for each in grid)]
         return list(factors.values())
 
     @cached_property
     def cell_count(self) -> int:
-        variants = sum(math.prod(map(len, own.values())) for own in self.params.values())
+        variants = sum(
+            math.prod(len(each) or 1 for each in settings.values()) * len(self.sizes_of(kernel))
+            for kernel, settings in self.params.items()
+        )
         return variants * math.prod(map(len, self.factors))
+
+    def sizes_of(self, kernel: str) -> dict[tuple[tuple[str, Any], ...], float]:
+        """The weight of each size, in the parameters that this kernel has."""
+        weights: dict[tuple[tuple[str, Any], ...], float] = {}
+        for row in self.sizes or [{}]:
+            size = tuple((name, row[name]) for name in self.params[kernel] if name in row)
+            weights[size] = weights.get(size, 0) + row.get(WEIGHT, 1)
+        return weights
 
     def as_settings(self) -> dict[str, Any]:
         """Plain data from which `build_spec` makes this spec again."""
         axes = {a.name: [*map(a.spelled, self.axes[a.name])] for a in AXES if self.axes[a.name]}
         spelled = values.FreeParameter().spelled
         params = {
-            k: {n: [*map(spelled, v)] for n, v in own.items()} for k, own in self.params.items()
+            kernel: {name: values.spelled_values(each) for name, each in given.items() if each}
+            for kernel, given in self.params.items()
         }
-        settings = {**vars(self), **axes, "params": params}
+        sizes = [{name: spelled(value) for name, value in row.items()} for row in self.sizes]
+        settings = {**vars(self), **axes, "params": params, "sizes": sizes}
+        settings = {key: value for key, value in settings.items() if value not in ([], "")}
         return json.loads(json.dumps({key: settings[key] for key in KEYS if key in settings}))
 
 
 KEYS = (
-    *("preset", "kernel", "params", "policy", "baseline", *(axis.name for axis in AXES)),
+    *("preset", "kernel", "params", "sizes", "where", "policy", "baseline"),
+    *(axis.name for axis in AXES),
     *("replicates", "extra_replicates", "rounds", "max_rounds", "seed", "threshold", "timeout"),
 )
 
@@ -91,8 +112,6 @@ def build_spec(
     for layer in layers:
         if not layer.keys().isdisjoint(GRID_AXES):
             settings = {k: v for k, v in settings.items() if k not in GRID_AXES}
-        if "replicates" in layer:  # alone, it is an exact count
-            settings["extra_replicates"] = 0
         settings.update(layer)
 
     def listed(key: str, parse: Callable[..., Any], **limits: Any) -> tuple[Any, ...]:
@@ -103,14 +122,30 @@ def build_spec(
     policy = listed("policy", values.choice, allowed=allowed)
     kernel = listed("kernel", values.choice, allowed=kernels)
     given_params = [layer.get("params", {}) for layer in layers]
-    narrowed_by = max((i for i, layer in enumerate(layers) if "kernel" in layer), default=0)
     rounds, max_rounds = _rounds([preset, *layers])
-    spec = Spec(
+    parameters = {name: each for swept in kernel for name, each in kernels[swept].items()}
+    sizes = _sizes(settings.get("sizes", ()), parameters)
+    in_sizes = [name for name in parameters if sizes and name in sizes[0]]
+    swept_from = _last_layer_with("kernel", layers)
+    sizes_from = _last_layer_with("sizes", layers)
+    params = resolve_params(given_params, kernel, kernels, swept_from, in_sizes, sizes_from)
+    for of_kernel in params.values():
+        for name in of_kernel.keys() & in_sizes:
+            sizes = _narrowed(sizes, name, of_kernel[name])
+            of_kernel[name] = ()
+    if not isinstance(settings.get("where", ""), str):
+        raise values.rejected("where", settings["where"], 'a condition, such as "n % 4 == 0"')
+    return Spec(
         kernel=kernel,
-        params=resolve_params(given_params, kernel, kernels, narrowed_by),
+        params=params,
+        sizes=sizes,
+        where=settings.get("where", ""),
         policy=policy if baseline in policy else (baseline, *policy),
         baseline=baseline,
-        axes={axis.name: listed(axis.name, axis.parse) for axis in AXES},
+        axes={
+            axis.name: listed(axis.name, axis.parse_or_expression, names=parameters)
+            for axis in AXES
+        },
         replicates=values.integer("replicates", settings["replicates"], 1, 1000),
         extra_replicates=values.integer("extra_replicates", settings["extra_replicates"], 0, 1000),
         rounds=rounds,
@@ -119,7 +154,30 @@ def build_spec(
         threshold=values.threshold("threshold", settings["threshold"]),
         timeout=values.number("timeout", settings["timeout"], 0.1, 86_400),
     )
-    return _within_limits(spec)
+
+
+def _last_layer_with(key: str, layers: Sequence[Mapping[str, Any]]) -> int:
+    return max((depth for depth, layer in enumerate(layers) if key in layer), default=0)
+
+
+def _narrowed(sizes: tuple[Any, ...], name: str, wanted: Sequence[Any]) -> tuple[Any, ...]:
+    """A flag that sets a parameter of the spec's `sizes` picks from them."""
+    kept = tuple(size for size in sizes if not wanted or size[name] in wanted)
+    if not any(size.get(WEIGHT, 1) for size in kept):
+        raise UsageError(f"params.{name}: none of the sizes has that value. Add it to them.")
+    return kept
+
+
+def _sizes(rows: Sequence[Mapping[str, Any]], parameters: Mapping[str, Any]) -> tuple[Any, ...]:
+    sizes = []
+    for row in rows:
+        size = values.table("sizes", row, dict.fromkeys([*parameters, WEIGHT]))
+        for name in size.keys() - {WEIGHT}:
+            size[name] = parameters[name].parse(f"sizes.{name}", size[name])
+        sizes.append(size)
+    if sizes and not any(size.get(WEIGHT, 1) for size in sizes):
+        raise UsageError("sizes: every weight is 0. Give some size a weight.")
+    return tuple(sizes)
 
 
 def parse_seed(given: object) -> int:
@@ -138,7 +196,7 @@ def _rounds(layers: Sequence[Mapping[str, Any]]) -> tuple[int, int]:
     return least, most
 
 
-def _within_limits(spec: Spec) -> Spec:
+def within_limits(spec: Spec) -> Spec:
     """Refuse a spec that is too large even at its fewest rounds, and lower `max_rounds` to fit."""
     samples = (
         spec.cell_count * len(spec.arms) * (spec.replicates + spec.extra_replicates) * spec.rounds

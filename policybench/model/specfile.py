@@ -1,10 +1,11 @@
 """Read a TOML spec, however an editor saved it."""
 
-import codecs
 import re
 import tomllib
 from pathlib import Path
 from typing import Any
+
+from charset_normalizer import from_bytes
 
 from policybench.errors import UsageError
 
@@ -31,7 +32,7 @@ def read_toml(path: Path, what: str, most_bytes: int, fix: str) -> dict[str, Any
         raise UsageError(
             f"{path} is over the limit of {most_bytes // 1024:,} KiB for a {what}. {fix}"
         )
-    text = decoded(raw)
+    text = read_text(raw)
     # The parser's time and memory grow with the square of a dotted key's length.
     bare = re.sub(r"""(?:"(?:[^"\\\n]|\\.){0,999}"|'[^'\n]{0,999}')|\.{2,}""", "", text)
     if any(part.count(".") > _MOST_DOTS for part in re.split(r"[\n,=]", bare)):
@@ -42,11 +43,9 @@ def read_toml(path: Path, what: str, most_bytes: int, fix: str) -> dict[str, Any
         raise UsageError(f"{path} is not valid TOML: {error}.") from None
 
 
-def decoded(raw: bytes) -> str:
+def read_text(raw: bytes) -> str:
     """The text of a file saved as UTF-8, UTF-16 or Windows-1252, with any line endings."""
-    is_utf16 = raw.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
-    try:
-        text = raw.decode("utf-16" if is_utf16 else "utf-8-sig")
-    except UnicodeDecodeError:
-        text = raw.decode("cp1252", errors="replace")
+    text = str(
+        from_bytes(raw, cp_isolation=["utf_8", "utf_16", "cp1252"], threshold=10).best() or ""
+    )
     return text.replace("\r\n", "\n").replace("\r", "\n")

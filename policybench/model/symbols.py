@@ -4,7 +4,7 @@ import ctypes
 import functools
 import itertools
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 _LONGEST_NAME = 48
@@ -37,7 +37,8 @@ def qualified_name(symbol: str) -> str:
 
 def parameter_types(symbol: str, count: int) -> list[str]:
     """The C++ types of a kernel's `count` parameters. They are empty if the symbol does not say."""
-    types, depth = [""], 0
+    types = [""]
+    depth = 0
     for character in reversed(demangled(symbol).replace("(anonymous namespace)::", "")):
         depth += (character in ">)") - (character in "<(")
         if not depth:
@@ -62,10 +63,10 @@ def distinct_names(symbols: Iterable[str]) -> dict[str, str]:
     for symbol in dict.fromkeys(symbols):
         alike.setdefault(readable_name(symbol).partition("<")[0], []).append(symbol)
     names = {}
-    for name, own in alike.items():
-        words = [_WORD.findall(demangled(symbol)) for symbol in own]
+    for name, members in alike.items():
+        words = [_WORD.findall(demangled(symbol)) for symbol in members]
         ends = [f"<{', '.join(each)}>" if each else "" for each in _differences(words)]
-        for number, (symbol, end) in enumerate(zip(own, ends, strict=True), 1):
+        for number, (symbol, end) in enumerate(zip(members, ends, strict=True), 1):
             names[symbol] = name + end + (f" #{number}" if ends.count(end) > 1 else "")
     return names
 
@@ -75,11 +76,23 @@ def _differences(words: list[list[str]]) -> list[list[str]]:
     found: list[list[str]] = [[] for _ in words]
     for column in itertools.zip_longest(*words, fillvalue=""):
         seen: dict[tuple[str, ...], set[str]] = {}
-        for own, word in zip(found, column, strict=True):
-            seen.setdefault(tuple(own), set()).add(word)
-        for own, word in zip(found, column, strict=True):
-            own += [word] if len(seen[tuple(own)]) > 1 else []
-    return [[*filter(None, own)] for own in found]
+        for differences, word in zip(found, column, strict=True):
+            seen.setdefault(tuple(differences), set()).add(word)
+        for differences, word in zip(found, column, strict=True):
+            differences += [word] if len(seen[tuple(differences)]) > 1 else []
+    return [[*filter(None, differences)] for differences in found]
+
+
+def exact_symbol(name: str, symbols: Sequence[str]) -> str | None:
+    """The one symbol that is `name`, or whose qualified name is."""
+    wanted = compact_name(name)
+    found = [each for each in symbols if wanted in (each, compact_name(qualified_name(each)))]
+    return name if name in found else found[0] if len(found) == 1 else None
+
+
+def compact_name(name: str) -> str:
+    """Without spaces, and without the suffixes of integer literals."""
+    return re.sub(r"\b(\d+)[ul]+\b", r"\1", name).replace(" ", "")
 
 
 def shortened(name: str, width: int) -> str:
@@ -92,7 +105,8 @@ def shortened(name: str, width: int) -> str:
 
 def readable_name(symbol: str) -> str:
     """A name to show. The first template argument is kept, as it tells library kernels apart."""
-    if generated := re.match(r"kernel_cutlass_(?:kernel_)?(\w+?)_object_at", symbol):
+    generated = re.match(r"kernel_cutlass_(?:kernel_)?(\w+?)_object_at", symbol)
+    if generated:
         return generated[1]  # CuTe DSL appends the type of every argument
     outer, _, arguments = qualified_name(symbol).partition("<")
     name = outer.rpartition(":")[2]

@@ -8,7 +8,7 @@ import math
 import os
 import re
 import sys
-from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from numbers import Integral, Real
@@ -54,7 +54,7 @@ class Parameter:
 class FreeParameter:
     """An axis of a user's kernel or function: numbers or words."""
 
-    defaults: tuple[Value, ...] = ()
+    defaults: Sequence[Value] = ()
     required: bool = False
 
     def parse(self, key: str, value: object) -> Value:
@@ -129,7 +129,8 @@ def table(key: str, given: Mapping[str, Any], allowed: Collection[str]) -> dict[
 
 
 def flag(key: str, value: object) -> bool:
-    if not isinstance(value := plain(value), bool):
+    value = plain(value)
+    if not isinstance(value, bool):
         raise rejected(key, value, "true or false")
     return value
 
@@ -217,6 +218,41 @@ def axis(key: str, value: object, parse: Callable[[str, object], T]) -> tuple[T,
     return tuple(dict.fromkeys(listed(key, value, parse)))
 
 
+def parameter_values(key: str, value: object, parameter: AnyParameter) -> Sequence[Value]:
+    """A single range stays one, so that `tune` can sample it however long it is."""
+    span = as_range(key, value[0] if isinstance(value, list) and len(value) == 1 else value)
+    if span is None:
+        return axis(key, value, parameter.parse)
+    parameter.parse(key, span[0])
+    parameter.parse(key, span[-1])
+    return span
+
+
+def as_range(key: str, value: object) -> range | None:
+    """From `4-8`, or from a table of `from`, `to` and perhaps `multiple_of`."""
+    if isinstance(value, range) and value.step > 0 and value and value[0] % value.step == 0:
+        return value
+    if isinstance(value, str):
+        span = _RANGE.fullmatch(value.strip())
+        return (span and range(int(span[1]), int(span[2]) + 1)) or None
+    if not isinstance(value, Mapping) or not {"from", "to"} & {*map(normal, value)}:
+        return None
+    given = table(key, value, ("from", "to", "multiple_of"))
+    first, last = (integer(f"{key}.{end}", given.get(end), 0, 2**62) for end in ("from", "to"))
+    step = integer(f"{key}.multiple_of", given.get("multiple_of", 1), 1, 2**62)
+    multiples = range(-(-first // step) * step, last + 1, step)
+    if not multiples:
+        raise UsageError(f"{key}: no multiple of {step} lies from {first} to {last}. Widen that.")
+    return multiples
+
+
+def spelled_values(given: Sequence[Value]) -> object:
+    """Plain data that `parameter_values` reads back."""
+    if isinstance(given, range):
+        return {"from": given[0], "to": given[-1], "multiple_of": given.step}
+    return [*map(FreeParameter().spelled, given)]
+
+
 def listed(key: str, value: object, parse: Callable[[str, object], T]) -> list[T]:
     """The values of a list, of one value, or of text such as `1,2,4-8`."""
     parsed = []
@@ -233,24 +269,22 @@ def _items(key: str, value: object) -> Iterator[object]:
     is_list = isinstance(value, Iterable) and not isinstance(value, str | Mapping)
     for item in value if is_list and isinstance(value, Iterable) else [value]:
         if not isinstance(item, str):
-            yield item
+            yield from (isinstance(item, Mapping) and as_range(key, item)) or [item]
             continue
-        if number := _THOUSANDS.search(item):
+        number = _THOUSANDS.search(item)
+        if number:
             raise UsageError(
                 f"{key}: {number[0]} could be one number or two. Leave out the comma, or for a "
                 "list put a space after it."
             )
         for word in _words(item):
-            span = _RANGE.fullmatch(word)
-            if span and int(span[1]) <= int(span[2]):
-                yield from range(int(span[1]), int(span[2]) + 1)
-            else:
-                yield word
+            yield from as_range(key, word) or [word]
 
 
 def _words(text: str) -> list[str]:
     """Split at the commas that are outside brackets, so that pair<int,float> is one word."""
-    depth, cuts = 0, [-1]
+    depth = 0
+    cuts = [-1]
     for mark in re.finditer(r"[,<>()\[\]{}]", text):
         depth += (mark[0] in "<([{") - (mark[0] in ">)]}" and depth > 0)
         if mark[0] == "," and not depth:
@@ -264,7 +298,8 @@ def require_short_ranges(settings: object) -> None:
 
     Each axis has its own limit, but a spec can hold thousands of axes.
     """
-    pending, count = [settings], 0
+    pending = [settings]
+    count = 0
     while pending:
         each = pending.pop()
         if isinstance(each, Mapping | list | tuple):

@@ -53,15 +53,18 @@ def value_label(column: str, value: Any) -> str:
 
 def phrase(row: Any, columns: Iterable[str]) -> str:
     """A row's values in words, such as "1 wave, 256 threads, warm L2"."""
-    labels = ((BY_COLUMN.get(column), value_label(column, row[column])) for column in columns)
-    text = ", ".join(
-        axis.label.format(label, s="" if label == "1" else "s") if axis else label
-        for axis, label in labels
-        if label
-    )
+    text = ", ".join(filter(None, (_in_words(column, row[column]) for column in columns)))
     if f"cluster {NO_CLUSTER}" not in text:
         return text
     return re.sub(r"(?<=\d )cluster", "block", text).replace(f"cluster {NO_CLUSTER}", "no cluster")
+
+
+def _in_words(column: str, value: Any) -> str:
+    label = value_label(column, value)
+    if label and column in BY_COLUMN:
+        return BY_COLUMN[column].label.format(label, s="" if label == "1" else "s")
+    is_a_parameter = column not in ("gpu", "policy", "node", *CELL_COLUMNS)
+    return f"{column}={label}" if label and is_a_parameter else label
 
 
 def without_default_axes(row: Any, columns: Iterable[str]) -> list[str]:

@@ -6,17 +6,16 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from policybench.analysis.parameters import column_of, parameter_names
 from policybench.analysis.samples import number_cells, validated
-from policybench.analysis.statistics.designs import ROUNDS
 from policybench.analysis.statistics.ratios import mean_times
 from policybench.analysis.summary import summarize
-from policybench.analysis.verdicts import judge
+from policybench.analysis.verdicts import in_place, judge, without_stalls
 from policybench.errors import UsageError
 from policybench.model import values
 from policybench.model.axes import AXES, CELL_COLUMNS
 from policybench.model.policies import CONTROL
 from policybench.model.presets import THRESHOLD
-from policybench.model.settings_text import parse_settings, settings_text
 from policybench.report.labels import short_gpu, value_label
 from policybench.store.tables import with_later_axes
 
@@ -53,48 +52,34 @@ def as_summary(frame: pd.DataFrame) -> pd.DataFrame:
     cell, cells = number_cells(samples, ["gpu", *CELL_COLUMNS])
     cells = with_all_axes(cells, ("blocks", "occupancy", "work", "unit", "status", "reason"))
     baseline = "DEFAULT" if "DEFAULT" in arms else arms[0]
-    samples = ROUNDS.without_stalls(samples.assign(cell=cell), ["cell"])
+    samples = without_stalls(samples.assign(cell=cell), ["cell"])
     judged = judge(samples, ["cell"], baseline, THRESHOLD)
-    means = mean_times(samples, ["cell", "policy"]).reset_index()
+    means = mean_times(in_place(samples), ["cell", "policy"]).reset_index()
     return summarize(cells.assign(cell=cells.index), judged, means, arms, baseline)
 
 
 def selected(rows: pd.DataFrame, where: Mapping[str, Any]) -> pd.DataFrame:
     """The rows with one of the given values on each of the given axes."""
     for name in parameter_names(rows):
-        if name in where:
-            rows = selected(rows, {"params": [f"{name}={v}" for v in _listed(name, where[name])]})
-            where = {key: value for key, value in where.items() if key != name}
+        column = column_of(name)
+        if column in where:
+            settings = [{"text": f"{name}={value}"} for value in _listed(column, where[column])]
+            rows = selected(rows, {"params": settings})
+            where = {key: value for key, value in where.items() if key != column}
     allowed = [name for name in ("cell", "gpu", *CELL_COLUMNS, "policy") if name in rows]
     for name, wanted in values.table("where", where, allowed).items():
         number, present = pd.factorize(rows[name], use_na_sentinel=False)
         labels = [value_label(name, value) for value in present]
         chosen: list[int] = []
         for value in _listed(name, wanted):
-            if not (found := _matching(name, value, labels)):
+            found = _matching(name, value, labels)
+            if not found:
                 raise values.rejected(name, value, f"one of: {', '.join(labels[:20])}")
             chosen += found
         rows = rows[np.isin(number, chosen)]
     if rows.empty:
         raise UsageError("There is nothing to plot: no cell has a result.")
     return rows
-
-
-def parameter_names(rows: pd.DataFrame) -> list[str]:
-    """The kernels' own parameters, apart from any that has the name of a column."""
-    texts = map(str, rows["params"].unique()) if "params" in rows else ()
-    names = dict.fromkeys(n for text in texts for n, v in parse_settings(text).items() if v)
-    return [name for name in names if name not in rows]
-
-
-def with_parameter(rows: pd.DataFrame, name: str) -> pd.DataFrame:
-    """The rows that have that parameter, with it moved from `params` to a column of its own."""
-    settings = rows["params"].map(parse_settings)
-    text = settings.map(lambda own: own.pop(name, None))
-    numbers = pd.to_numeric(text, errors="coerce")
-    others = settings.map(lambda own: settings_text(own.items()))
-    column = numbers if numbers.nunique() == text.nunique() else text
-    return rows.assign(params=others, **{name: column})[text.notna()]
 
 
 def _listed(name: str, wanted: Any) -> list[Any]:

@@ -19,5 +19,8 @@ TERMS = {
     "present launch": "The launch as the code makes it now.",
     "policy table": "A file of rules, each of which gives some launches of one kernel a policy.",
     "working time": "The time for which the GPU runs the program, without its waits for the host.",
+    "version": "The code as it was, which is the base, or as it is now.",
+    "series": "One problem size under one policy, launched as each version launches it.",
+    "heuristic": "A function from the problem size to the launch.",
     "band": "Neighbouring grids of one kernel, which are judged together.",
 }

@@ -31,9 +31,9 @@ _TRACE_TYPES = {
 def placement_table(cells: pd.DataFrame, timed: Sequence[Measurement]) -> pd.DataFrame:
     rows = [{"cell": m.cell, **record} for m in timed for record in m.placement]
     table = pd.DataFrame(rows, columns=list(_PLACEMENT_TYPES)).astype(_PLACEMENT_TYPES)
-    own = cells.take(table["cell"]).reset_index(drop=True)
-    table.insert(3, "resident_blocks", table["resident_clusters"] * own["cluster_size"])
-    table.insert(4, "waves_needed", -(-own["blocks"] // table["resident_blocks"]))
+    placed = cells.take(table["cell"]).reset_index(drop=True)
+    table.insert(3, "resident_blocks", table["resident_clusters"] * placed["cluster_size"])
+    table.insert(4, "waves_needed", -(-placed["blocks"] // table["resident_blocks"]))
     return table
 
 

@@ -2,9 +2,8 @@
 
 import hashlib
 import json
-import os
+import pkgutil
 from pathlib import Path
-from typing import Any
 
 import msgspec
 import pandas as pd
@@ -12,10 +11,11 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from policybench.errors import UsageError
-from policybench.model.kinds import AnyRun
+from policybench.model.kinds import KINDS
 from policybench.model.metadata import FORMAT, FORMAT_VERSION, Metadata
-from policybench.store import format_1
-from policybench.store.folders import META, PARTIAL_SUFFIX
+from policybench.store import migration
+from policybench.store.folders import META
+from policybench.store.ownership import write_run_file
 
 _OWNER = b"policybench"
 
@@ -24,28 +24,9 @@ def damaged(path: Path, what: str) -> UsageError:
     return UsageError(f"{path} {what}. Restore it from a copy, or measure again.")
 
 
-def write_atomically(path: Path, content: bytes) -> None:
-    """After a crash or a full disk, `path` holds the old content or all of the new."""
-    path.parent.mkdir(parents=True, exist_ok=True)
-    partial = path.with_name(f"{path.name}.{os.getpid()}{PARTIAL_SUFFIX}")
-    try:
-        with partial.open("wb") as file:
-            file.write(content)
-            file.flush()
-            os.fsync(file.fileno())
-        partial.replace(path)
-    finally:
-        partial.unlink(missing_ok=True)
-
-
 def write_meta(folder: Path, meta: Metadata) -> None:
     document = meta.updated(format_version=FORMAT_VERSION).as_dict()
-    write_atomically(folder / META, (json.dumps(document, indent=2) + "\n").encode())
-
-
-def stored_form(meta: Metadata) -> dict[str, Any]:
-    """The metadata as the run's run.json holds it."""
-    return format_1.as_stored(meta.as_dict()) if meta.format_version == 1 else meta.as_dict()
+    write_run_file(folder / META, (json.dumps(document, indent=2) + "\n").encode(), meta.id)
 
 
 def read_meta(folder: Path) -> Metadata:
@@ -65,7 +46,8 @@ def read_meta(folder: Path) -> Metadata:
             "Upgrade policybench."
         )
     try:
-        typed = msgspec.convert(format_1.with_kinds(meta) if version == 1 else meta, AnyRun)
+        meta = migration.upgraded_document(meta)
+        typed = msgspec.convert(meta, pkgutil.resolve_name(KINDS[meta["kind"]]))
         _ = typed.method
     except (msgspec.ValidationError, AttributeError, KeyError, TypeError) as error:
         raise damaged(path, f"is not valid: {error}") from None
@@ -78,7 +60,7 @@ def write_table(folder: Path, name: str, frame: pd.DataFrame, run_id: str) -> st
     stamped = table.replace_schema_metadata({**table.schema.metadata, _OWNER: _stamp(name, run_id)})
     pq.write_table(stamped, sink := pa.BufferOutputStream(), compression="zstd")
     content = sink.getvalue().to_pybytes()
-    write_atomically(folder / f"{name}.parquet", content)
+    write_run_file(folder / f"{name}.parquet", content, run_id)
     return hashlib.sha256(content).hexdigest()
 
 
@@ -90,10 +72,7 @@ def read_table(folder: Path, name: str, meta: Metadata) -> pa.Table:
         content = path.read_bytes()
         with pq.ParquetFile(pa.BufferReader(content), page_checksum_verification=True) as file:
             table = file.read()
-            if meta.format_version == 1:
-                is_intact = format_1.is_intact(content, file, table)
-            else:
-                is_intact = hashlib.sha256(content).hexdigest() == meta.checksums[name]
+            is_intact = migration.is_intact(meta, name, content, file)
     except (OSError, ValueError, LookupError, TypeError, pa.ArrowException):
         raise damaged(path, "is cut short, damaged or not Parquet") from None
     if (table.schema.metadata or {}).get(_OWNER) != _stamp(name, meta.id):

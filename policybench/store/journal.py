@@ -55,7 +55,8 @@ def read_journal(path: Path, run_id: str) -> Entries:
     lines = whole.splitlines()
     try:
         header = msgspec.json.decode(lines[0])
-        owner, cells = header["id"], [_with_later_axes(row) for row in header["cells"]]
+        owner = header["id"]
+        cells = [_with_later_axes(row) for row in header["cells"]]
     except (IndexError, KeyError, TypeError, ValueError, msgspec.DecodeError):
         raise damaged(path, "is cut short or is not a journal") from None
     if owner != run_id:
@@ -79,20 +80,11 @@ def _with_later_axes(row: dict[str, Any]) -> dict[str, Any]:
 
 
 class Journal:
-    """The journal, open for appending. Its lock is what keeps two sweeps out of one folder."""
+    """The journal, open for appending. Its user holds the folder's lock."""
 
     def __init__(self, path: Path, create: bool) -> None:
-        import fcntl  # not on Windows, where runs are only read
-
         self._fd = os.open(path, os.O_WRONLY | os.O_APPEND | (os.O_CREAT if create else 0), 0o666)
         self._synced_at = -_SYNC_EVERY_S
-        try:
-            fcntl.flock(self._fd, fcntl.LOCK_EX | fcntl.LOCK_NB)
-        except BlockingIOError:
-            os.close(self._fd)
-            raise UsageError(
-                f"Another sweep is writing to {path.parent}. Wait for it, or choose another --out."
-            ) from None
 
     def cut(self, size: int) -> None:
         os.ftruncate(self._fd, size)

@@ -16,6 +16,7 @@ from policybench.model.symbols import readable_name
 from policybench.model.values import shape_name
 from policybench.store.evidence import placement_table, traces_table
 
+_OUTCOME_TYPES = dict.fromkeys(("status", "cause", "reason"), "str")
 _FACT_TYPES = {
     "blocks": "Int64",
     "occupancy": "Int64",
@@ -67,7 +68,7 @@ def build_tables(
     meta: Metadata,
     planned: list[dict[str, Any]],
     measurements: Sequence[Measurement],
-    own: Mapping[str, Any],
+    own_tables: Mapping[str, Any],
 ) -> Tables:
     """`own` has the rows or the columns of the tables that only this kind of run has."""
     ordered = sorted(measurements, key=lambda m: (m.cell, m.replicate))
@@ -85,12 +86,13 @@ def build_tables(
         _typed(conditions, _CONDITION_TYPES),
         placement_table(cells, timed),
         traces_table(cells, timed),
-        {name: _own_table(meta, name, own.get(name, [])) for name in meta.own_tables},
+        {name: _own_table(meta, name, own_tables.get(name, [])) for name in meta.own_tables},
     )
 
 
 def _own_table(meta: Metadata, name: str, rows: Any) -> pd.DataFrame:
-    types, table = meta.own_tables[name], pd.DataFrame(rows)
+    types = meta.own_tables[name]
+    table = pd.DataFrame(rows)
     table = pd.DataFrame(columns=list(types)) if table.empty else table
     table = with_later_axes(table) if "kernel" in table else table
     table = table.assign(gpu=meta.gpu.name)[list(types)]
@@ -120,9 +122,12 @@ def _cells(
         by_cell[measurement.cell].append(measurement)
     outcomes = [_outcome(by_cell[row["cell"]], meta.method.replicates) for row in planned]
     facts = [next((m.facts for m in by_cell[row["cell"]] if m.facts), {}) for row in planned]
-    cells = pd.DataFrame(planned).astype(COLUMN_TYPES)
+    cells = pd.DataFrame(planned, columns=["cell", *CELL_COLUMNS])
+    cells = cells.astype({"cell": "int64", **COLUMN_TYPES})
+    if cells.empty:
+        cells = cells.astype({"kernel": str, "params": str, "cluster_size": "int64"})
     cells.insert(1, "gpu", meta.gpu.name)
-    cells = pd.concat([cells, pd.DataFrame(outcomes), _typed(facts, _FACT_TYPES)], axis=1)
+    cells = pd.concat([cells, _typed(outcomes, _OUTCOME_TYPES), _typed(facts, _FACT_TYPES)], axis=1)
     warnings = (
         dict.fromkeys(w for m in by_cell[row["cell"]] for w in m.warnings) for row in planned
     )
@@ -132,12 +137,13 @@ def _cells(
             key: [each.get(key, "") for each in facts]
             for key in ("grid_shape", "block_shape", "symbol")
         },
-        warnings=["\n".join(each) for each in warnings],
+        warnings=pd.array(["\n".join(each) for each in warnings], "str"),
     )
 
 
 def _outcome(measurements: Sequence[Measurement], replicates: int) -> dict[str, str]:
-    if last := next((m for m in measurements if m.ends_cell), None):
+    last = next((m for m in measurements if m.ends_cell), None)
+    if last:
         return {"status": last.status, "cause": last.cause, "reason": last.reason}
     if measurements and all(m.status == "throttled" for m in measurements):
         reason = "the GPU was throttled in every replicate"

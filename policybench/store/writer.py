@@ -3,7 +3,7 @@
 import time
 from collections.abc import Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import ExitStack, suppress
+from contextlib import ExitStack
 from functools import partial
 from pathlib import Path
 from typing import Any, Self
@@ -15,35 +15,30 @@ from policybench.model.launches import Launch
 from policybench.model.measurement import Measurement
 from policybench.model.metadata import Metadata, Resumption
 from policybench.model.policies import Topology
-from policybench.store import files
-from policybench.store.folders import DIAGNOSTICS, JOURNAL, META, PARTIAL_SUFFIX, require_vacant
+from policybench.store import files, ownership
+from policybench.store.folders import DIAGNOSTICS, JOURNAL, META
 from policybench.store.journal import Entries, Journal, read_journal
 from policybench.store.tables import Tables, build_tables
 
 
 class RunWriter:
-    """The one writer of a run folder, from `create` or `reopen` until `close`."""
+    """The one writer of a run folder, which its caller has claimed or locked."""
 
     def __init__(self, folder: Path, meta: Metadata, journal: Journal, entries: Entries):
         self.folder, self.meta = folder, meta
-        self.first_planned, self.measurements = entries.cells, entries.measurements
+        self.first_planned = entries.cells
+        self.measurements = entries.measurements
         self.notes, self.is_discarded = entries.notes, False
         self._journal, self._entries = journal, entries
         self._opened_at = time.monotonic()
 
     @classmethod
-    def create(
-        cls, folder: Path, meta: Metadata, cells: Sequence[Cell], is_claimed: bool = False
-    ) -> Self:
-        """A folder that `is_claimed` was vacant when this run began, and may have filled since."""
-        require_free = (lambda _: None) if is_claimed else require_vacant
-        require_free(folder)
+    def create(cls, folder: Path, meta: Metadata, cells: Sequence[Cell]) -> Self:
         planned = [cell.row() for cell in cells]
         folder.mkdir(parents=True, exist_ok=True)
         journal = Journal(folder / JOURNAL, create=True)
         with ExitStack() as on_error:
             on_error.callback(journal.close)
-            require_free(folder)  # again, now that no other sweep can get in
             journal.cut(0)
             journal.append({"id": meta.id, "cells": planned})
             files.write_meta(folder, meta)
@@ -76,8 +71,11 @@ class RunWriter:
         self._entries.note(notes)
 
     def note_launches(self, launches: Mapping[str, tuple[Launch, ...]]) -> None:
-        kernels = {n: own.with_launches(launches[n]) for n, own in self.meta.kernels.items()}
-        self.meta = self.meta.updated(kernels=kernels)
+        kernels = {n: record.with_launches(launches[n]) for n, record in self.meta.kernels.items()}
+        self.update(kernels=kernels)
+
+    def update(self, **fields: Any) -> None:
+        self.meta = self.meta.updated(**fields)
         files.write_meta(self.folder, self.meta)
 
     def discard(self) -> None:
@@ -85,8 +83,6 @@ class RunWriter:
         self.is_discarded = True
         for name in (META, JOURNAL):
             (self.folder / name).unlink()
-        with suppress(OSError):
-            self.folder.rmdir()
 
     def note_topology(self, topology: Topology) -> None:
         if self.meta.most_blocks_per_sm is None:
@@ -105,11 +101,8 @@ class RunWriter:
         elapsed_s = round(time.monotonic() - self._opened_at, 1)
         meta = self.meta.updated(complete=True, measuring_s=elapsed_s, checksums=checksums)
         files.write_meta(self.folder, meta)
-        for leftover in (
-            self.folder / JOURNAL,
-            *self.folder.glob(f"*{PARTIAL_SUFFIX}"),
-        ):
-            leftover.unlink()
+        (self.folder / JOURNAL).unlink()
+        ownership.delete_partial_files(self.folder)
 
     def close(self) -> None:
         self._journal.close()
@@ -123,4 +116,4 @@ class RunWriter:
         }
         text = "".join(f"{key}: {value}\n" for key, value in about.items())
         path = self.folder / DIAGNOSTICS / f"cell-{failure.cell}.txt"
-        files.write_atomically(path, f"{text}\n{failure.diagnosis}".encode(errors="replace"))
+        ownership.write_unless_taken(path, f"{text}\n{failure.diagnosis}".encode(errors="replace"))

@@ -32,7 +32,8 @@ def comparison_json(outcome: Outcome) -> str:
 def comparison_junit(outcome: Outcome) -> str:
     """A test for each cell and policy. One with no clear result is skipped, unless it fails."""
     suite = ElementTree.Element("testsuite", name="policybench", errors="0")
-    for row in outcome.table.to_dict("records"):
+    worst_first = outcome.table.sort_values(["fails", "ratio"], ascending=False, kind="stable")
+    for row in worst_first.to_dict("records"):
         seconds = 0 if pd.isna(row["new_us"]) else row["new_us"] / 1e6
         case = _child(
             suite,
@@ -42,7 +43,8 @@ def comparison_junit(outcome: Outcome) -> str:
             time=f"{seconds:.9f}",
         )
         if row["fails"] or row["status"] in ("unclear", "missing", "added"):
-            kind, result = "failure" if row["fails"] else "skipped", _result(row)
+            kind = "failure" if row["fails"] else "skipped"
+            result = _result(row)
             _child(case, kind, f"{_name(row)}: {result}", message=result)
     for attribute, path in (
         ("tests", "testcase"),
@@ -50,7 +52,7 @@ def comparison_junit(outcome: Outcome) -> str:
         ("skipped", "*/skipped"),
     ):
         suite.set(attribute, str(len(suite.findall(path))))
-    suite.set("time", f"{outcome.table['new_us'].sum() / 1e6:.9f}")
+    suite.set("time", f"{outcome.table['new_us'].sum() / 1e6:.3f}")  # as the schema requires
     _child(suite, "system-out", "\n".join([outcome.sensitivity, *outcome.warnings]))
     root = ElementTree.Element("testsuites", time=suite.attrib["time"])
     root.append(suite)

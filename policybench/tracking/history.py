@@ -1,6 +1,10 @@
 """`policybench.history`."""
 
+import functools
 import logging
+import re
+import subprocess
+from contextlib import suppress
 from dataclasses import dataclass, field
 from os import PathLike
 from pathlib import Path
@@ -11,19 +15,18 @@ import pandas as pd
 import pyarrow as pa
 
 from policybench.analysis.identity import with_consistent_spelling
-from policybench.analysis.ranking import SERIES
-from policybench.analysis.results import judge_of
+from policybench.analysis.parameters import with_parameters
 from policybench.analysis.samples import number_cells
-from policybench.analysis.statistics.ratios import mean_times
-from policybench.api.run import StrPath, runs_at
+from policybench.api.run import StrPath, read, runs_at
 from policybench.errors import UsageError
 from policybench.model import values
 from policybench.model.axes import CELL_COLUMNS
-from policybench.model.metadata import FORMAT_VERSION, Metadata
+from policybench.model.metadata import Metadata
 from policybench.model.policies import CONTROL
 from policybench.store.files import read_meta, read_table
-from policybench.store.reader import read_frame
-from policybench.tracking.sides import differences
+from policybench.store.migration import has_stored_means
+from policybench.tracking.sides import clock_changes, differences
+from policybench.tracking.steps import find_changes
 
 log = logging.getLogger("policybench")
 _KEYS = ["gpu", *CELL_COLUMNS]
@@ -32,7 +35,7 @@ _KEYS = ["gpu", *CELL_COLUMNS]
 @dataclass(frozen=True, eq=False, repr=False)
 class History:
     runs: pd.DataFrame
-    """A row for each run, oldest first: its folder, time, GPU, commit, driver and card."""
+    """A row for each run, in git's order or else by time: its folder, GPU, commit and card."""
     times: pd.DataFrame
     """The mean `time_us` of each run and series. A series is a cell and policy on one card."""
     steps: pd.DataFrame
@@ -41,7 +44,8 @@ class History:
     """For each series that changed gradually: the run by which that had begun, and the `ratio`."""
 
     def __repr__(self) -> str:
-        runs, steps = values.counted(len(self.runs), "run"), values.counted(len(self.steps), "step")
+        runs = values.counted(len(self.runs), "run")
+        steps = values.counted(len(self.steps), "step")
         return f"<History of {runs}, with {steps} and {values.counted(len(self.drifts), 'drift')}>"
 
 
@@ -69,40 +73,59 @@ def history(folder: StrPath, threshold: float = 0.03) -> History:
     about = runs.drop(columns="gpu").astype(
         dict.fromkeys(["run", "commit", "driver", "card"], "category")
     )
+    about["run"] = about["run"].cat.reorder_categories(runs["run"], ordered=True)
     about = about.take(position).reset_index(drop=True)
     times = pd.concat([about.drop(columns="card"), times, about["card"]], axis=1)
-    return History(runs, times, *_changes(times, position, metas, threshold))
+    tables = times, *_changes(times, position, paths, metas, threshold)
+    return History(runs, *map(with_parameters, tables))
 
 
 def _read_all(root: Path) -> list[tuple[Path, Metadata, pa.Table, pa.Table]]:
     found = {}
     for folder in runs_at(root):
         try:
-            if not (meta := read_meta(folder)).complete:
+            meta = read_meta(folder)
+            if not meta.complete:
                 raise UsageError(f"{folder} is incomplete.")
-            found[meta.id] = (folder, meta, _identities(folder, meta), _means(folder, meta))
+            found[meta.id] = (folder, meta, *_cells_and_means(folder, meta))
         except UsageError as error:
             log.warning("Leaving a run out: %s", error)
     if not found:
         raise UsageError(f"There is no complete run in {root}. Give a folder of runs.")
-    return sorted(found.values(), key=lambda run: run[1].created)
+    runs = sorted(found.values(), key=lambda run: run[1].created)
+    # The runs whose commits git knows trade places, to follow its order.
+    rank = _git_order([meta.commit for _, meta, *_ in runs], root)
+    places = [at for at, run in enumerate(runs) if run[1].commit in rank]
+    ordered = sorted((runs[at] for at in places), key=lambda run: rank[run[1].commit])
+    for at, run in zip(places, ordered, strict=True):
+        runs[at] = run
+    return runs
 
 
-def _identities(folder: Path, meta: Metadata) -> pa.Table:
-    cells = read_table(folder, "cells", meta)
-    if meta.format_version < FORMAT_VERSION or not set(_KEYS) <= set(cells.column_names):
-        cells = pa.Table.from_pandas(read_frame(folder, "cells", meta))  # slower, but up to date
-    return cells.select([*_KEYS, "status"])
+def _git_order(commits: list[str], root: Path) -> dict[str, int]:
+    """By the repository of the working directory or of the runs, whichever has more of them."""
+    wanted = {commit for commit in commits if re.fullmatch(r"[0-9a-f]{40,64}", commit)}
+    command = ["git", "rev-list", "--date-order", "--reverse", "--ignore-missing", "--stdin"]
+    orders: list[list[str]] = [[]]
+    for folder in (Path(), root) if len(wanted) > 1 else ():
+        with suppress(OSError):
+            listed = subprocess.run(
+                command, input="\n".join(wanted), cwd=folder, capture_output=True, text=True
+            )
+            orders.append([commit for commit in listed.stdout.split() if commit in wanted])
+    longest = max(orders, key=len)
+    return {commit: at for at, commit in enumerate(longest)}
 
 
-def _means(folder: Path, meta: Metadata) -> pa.Table:
-    if meta.format_version > 1:
-        return read_table(folder, "means", meta)
-    # The means that version 1 stored count stalls.
-    samples = read_table(folder, "samples", meta)
-    columns = {*SERIES, "replicate", "time_us", "kernel_us"}.intersection(samples.column_names)
-    kept = judge_of(meta).design.without_stalls(samples.select([*columns]).to_pandas(), ["cell"])
-    return pa.Table.from_pandas(mean_times(kept, SERIES).reset_index())
+def _cells_and_means(folder: Path, meta: Metadata) -> tuple[pa.Table, pa.Table]:
+    """Two small files, where those are up to date. Reading the whole run is far slower."""
+    columns = [*_KEYS, "status"]
+    if has_stored_means(meta):
+        cells = read_table(folder, "cells", meta)
+        if set(columns) <= set(cells.column_names):
+            return cells.select(columns), read_table(folder, "means", meta)
+    run = read(folder)
+    return pa.Table.from_pandas(run.tables.cells[columns]), pa.Table.from_pandas(run.means)
 
 
 def _times(
@@ -141,27 +164,41 @@ def _times(
 
 
 def _changes(
-    times: pd.DataFrame, position: Any, metas: tuple[Any, ...], threshold: float
+    times: pd.DataFrame,
+    position: Any,
+    paths: tuple[Path, ...],
+    metas: tuple[Any, ...],
+    threshold: float,
 ) -> tuple[pd.DataFrame, pd.DataFrame]:
-    from policybench.tracking.steps import find_changes  # ruptures is slow to import
 
-    time_us, error_us = times["time_us"].to_numpy(), times["error_us"].to_numpy()
+    time_us = times["time_us"].to_numpy()
+    error_us = times["error_us"].to_numpy()
     starts = np.flatnonzero(np.diff(times["series"], prepend=-1))
     found: tuple[list[Any], list[Any]] = [], []
     for start, end in zip(starts, [*starts[1:], len(times)], strict=False):
-        own, drift = find_changes(time_us[start:end], error_us[start:end], threshold, len(starts))
-        for rows, changes in zip(found, (own, filter(None, [drift])), strict=True):
+        series_steps, drift = find_changes(
+            time_us[start:end], error_us[start:end], threshold, len(starts)
+        )
+        for rows, changes in zip(found, (series_steps, filter(None, [drift])), strict=True):
             rows += [(start + at, old, new) for at, old, new in changes]
     steps, drifts = (_table(times, rows) for rows in found)
+
+    @functools.cache
+    def between(old: int, new: int) -> dict[str, str]:
+        clocks = clock_changes([read(paths[old])], [read(paths[new])])
+        return differences([metas[old]], [metas[new]]) | clocks
+
     changed = []
     for (row, *_), kernel in zip(found[0], steps["kernel"], strict=True):
-        moved = differences([metas[position[row - 1]]], [metas[position[row]]])
+        moved = between(position[row - 1], position[row])
         names = (n for n in moved if not n.startswith("source of ") or n == f"source of {kernel}")
         changed.append("; ".join(f"{name} {moved[name]}" for name in names) or "nothing recorded")
     steps = steps.assign(changed=pd.array(changed, str), card=steps.pop("card"))
     steps, drifts = (
-        table.sort_values(["created", "ratio"], ascending=[True, False], ignore_index=True)
-        for table in (steps, drifts)
+        table.assign(place=[position[row] for row, *_ in rows])
+        .sort_values(["place", "ratio"], ascending=[True, False], ignore_index=True)
+        .drop(columns="place")
+        for table, rows in zip((steps, drifts), found, strict=True)
     )
     return steps, drifts
 

@@ -5,8 +5,9 @@ from dataclasses import dataclass
 
 import pandas as pd
 
+from policybench.analysis.samples import cell_columns, number_cells
 from policybench.model.values import counted
-from policybench.report.labels import distinguishing_axes, short_gpu
+from policybench.report.labels import distinguishing_axes, percent, short_gpu, varying
 from policybench.report.text.blocks import Block
 from policybench.report.text.export import markdown_text, to_markdown
 from policybench.report.text.views import cell_view, intervals, numbers
@@ -14,6 +15,7 @@ from policybench.tracking.regressions import STATUSES, detectable_in_most
 
 _MOST_ROWS = 15  # in each section, which keeps Markdown far below a comment's 65,536 characters
 _MOST_CHARACTERS = 160
+_ALIKE = 1.05
 
 
 @dataclass(frozen=True, eq=False)
@@ -44,8 +46,8 @@ class Outcome:
             return "No slowdown could have been caught."
         least, worst = self.table["detectable"].agg(["min", "max"])
         return (
-            f"The least slowdown that could have been caught is {least:.0%} to {worst:.0%}, "
-            f"and {most:.0%} or less in 95% of the series."
+            f"The least slowdown that could have been caught is {percent(least)} to "
+            f"{percent(worst)}, and {percent(most)} or less in 95% of the series."
         )
 
 
@@ -56,13 +58,17 @@ def sections(outcome: Outcome, most: int | None = _MOST_ROWS) -> Iterator[tuple[
         *(["gpu"] if "gpu" in table and table["gpu"].nunique() > 1 else []),
         *distinguishing_axes(table),
     ]
-    broken = table["fails"] & (table["note"] != "") & (table["status"] != "regressed")
+    is_likely = table["note"].str.startswith("likely slower")
+    has_trouble = table["note"].str.contains(r"^\w+: |throttled")
+    broken = table["fails"] & has_trouble & (table["status"] != "regressed")
 
     def having(status: str) -> pd.DataFrame:
-        return table[(table["status"] == status) & ~broken]
+        return table[(table["status"] == status) & ~broken & ~is_likely]
 
+    table_axes = [axis for axis in axes if axis == "kernel" or axis in varying(table, axes)]
     for title, rows in {
         "Regressed": having("regressed").sort_values("ratio", ascending=False),
+        "Likely slower, but too noisy to say by how much": table[is_likely],
         "Not measured": table[broken],
         "Improved": having("improved").sort_values("ratio"),
         "Unclear": having("unclear").sort_values("ratio", ascending=False),
@@ -72,16 +78,32 @@ def sections(outcome: Outcome, most: int | None = _MOST_ROWS) -> Iterator[tuple[
     }.items():
         is_minor = not rows["fails"].any() and title != "Improved"
         limit = most // 3 if most and is_minor else most
+        rows = _once_for_all_policies(rows, table)
         if len(rows):
-            yield _titled(title, len(rows), limit), _view(rows[:limit], axes)
-    if len(winners := outcome.winners):
+            yield _titled(title, len(rows), limit), _view(rows[:limit], table_axes)
+    winners = outcome.winners
+    if len(winners):
         view = cell_view(winners[:most], [*axes, "base_winner", "new_winner"])
         yield _titled("Best policy changed", len(winners), most), view
-    if changes := outcome.environment:
+    changes = outcome.environment
+    if changes:
         rows = pd.DataFrame(
             {"what": list(changes), "change": [c[:_MOST_CHARACTERS] for c in changes.values()]}
         )
         yield _titled("Environment", len(rows), most), rows[:most]
+
+
+def _once_for_all_policies(rows: pd.DataFrame, table: pd.DataFrame) -> pd.DataFrame:
+    """A cell whose policies all fare alike keeps only its first row, which is its most extreme."""
+    if rows.empty:
+        return rows
+    cell, _ = number_cells(table, cell_columns(table))
+    policies = cell.map(cell.value_counts())[rows.index]
+    of_cell = rows["ratio"].groupby(cell[rows.index])
+    is_near = ~(of_cell.transform("max") > of_cell.transform("min") * _ALIKE)
+    is_alike = (policies > 1) & (of_cell.transform("size") == policies) & is_near
+    is_repeat = is_alike & cell[rows.index].duplicated()
+    return rows.assign(policy=rows["policy"].mask(is_alike, "all"))[~is_repeat]
 
 
 def comparison_screen(outcome: Outcome, everything: bool) -> Iterator[Block]:
@@ -104,11 +126,13 @@ def comparison_summary(outcome: Outcome) -> Iterator[Block]:
 def history_screen(
     runs: pd.DataFrame, steps: pd.DataFrame, drifts: pd.DataFrame
 ) -> Iterator[Block]:
-    for (gpu, card), own in runs.groupby(["gpu", "card"], sort=False):
-        dates = " to ".join(own["created"].iloc[[0, -1]].dt.strftime("%Y-%m-%d"))
-        yield Block(f"{short_gpu(str(gpu))}, {card}: {counted(len(own), 'run')}, {dates}", "strong")
+    for (gpu, card), of_card in runs.groupby(["gpu", "card"], sort=False):
+        dates = " to ".join(of_card["created"].iloc[[0, -1]].dt.strftime("%Y-%m-%d"))
+        yield Block(
+            f"{short_gpu(str(gpu))}, {card}: {counted(len(of_card), 'run')}, {dates}", "strong"
+        )
         card_steps, card_drifts = (table[table["card"] == card] for table in (steps, drifts))
-        if len(own) < 4:
+        if len(of_card) < 4:
             yield Block("Finding a step takes four runs or more on one card.")
         elif card_steps.empty:
             yield Block("No steps." if len(card_drifts) else "No steps, and no drift.")
@@ -146,8 +170,8 @@ def _titled(title: str, count: int, shown: int | None) -> str:
 def _view(rows: pd.DataFrame, axes: list[str]) -> pd.DataFrame:
     view = cell_view(rows, [*axes, "policy"]).assign(
         **{"base us": numbers(rows["base_us"], 1), "new us": numbers(rows["new_us"], 1)},
-        ratio=numbers(rows["ratio"], 2),
-        interval=intervals(rows),
+        ratio=numbers(rows["ratio"], 3),
+        interval=intervals(rows, 3),
         note=rows["note"],
     )
     return view.loc[:, (view != "").any()].map(lambda text: text[:_MOST_CHARACTERS])

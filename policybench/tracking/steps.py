@@ -5,8 +5,9 @@ import math
 from typing import NamedTuple
 
 import numpy as np
-import ruptures
 from numpy.typing import NDArray
+
+from policybench.analysis.statistics.change_points import split_at_change_points
 
 Floats = NDArray[np.float64]
 _SHORTEST_LEVEL = 2  # one odd run is an outlier, not a step
@@ -30,8 +31,8 @@ def find_changes(
     # The noise comes from differences between consecutive runs, which a step barely affects.
     # It is never less than a run's own error.
     between = np.median(np.abs(np.diff(level))) / (0.6745 * math.sqrt(2))
-    own = _typical_error(np.nan_to_num(error_us / time_us))
-    noise = max(between, own, 1e-4)
+    run_error = _typical_error(np.nan_to_num(error_us / time_us))
+    noise = max(between, run_error, 1e-4)
     signal = _without_spikes(level, noise) / noise
     signal -= signal.mean()
     # The more places there are to look, the larger the best gain that chance alone gives.
@@ -39,10 +40,11 @@ def find_changes(
     if np.ptp(signal) * noise < math.log1p(threshold) or not _may_have_step(signal, penalty):
         return [], None
 
-    search = ruptures.KernelCPD(kernel="linear", min_size=_SHORTEST_LEVEL).fit(signal)
-    edges = [0, *map(int, search.predict(pen=penalty))]
+    parts = split_at_change_points(signal, np.ones(runs), np.full(runs, penalty), _SHORTEST_LEVEL)
+    edges = [0, *(part.stop for part in parts)]
     levels = [float(np.median(time_us[a:b])) for a, b in itertools.pairwise(edges)]
-    steps, small_changes = [], []
+    steps = []
+    small_changes = []
     for number, (start, at, end) in enumerate(zip(edges, edges[1:], edges[2:], strict=False)):
         change = Change(at, levels[number], levels[number + 1])
         is_large = abs(change.after_us / change.before_us - 1) >= threshold
@@ -52,7 +54,8 @@ def find_changes(
             small_changes.append((start, change, end))
     if not small_changes:
         return steps, None
-    (start, first, _), (_, last, end) = small_changes[0], small_changes[-1]
+    (start, first, _) = small_changes[0]
+    (_, last, end) = small_changes[-1]
     # A level is the middle of its stretch, and the drift goes on to the ends.
     rise_at_ends = _rise(signal[start : first.at]) + _rise(signal[last.at : end])
     growth = math.prod(c.after_us / c.before_us for _, c, _ in small_changes) * math.exp(
@@ -91,7 +94,8 @@ def _without_spikes(level: Floats, noise: float) -> Floats:
 
 def _may_have_step(signal: Floats, penalty: float) -> bool:
     """A quick test for any stretch that stands out, so that most flat series skip the search."""
-    sums, runs = np.concatenate([[0], np.cumsum(signal)]), len(signal)
+    sums = np.concatenate([[0], np.cumsum(signal)])
+    runs = len(signal)
     widths = (2**power for power in range(1, runs.bit_length()) if 2**power < runs)
     gains = (np.abs(sums[w:] - sums[:-w]).max() ** 2 * runs / (w * (runs - w)) for w in widths)
     return any(gain > 0.6 * penalty for gain in gains)

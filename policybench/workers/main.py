@@ -6,12 +6,13 @@ calls it with the tool and a function that sends to the parent.
 
 import ctypes
 import faulthandler
-import gc
 import importlib
 import os
 import signal
 import sys
 from multiprocessing.connection import Connection
+
+from policybench.objects import freeze_libraries
 
 _PR_SET_PDEATHSIG = 1
 
@@ -21,7 +22,7 @@ def serve(parent: Connection) -> None:
     tool.preload()
     for module in modules:
         importlib.import_module(module)
-    gc.freeze()  # or each full collection walks the libraries, for a tenth of a second
+    freeze_libraries()  # or each full collection walks the libraries, for a tenth of a second
     parent.send("ready")
     parent.recv()(tool, parent.send)
 

@@ -47,7 +47,8 @@ class Worker:
         self.stop, self._is_killed = stop, False
         self._log = tempfile.TemporaryFile()  # noqa: SIM115 - lives until close()
         self._pipe, child_end = Pipe()
-        module, arguments = "policybench.workers.main", (child_end.fileno(), os.getpid())
+        module = "policybench.workers.main"
+        arguments = (child_end.fileno(), os.getpid())
         with child_end, _stop_signals_blocked():
             self._process = subprocess.Popen(
                 [sys.executable, "-P", "-u", "-m", module, *map(str, arguments)],
@@ -106,7 +107,8 @@ class Worker:
         # A SIGKILL may be for the whole job, and reach this process next. The task is not to blame.
         if self.stop.wait(0.5 if self._process.returncode == -signal.SIGKILL else 0):
             return Stopped()
-        status, log = self._process.returncode, self._output()
+        status = self._process.returncode
+        log = self._output()
         if status < 0:
             return WorkerLost("crash", f"the worker died: {signal.strsignal(-status)}", log)
         last_line = log.strip().rpartition("\n")[2]

@@ -163,3 +163,16 @@ def _as_bits(value: Any) -> tuple[Any, str | None]:
         # Floats of one byte that have no encoding here are compared bit for bit.
         tensor = tensor.view(getattr(sys.modules["torch"], ENCODINGS.get(name, "uint8")))
     return tensor, encoding
+
+
+def unmatched(actual: Array, expected: Array) -> int:
+    """How many values have no equal in their row of `expected`. Both are on the host, and sorted.
+
+    Place by place, one other value would count for all that it shifts.
+    """
+    count = 0
+    for ours, theirs in zip(*(a.reshape(-1, a.shape[-1]) for a in (actual, expected)), strict=True):
+        equals_before = np.arange(len(ours)) - ours.searchsorted(ours)
+        available = theirs.searchsorted(ours, "right") - theirs.searchsorted(ours)
+        count += int((equals_before >= available).sum())
+    return count

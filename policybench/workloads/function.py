@@ -22,7 +22,14 @@ from policybench.model.safety import COLLECTIVE, LEFT_ALONE
 from policybench.model.settings_text import NODE, settings_text
 from policybench.model.values import FreeParameter, Value
 from policybench.workloads.cuda_source import Binary
-from policybench.workloads.user_code import CHECKING_KEYS, Checking, FileFunction, seeded
+from policybench.workloads.user_code import (
+    CHECKING_KEYS,
+    WORK_KEYS,
+    Checking,
+    FileFunction,
+    Work,
+    seeded,
+)
 from policybench.workloads.workload import Finder, Stager, Workload
 
 ALL = "all"
@@ -51,6 +58,7 @@ def is_measurable(subject: object) -> bool:
 class Target(Workload):
     name: str
     checking: Checking
+    work: Work = field(default_factory=Work)
     independent_blocks: bool = False
     """The user says that no block waits for another cluster, so that any policy is safe."""
     parameters: Mapping[str, FreeParameter] = field(default_factory=dict)
@@ -65,7 +73,11 @@ class Target(Workload):
     own_baseline = UNSET
 
     @abstractmethod
-    def callee(self, params: Params) -> Callee: ...
+    def callee(self, params: Params, seed: int = 0) -> Callee:
+        """A tuned function's random input follows from the seed."""
+
+    def check_before_launch(self, cell: Cell, binary: Binary | None) -> None:
+        self.work.of(self.name, dict(cell.params))
 
     @property
     def needs_exact_rounds(self) -> bool:
@@ -77,7 +89,7 @@ class Target(Workload):
             for params, each in self.launches.items()
             for launch in each
         )
-        return CallerRecord(None, None, self.tunable, launches=tuple(launches))
+        return CallerRecord(None, self.work.unit, self.tunable, launches=tuple(launches))
 
     def with_launches(self, find: Finder, variants: Sequence[Params]) -> Self:
         return replace(self, launches=find(self, variants))
@@ -86,7 +98,7 @@ class Target(Workload):
         """A cell for each cluster kernel, in the shape that the function gave it.
 
         With several kernels, one more cell changes all their policies together. With none, that
-        cell is the only one, and carries the reason.
+        cell is the only one, and is still timed.
         """
         found = [launch for launch in self.launches.get(cell.params, ()) if launch.cluster]
         cells = [cell_of(cell, launch) for launch in found]
@@ -109,11 +121,12 @@ class LiveTarget(Target):
 
     live: Callee
 
-    def callee(self, params: Params) -> Callee:
+    def callee(self, params: Params, seed: int = 0) -> Callee:
         return self.live
 
     def describe(self) -> CallerRecord:
         given = {**asdict(self.checking), "independent_blocks": self.independent_blocks}
+        given[self.work.key] = self.work.amount
         options = {
             key: value for key, value in given.items() if value is not None and value is not False
         }
@@ -126,9 +139,9 @@ class FileTarget(Target):
 
     factory: FileFunction
 
-    def callee(self, params: Params) -> Callee:
+    def callee(self, params: Params, seed: int = 0) -> Callee:
         make = partial(self.factory.load(), **dict(params))
-        made = seeded(make) if self.is_tuned else make()
+        made = seeded(make, seed) if self.is_tuned else make()
         parts = made if isinstance(made, tuple) else (made,)
         if not 1 <= len(parts) <= 3 or not is_measurable(parts[0]):
             raise UsageError(f"{self.factory.name} must return a function, or (function, outputs)")
@@ -144,6 +157,8 @@ class FileTarget(Target):
         target = {"function": str(self.factory), **asdict(self.checking)}
         if self.independent_blocks:
             target["independent_blocks"] = True
+        if self.work.key:
+            target[self.work.key] = self.work.amount
         if self.tunable:
             target["tunable"] = list(self.tunable)
         sha256 = hashlib.sha256(self.factory.path.read_bytes()).hexdigest()
@@ -173,7 +188,7 @@ def cell_of(like: Cell, launch: Launch | None) -> Cell:
 def define_target(given: object, folder: Path) -> FileTarget:
     """The target given by "file.py:make_fn", or by a table with that as its `function`."""
     settings = given if isinstance(given, Mapping) else {"function": given}
-    keys = ("function", "independent_blocks", "tunable", *CHECKING_KEYS)
+    keys = ("function", "independent_blocks", "tunable", *CHECKING_KEYS, *WORK_KEYS)
     table = values.table("target", settings, keys)
     factory = FileFunction.parse("target", table.get("function"), folder)
     if NODE in (defaults := factory.defaults()):
@@ -186,6 +201,7 @@ def define_target(given: object, folder: Path) -> FileTarget:
         name=factory.name,
         factory=factory,
         checking=Checking.parse("target", table),
+        work=Work.parse("target", table),
         independent_blocks=values.flag("target.independent_blocks", independent),
         parameters={
             name: FreeParameter(() if value in (None, ...) else (value,), required=value is None)

@@ -3,6 +3,7 @@
 import ast
 import functools
 import importlib.util
+import math
 import sys
 from collections.abc import Callable, Mapping
 from contextlib import suppress
@@ -11,10 +12,12 @@ from pathlib import Path
 from typing import Any, Self
 
 from policybench.errors import UsageError
-from policybench.model import values
-from policybench.model.specfile import decoded
+from policybench.model import arithmetic, values
+from policybench.model.specfile import read_text
 
 CHECKING_KEYS = ("rtol", "atol", "reset")
+WORK_KEYS = {"bytes": "GB/s", "flops": "GFLOP/s"}
+"""With the unit of throughput."""
 _SEEDERS = {"random": "seed", "numpy.random": "seed", "cupy.random": "seed", "torch": "manual_seed"}
 
 
@@ -39,6 +42,33 @@ class Checking:
             for name in ("rtol", "atol")
         )
         return cls(rtol, atol, values.flag(f"{key}.reset", table.get("reset", False)))
+
+
+@dataclass(frozen=True)
+class Work:
+    """What one launch or call does, in bytes or operations."""
+
+    key: str = ""
+    amount: Any = None
+
+    @classmethod
+    def parse(cls, owner: str, table: Mapping[str, Any]) -> Self:
+        given = [key for key in WORK_KEYS if table.get(key) is not None]
+        if len(given) > 1:
+            raise UsageError(f"{owner}: give bytes or flops, not both.")
+        return cls(given[0], values.plain(table[given[0]])) if given else cls()
+
+    @property
+    def unit(self) -> str | None:
+        return WORK_KEYS.get(self.key)
+
+    def of(self, owner: str, names: arithmetic.Names) -> float | None:
+        if not self.key:
+            return None
+        amount = arithmetic.evaluate(f"{owner}.{self.key}", self.amount, names)
+        if not 0 < amount < math.inf:
+            raise values.rejected(f"{owner}.{self.key}", self.amount, "an amount above 0")
+        return amount
 
 
 @dataclass(frozen=True)
@@ -79,14 +109,14 @@ class FileFunction:
         return f"{self.path}:{self.name}"
 
 
-def seeded(make: Callable[[], Any]) -> Any:
+def seeded(make: Callable[[], Any], seed: int) -> Any:
     """Call a factory with every random generator seeded. For a worker's use only."""
     libraries = [sys.modules[name] for name in _SEEDERS if name in sys.modules]
     for library in libraries:
-        getattr(library, _SEEDERS[library.__name__])(0)
+        getattr(library, _SEEDERS[library.__name__])(seed)
     made = make()
     imported_more = len(_SEEDERS.keys() & sys.modules.keys()) > len(libraries)
-    return seeded(make) if imported_more else made
+    return seeded(make, seed) if imported_more else made
 
 
 def existing(key: str, name: object, folder: Path) -> Path:
@@ -108,10 +138,10 @@ def _literal(node: ast.expr) -> Any:
 
 
 def _python_text(path: Path) -> str:
-    """The file's text as Python decodes it, or failing that as any other user file is decoded."""
+    """The file's text as Python decodes it, or failing that as any other user file is read_text."""
     with suppress(SyntaxError, UnicodeDecodeError):
         return importlib.util.decode_source(path.read_bytes())
-    return decoded(path.read_bytes())
+    return read_text(path.read_bytes())
 
 
 @functools.cache

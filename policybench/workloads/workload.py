@@ -115,6 +115,7 @@ class Inputs:
     xp: Any
     rng: np.random.Generator
     noise: Callable[[np.random.Generator, tuple[int, ...], Any], Array] = host_noise
+    shares_copies: bool = False
     _kept: dict[Hashable, Any] = field(default_factory=dict)
 
     def once(self, key: Hashable, make: Callable[[], Array]) -> Array:
@@ -142,7 +143,10 @@ class Inputs:
         if array.nbytes >= _PAGE_BYTES:
             pages = int(self.rng_of(f"gap before {name}").integers(1, _MOST_GAP_PAGES))
             self.once(("gap", name), lambda: self.xp.empty(pages * _PAGE_BYTES, np.uint8))
-        return array.copy()
+        if not self.shares_copies:
+            return array.copy()
+        # The original is kept too, so that its id stays its own.
+        return self.latest(f"copy of {name}", id(array), lambda: (array.copy(), array))[0]
 
     def words(self, *shape: int) -> Array:
         """Random 32-bit words, on the host."""
@@ -191,12 +195,21 @@ Finder = Callable[[Any, Sequence[Params]], Mapping[Params, Sequence[Launch]]]
 """Captures a function in each of some variants, and lists what it launches."""
 
 
+Builder = Callable[[list[Source]], Mapping[Source, Binary | str]]
+
+
 class Stager(Protocol[T_co]):
     """A GPU, as a workload sees it. Each method stages a cell, or raises `Unlaunchable`."""
 
     def stage_kernel(
-        self, cell: Cell, kernel: "Kernel", binaries: Sequence[Binary], policies: Sequence[str]
-    ) -> T_co: ...
+        self,
+        cell: Cell,
+        kernel: "Kernel",
+        binaries: Sequence[Binary],
+        policies: Sequence[str],
+        shared: Hashable = None,
+    ) -> T_co:
+        """Kernels that are staged with one value of `shared` get the very same buffers."""
 
     def stage_function(self, cell: Cell, target: Any, policies: Sequence[str]) -> T_co: ...
 
@@ -245,6 +258,28 @@ class Workload(ABC):
         """Its parameters as they are now. None if the code does not say how it is launched."""
         return None
 
+    @property
+    def words(self) -> set[str]:
+        """Holds every name that its definition uses."""
+        return set(self.parameters)
+
+    def with_parameters(self, names: Sequence[str]) -> Self:
+        """With the parameters that a spec's sizes name, if it can take any."""
+        return self
+
+    @property
+    def may_declare_shapes(self) -> bool:
+        return False
+
+    @property
+    def build_names(self) -> set[str]:
+        """Holds every parameter that its builds depend on."""
+        return set(self.parameters)
+
+    def with_declared_shapes(self, cells: Sequence[Cell], build: Builder) -> Self:
+        """With the block and the cluster that each cell's kernel requires, if it may."""
+        return self
+
     def as_launched(self, cell: Cell) -> Cell:
         """A cell that was listed before `with_launches`, updated with the shape that was found."""
         return cell
@@ -257,12 +292,29 @@ class Workload(ABC):
         """The source of a cell's timed build, and then that of its traced build if it has one."""
         return ()
 
+    def conditions(self) -> Iterable[str]:
+        """Expressions that are true wherever a cell of it can exist."""
+        return ()
+
+    def launch_texts(self) -> tuple[str, str]:
+        """For generated code: its entry with its macros, and the expression of its grid."""
+        return "", ""
+
+    @property
+    def is_captured(self) -> bool:
+        """Whether it has memory for only the sizes that a program launched."""
+        return False
+
+    def is_launched_like(self, other: "Workload") -> bool:
+        """Whether cells with equal values get the same arguments and shape from both."""
+        return self is other
+
     def plan_lines(self) -> Iterable[str]:
         """What a dry run has to say about it."""
         return ()
 
     def check_before_launch(self, cell: Cell, binary: Binary | None) -> None:  # noqa: B027
-        """Raise `UsageError` for a mistake that shows without a GPU."""
+        """Raise `UsageError` for a mistake that shows without a GPU, or else `Impossible`."""
 
     @abstractmethod
     def stage(

@@ -91,6 +91,7 @@ def test_a_large_run_keeps_only_its_most_telling_traces(script, sweep):
     run = sweep(cluster_size=[2, 4], waves=np.linspace(0.1, 1, 70), replicates=1)
     traced = run.cells[run.cells["cell"].isin(run.traces["cell"])]
     assert len(traced) == KEPT_TRACES and set(traced["cluster_size"]) == {4}
-    assert run.placement["sms_used"].notna().all()
+    is_traced = run.placement.groupby("cell")["sms_used"].count() > 0
+    assert set(run.explanations["cell"]) <= set(is_traced.index[is_traced]) < set(run.cells["cell"])
     with pytest.raises(policybench.UsageError, match="no trace of cell 0"):
         policybench.plots.placement(run, cell=0)

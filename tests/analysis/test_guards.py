@@ -8,18 +8,17 @@ import pytest
 from scipy import stats
 
 import policybench
-from policybench.analysis.statistics.designs import DealtLaunches
 from policybench.analysis.statistics.ratios import ratio_to_leader
-from policybench.analysis.verdicts import judge
 from policybench.api.run import Run, parts_of
 from policybench.measuring.job import make_job
 from policybench.measuring.provenance import describe
 from policybench.measuring.request import make_request, request_for_function
 from policybench.measuring.storing import finished_run
-from policybench.model.kinds import SweptRun, TunedRun, Tuning
+from policybench.model.kinds import SweptRun
 from policybench.model.launches import Launch
 from policybench.model.measurement import Measurement
 from policybench.model.policies import POLICIES
+from policybench.tuning.kind import TunedRun, Tuning
 from tests.scripted import CARDS, Scripted
 
 GEMM = Launch("gemm", "gemm", 1, (4, 1, 1), 264, 256, 0, 32, 2, "SPREAD")
@@ -160,33 +159,6 @@ def test_the_quickest_of_equal_cells_rarely_seems_ahead_of_another():
     leaders = np.repeat(times_us.mean(axis=2).argmin(axis=1) + size * np.arange(groups), size)
     ratios = ratio_to_leader(frame, pd.Series(leaders))
     assert (ratios["ratio_low"] > 1).groupby(leaders).any().mean() <= 0.01
-
-
-def dealt(*frames):
-    judged = judge(pd.concat(frames, ignore_index=True), ["grid"], "UNSET", 0.02, DealtLaunches())
-    return judged[judged["policy"] == "NEW"].iloc[0]
-
-
-@pytest.mark.parametrize(("rounds", "verdict"), [(7, "unclear"), (8, "faster")])
-def test_a_watched_launch_needs_eight_rounds(rounds, verdict):
-    times_us = processes(7)[:, :rounds]
-    assert dealt(samples(UNSET=10, NEW=times_us, CONTROL=10))["verdict"] == verdict
-
-
-def test_noise_in_any_arm_of_a_watched_launch_widens_the_interval():
-    row = dealt(samples(UNSET=10, NEW=10, CONTROL=processes(10, scatter_us=3)))
-    assert row["ratio_low"] < 0.9 and row["ratio_high"] > 1.1
-
-
-def test_even_a_programs_only_launch_must_win_by_more_than_chance_allows():
-    row = dealt(samples(UNSET=10, NEW=processes(8.8, scatter_us=1), CONTROL=10))
-    assert row["ratio_high"] < 0.98 and row["verdict"] == "unclear"
-
-
-def test_a_watched_launch_borrows_nothing_from_the_programs_others():
-    unsteady = samples(grid=9, UNSET=10, NEW=processes(8, 9), CONTROL=10)
-    steady = [samples(grid=n, UNSET=10, NEW=processes(9, 9), CONTROL=10) for n in range(5)]
-    assert dealt(unsteady, *steady)["ratio_high"] == pytest.approx(dealt(unsteady)["ratio_high"])
 
 
 @pytest.mark.parametrize(

@@ -60,7 +60,7 @@ def as_version_1(run):
     means = run.samples.groupby(["cell", "policy"])["time_us"].agg(time_us="mean", error_us="sem")
     meta = files.read_meta(run.path)
     files.write_table(run.path, "means", means.reset_index(), meta.id)
-    document = files.stored_form(meta.updated(format_version=1, checksums={}))
+    document = meta.updated(format_version=1, checksums={}).as_dict()
     (run.path / "run.json").write_text(json.dumps(document))
 
 

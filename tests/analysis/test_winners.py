@@ -104,7 +104,7 @@ def test_each_set_of_conditions_has_its_own_best():
         ["n=9 tile=16", "warm", 2],
         ["n=9 tile=16", "flushed", 8],
     ]
-    assert set(best["policy"]) == {"SPREAD"} and list(best)[-2:] == ["policy", "time_us"]
+    assert set(best["policy"]) == {"SPREAD"} and list(best["n"]) == [1, 1, 9, 9]
 
 
 def test_without_declared_work_grids_are_not_ranked():

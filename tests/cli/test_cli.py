@@ -20,7 +20,7 @@ def test_sweep_prints_one_screen(script, cli):
     result = cli("sweep --replicates 3 --rounds 8")
     lines = result.stdout.splitlines()
     assert result.returncode == 0 and len(lines) <= 30
-    for part in ("Largest wins", "Largest losses", "wrongly called different in 0 of", "same"):
+    for part in ("Largest wins", "Largest losses", "wrongly called different in 0 of", "Avoid"):
         assert part in result.stdout
     assert "100%" in result.stderr and "Stored in results" in result.stderr
 

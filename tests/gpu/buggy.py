@@ -26,7 +26,7 @@ def a_petabyte(params, geometry, inputs):
 
 
 BUGGY = {
-    name: Untraced(name, "", Source(HERE / file, entry), bind)
+    name: Untraced(name, Source(HERE / file, entry), bind)
     for name, file, entry, bind in [
         ("faults", "buggy.cu", "faults", block_numbers),
         ("lies", "buggy.cu", "lies", block_numbers),

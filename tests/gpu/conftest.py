@@ -49,6 +49,4 @@ def lingering(params, geometry, inputs):
     return Binding((np.uint32(50_000),), ())
 
 
-LINGER = BuiltIn(
-    "linger", "", Source(ROOT / "policybench/gpu/timing/survey.cu", "linger"), lingering
-)
+LINGER = BuiltIn("linger", Source(ROOT / "policybench/gpu/timing/survey.cu", "linger"), lingering)

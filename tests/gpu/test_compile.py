@@ -216,11 +216,12 @@ def test_ptx_and_probes_keep_the_registers_of_the_users_own_build(trading):
 
 
 @pytest.mark.parametrize("found", [[], ["/bin/false"]], ids=["none", "too old"])
-def test_without_ptxas_a_stand_in_build_says_so(trading, monkeypatch, found):
+def test_without_ptxas_no_other_machine_code_is_timed(trading, monkeypatch, found):
     backend, (source, ptx) = CudaBackend(), trading
     backend.compile(replace(source, traced=True), (9, 0))  # the cache must not answer with this
     monkeypatch.setattr("policybench.gpu.compile.nvcc.installed", lambda name: found)
-    assert "may differ from your own build's" in backend.compile(ptx, (9, 0)).warnings
+    with pytest.raises(CellFailure, match="needs a ptxas"):
+        backend.compile(ptx, (9, 0))
     with pytest.raises(CellFailure, match="would not keep its registers"):
         backend.compile(replace(source, traced=True), (9, 0))
     beside = backend.compile(replace(source, entry="beside", traced=True), (9, 0))

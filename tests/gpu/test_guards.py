@@ -124,7 +124,7 @@ def staged(label=None, independent_blocks=False, is_tuned=False, **axes):
     )
     recording.stream.handle = 0
     cell = cell_of(USUAL, recording.graph.launches.get(label)).at(**axes)
-    target = SimpleNamespace(independent_blocks=independent_blocks, is_tuned=is_tuned)
+    target = Mock(independent_blocks=independent_blocks, is_tuned=is_tuned)
     return capture("trial").stage_recording(cell, target, recording, [UNSET, *POLICIES])
 
 
@@ -216,10 +216,9 @@ def test_a_graph_that_allows_one_executable_is_refused(graph, kind):
         capture("nodes").require_copyable(GRAPH)
 
 
-def test_a_function_without_clusters_has_no_policies_to_compare(graph):
+def test_a_function_without_clusters_is_timed_as_it_is(graph):
     graph.append(Kernel(cluster=0))
-    with pytest.raises(Unlaunchable):
-        staged()
+    assert staged().labels == []
 
 
 def test_a_kernel_that_has_another_shape_in_this_process_is_not_pooled(graph):

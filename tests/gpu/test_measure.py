@@ -118,7 +118,11 @@ def test_a_cupy_kernel_with_declared_cluster_dims(cupy, gpu):
 def test_no_cluster_kernel_is_said(cupy):
     x = cupy.ones(100)
     run = policybench.measure(lambda: x * 2)
-    assert run.verdicts.empty and len(run.kernels) == 1 and "no policy applies" in str(run)
+    assert (
+        (run.summary["time_us"] > 0).all()
+        and len(run.kernels) == 1
+        and "no policy applies" in str(run)
+    )
 
 
 def test_an_array_changed_in_place_is_checked_and_put_back(spinner, cupy):
@@ -188,8 +192,8 @@ def test_a_small_kernel_in_a_long_step_is_judged_by_its_own_time(spinner, cupy):
 
     run = policybench.measure(fn)
     (row,) = run.verdicts.query("policy == 'LOAD_BALANCING'").itertuples()
-    assert row.verdict == "faster" and row.kernel_ratio < 0.9 and row.ratio > 0.98
-    assert row.time_us > 2000 and row.kernel_us < 100
+    assert row.verdict == "faster" and row.ratio < 0.9 and row.graph_ratio > 0.98
+    assert row.graph_us > 2000 and row.time_us == row.kernel_us < 100
     assert run.graph().policies == {"spin": "LOAD_BALANCING"}
 
 

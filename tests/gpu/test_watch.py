@@ -1,7 +1,9 @@
 """`watch` and `apply` on the real driver."""
 
+import shutil
 import subprocess
 import sys
+from pathlib import Path
 
 import pytest
 
@@ -108,3 +110,23 @@ def test_a_table_from_measure_is_applied_to_a_graph(spinner, tmp_path):  # noqa:
         assert policybench.apply(table, builder.end_building()) == {"spin": "LOAD_BALANCING"}
     policies = policybench.measure(builder, rounds=2).kernels["policy"]
     assert list(policies) == ["SPREAD", "LOAD_BALANCING"]
+
+
+@pytest.mark.parametrize("mode", ["streams", "freed", "profiler"])
+def test_a_program_prints_the_same_alone_watched_and_under_a_table(nvcc, tmp_path, mode):
+    from policybench.gpu.environment import examine, require_cupti
+    from policybench.model.launches import LaunchKey
+    from policybench.model.policy_table import table_text
+    from policybench.model.rule import Rule
+
+    program, source = tmp_path / "program", Path(__file__).with_name("graph_lifetimes.cu")
+    subprocess.run([nvcc, "-arch=native", "-std=c++17", source, "-ldl", "-o", program], check=True)
+    command = [program, mode, shutil.copy(require_cupti(), tmp_path / "libcupti-copy.so")]
+    key = LaunchKey("*spin*", (16, 1, 1), (64, 1, 1), (2, 1, 1), 0)
+    (table := tmp_path / "table.toml").write_text(
+        table_text([Rule(examine()[1][0].name, key, "SPREAD")])
+    )
+    alone = subprocess.check_output(command, text=True)
+    for words in ["watch", "--out", tmp_path / "run"], ["apply", table]:
+        assert finish(start(None, *words, "--", *command)).stdout == alone
+    assert "overlaps 0, no error" in alone

@@ -66,4 +66,5 @@ def test_the_recorded_contended_runs_are_clear_and_their_controls_right(card):
     assert (run.verdicts["verdict"] != "unclear").mean() >= 0.9
     assert set(run.control["verdict"]) <= {"same", "unclear"}
     safe = run.worst_cases.query("safe")
-    assert list(safe["policy"]) == ["LOAD_BALANCING"] * 16 and set(safe["conditions"]) == {9}
+    assert list(safe["policy"]) == ["LOAD_BALANCING"] * {"h100": 7, "h200": 8}[card]
+    assert set(safe["conditions"]) == {9}

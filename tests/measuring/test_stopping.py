@@ -8,10 +8,13 @@ import pandas as pd
 import pytest
 
 import policybench
+from policybench.api.run import parts_of
 from policybench.measuring.ledger import unsettled_cells
 from policybench.measuring.request import make_request, stored_request
 from policybench.measuring.rounds import endless_orders, time_rounds
 from policybench.measuring.stopping import half_width_in_errors, moments, stopping_rule
+from policybench.report.screen import run_screen
+from policybench.report.text.blocks import as_text
 from policybench.store.files import read_meta
 from tests.drive import ROOT
 
@@ -43,7 +46,9 @@ def measured(draws, source=None, **settings):
 
     def measure(cell, replicate):
         trial = Replayed(lambda policy: draws[cell](replicate, policy))
-        rule = stopping_rule(spec, t, replicate, sum(seen[cell]) if seen[cell] else None)
+        rule = stopping_rule(
+            spec, t, replicate, sum(seen[cell]) if seen[cell] else None, len(spec.arms)
+        )
         orders = endless_orders(len(spec.arms), (cell, replicate))
         rounds = time_rounds(trial, [*spec.arms.values()], orders, rule)
         seen[cell].append(moments(spec, rounds.orders, rounds.times_us))
@@ -77,12 +82,11 @@ def rounds_of(samples):
     return samples.groupby(["kernel", "replicate"])["round"].max().add(1).groupby("kernel").mean()
 
 
-@pytest.mark.parametrize(("sweep", "after_giving_up"), [({}, 96), ({"waves": 1}, 32)])
-def test_only_a_noisy_cell_gets_more_rounds(sweep, after_giving_up):
+def test_only_a_noisy_cell_gets_more_rounds():
     rng = np.random.default_rng(0)
     draws = [two_modes(rng, 0), two_modes(rng, 0.5, 1.1), two_modes(rng, 0.5, 9)]
-    quiet, noisy, hopeless = rounds_of(measured(draws, **sweep))
-    assert (quiet, hopeless) == (8, after_giving_up) and 32 < noisy < 256
+    quiet, noisy, hopeless = rounds_of(measured(draws))
+    assert quiet == 4 and hopeless < 32 < noisy <= 96
 
 
 def test_only_a_noisy_arm_goes_on_and_each_ratio_is_from_the_rounds_that_it_was_in():
@@ -90,13 +94,13 @@ def test_only_a_noisy_arm_goes_on_and_each_ratio_is_from_the_rounds_that_it_was_
     noisy, quiet = two_modes(rng, 0.5, 1.1), two_modes(rng, 0)
 
     def draw(replicate, policy):
-        is_cold = replicate == 0 and next(launches) < 32
+        is_cold = replicate == 0 and next(launches) < 16
         return (noisy if policy == "LOAD_BALANCING" else quiet)(replicate, policy) + 4 * is_cold
 
     samples = measured([draw])
     counts = samples.query("replicate == 1")["policy"].value_counts()
     assert (
-        counts["SPREAD"] == counts["CONTROL"] == 8 < counts["LOAD_BALANCING"] == counts["DEFAULT"]
+        counts["SPREAD"] == counts["CONTROL"] == 4 < counts["LOAD_BALANCING"] == counts["DEFAULT"]
     )
     verdicts = policybench.verdicts(samples).set_index("policy")
     assert verdicts.loc["SPREAD", "ratio"] == pytest.approx(1, abs=0.003)
@@ -160,9 +164,9 @@ def test_on_real_timings_it_never_contradicts_all_the_rounds(h100):
 @pytest.mark.parametrize(
     ("in_spec", "flags", "expected"),
     [
-        ({}, {}, (8, 256)),
+        ({}, {}, (4, 96)),
         ({}, {"rounds": 20}, (20, 20)),
-        ({}, {"max_rounds": 64}, (8, 64)),
+        ({}, {"max_rounds": 64}, (4, 64)),
         ({"rounds": 20}, {"max_rounds": 64}, (20, 64)),
         ({"max_rounds": 64}, {"rounds": 100}, (100, 100)),
         ({}, {"max_rounds": 4}, (4, 4)),
@@ -200,8 +204,31 @@ def test_a_threshold_of_zero_still_gives_a_small_win_its_rounds():
 def test_a_sweep_stops_early_and_says_so(script):
     script()
     run = policybench.sweep(kernel="fma", cluster_size=4, waves=1, seed=1, progress=False)
-    assert run.samples["round"].max() == 7 and "5 processes of 8 to 256 rounds" in str(run)
+    assert run.samples["round"].max() == 3 and "5 processes of 4 to 96 rounds" in str(run)
     assert (run.conditions["timing_s"] <= run.conditions["elapsed_s"]).all()
+
+
+def test_a_large_sweep_samples_the_control_and_checks_in_two_processes(script):
+    script(troubles={"read": "wrong_result@4"}, trouble_from_replicate=1)
+    run = policybench.sweep(
+        kernel="fma,read",
+        cluster_size="1-16",
+        blocks_per_sm=[1, 2],
+        waves=1,
+        seed=1,
+        params={"fma.iterations": [64, 128]},
+        progress=False,
+    )
+    measured_cells = run.cells.query("status == 'ok'")
+    assert (run.cells["status"] == "failed").sum() == 2
+    assert 0.1 < len(run.control) / len(measured_cells) < 0.4
+
+
+def test_a_ratio_on_the_threshold_is_said_to_be_about_that(script):
+    script(gain=0.02, noise_us=0.1)
+    shape = {"kernel": "fma", "cluster_size": 4, "blocks_per_sm": 2, "waves": 1}
+    run = policybench.sweep(**shape, seed=1, out="run")
+    assert "about 2% faster" in as_text(run_screen(parts_of(run), everything=True))
 
 
 def test_only_cells_that_are_still_unclear_get_the_extra_replicates(script):
@@ -216,7 +243,9 @@ def test_only_cells_that_are_still_unclear_get_the_extra_replicates(script):
 
 def test_a_second_look_calls_a_ratio_on_the_threshold_no_more_often_than_its_interval_allows():
     rng = np.random.default_rng(5)
-    verdicts = policybench.verdicts(measured([two_modes(rng, 0.5, 1.04, 1.02)] * 400))
+    verdicts = policybench.verdicts(
+        measured([two_modes(rng, 0.5, 1.04, 1.02)] * 400, extra_replicates=3)
+    )
     own = verdicts.query("policy == 'LOAD_BALANCING'")
     assert (own["replicates"] == 8).mean() > 0.1
     assert all((own["verdict"] == word).mean() <= 0.025 for word in ("slower", "same"))

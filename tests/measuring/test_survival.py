@@ -5,6 +5,7 @@ import os
 import random
 import resource
 import signal
+import subprocess
 import time
 from dataclasses import replace
 from pathlib import Path
@@ -67,9 +68,10 @@ def test_a_stuck_worker_dies_with_its_parent(tmp_path):
     wait_for(lambda: not is_alive(worker), limit_s=5)
 
 
-def test_fifty_kills_lose_and_double_nothing(script, tmp_path):
+def test_fifty_kills_lose_and_double_nothing(script, tmp_path, monkeypatch):
     """Each attempt is a fork of this process, which spares it the imports."""
     script(cell_s=0.002)
+    monkeypatch.setattr("policybench.workers.process.subprocess", subprocess)
     rng, seen, kills, runs = random.Random(0), {}, 0, []
     while kills < 50:
         if not runs or policybench.load(runs[-1]).complete:
@@ -149,9 +151,9 @@ def test_two_sweeps_never_share_a_folder(script, sweep, tmp_path):
     script()
     process = under_way(tmp_path / "run")
     try:
-        with pytest.raises(policybench.UsageError, match="Another sweep"):
+        with pytest.raises(policybench.UsageError, match="Another policybench"):
             policybench.sweep(resume="run")
-        with pytest.raises(policybench.UsageError, match="already holds a run"):
+        with pytest.raises(policybench.UsageError, match="Another policybench"):
             sweep(out="run")
     finally:
         process.kill()

@@ -4,7 +4,7 @@ import pytest
 
 from policybench.api.run import parts_of
 from policybench.report.html.page import report_html
-from tests.intercept.conftest import build, watched  # noqa: F401 - fixtures
+from tests.programs.conftest import build, watched  # noqa: F401 - fixtures
 
 # The headless shell opens a page in a fraction of the whole browser's time.
 BROWSERS = ("chromium-headless-shell", "chromium", "chromium-browser")

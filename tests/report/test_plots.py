@@ -44,12 +44,11 @@ def test_lines_show_the_stored_times_in_each_policys_colour(reference):
     )
     (axes,) = panels(figure)
     rows = reference.runs[1].summary.query("kernel == 'read' and blocks_per_sm == 2 and waves == 1")
-    assert axes.get_ylabel() == "GB/s" and len(axes.lines) == len(axes.collections) == 3
-    for line in axes.lines:
-        assert list(line.get_ydata()) == list(
-            rows["throughput"][rows["policy"] == line.get_label()]
-        )
-        assert to_hex(line.get_color()) == policy_style(line.get_label())["color"].lower()
+    dots = axes.collections[-1]
+    drawn = zip(dots.get_offsets()[:, 1], map(to_hex, dots.get_facecolors()), strict=True)
+    colours = [policy_style(policy)["color"].lower() for policy in rows["policy"]]
+    assert axes.get_ylabel() == "GB/s"
+    assert sorted(drawn) == sorted(zip(rows["throughput"], colours, strict=True))
 
 
 def test_an_axis_that_is_not_drawn_gets_panels_or_an_error(reference):
@@ -113,3 +112,10 @@ def test_along_a_kernels_own_parameter(script, sweep):
     (axes,) = panels(plots.along(run, "iterations", factor=4))
     assert [label.get_text() for label in axes.get_xticklabels()] == ["64", "512"]
     assert len(panels(plots.along(run, "iterations"))) == 2
+
+
+def test_a_functions_heatmap_shows_the_ratio_of_its_verdict(script):
+    script(step_us=100)
+    run = policybench.measure(lambda: [("gemm", 4)])
+    texts = {text.get_text() for axes in policybench.plots.heatmap(run).axes for text in axes.texts}
+    assert any("0.70" in text for text in texts) and not any("0.95" in text for text in texts)

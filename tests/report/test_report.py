@@ -59,9 +59,8 @@ def test_the_first_screen_has_the_rule_its_exception_and_a_picture(opened, timed
     differing = (clear.nunique(axis=1) > 1).sum()
     assert f"disagree in {differing} of the {len(clear):,}" in page.inner_text("#answer")
     assert page.locator("#agreement tbody tr").count() >= differing > 0
-    assert (
-        "1.157" in page.inner_text("#agreement") and "skew loses up to 46%" in use and "264" in use
-    )
+    assert "1.157" in page.inner_text("#agreement") and "264" in use
+    assert "skew loses up to 46%" not in use  # those cells are under "avoid"
     require_accessible(page, "reference")
 
 
@@ -181,7 +180,7 @@ KINDS = {
     ),
     "contended": (
         lambda *_: policybench.load(ROOT / "results/contended"),
-        ["The conditions disagree in", "is safe (within 2%", "its worst"],
+        ["The conditions disagree in", "is safe (clearly within 2%", "its worst"],
     ),
 }
 
@@ -268,7 +267,7 @@ def test_a_real_programs_page_stands_alone(opened, name, device):
     assert page.locator("#answer > .first svg circle").count() > 50
     page.evaluate("document.querySelectorAll('details').forEach((each) => (each.open = true))")
     assert "[[launch]]" in page.inner_text("#answer") and page.locator(".fold tr").count() > 200
-    box = page.locator(".fold th", has_text="us if changed").first.bounding_box()
+    box = page.locator(".fold td[data-heading='us if changed']:not(:empty)").first.bounding_box()
     assert box["x"] + box["width"] <= device["viewport"]["width"]
     page.locator(".fold .copy").last.click()
     assert page.evaluate("navigator.clipboard.readText()")

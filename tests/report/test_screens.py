@@ -77,13 +77,13 @@ def test_a_table_that_is_too_wide_keeps_every_figure_and_word_whole(cli, monkeyp
     listed = text.partition("All verdicts")[2].partition("Best for")[0].replace(";", " ").split()
     assert listed.count("LOAD_BALANCING") == listed.count("SPREAD") == len(verdicts) / 2
     assert set(intervals(verdicts)) <= set(listed) and max(map(len, text.splitlines())) <= 80
-    assert re.search(r"winner .* 792 blocks", text)
+    assert re.search(r"winner .* 792 ", text)
 
 
 def test_a_crowded_screen_keeps_its_code_whole_and_says_what_is_still_open(cli, monkeypatch):
     monkeypatch.setenv("COLUMNS", "80")
     text = cli(f"show {FLASHINFER}").stdout
-    assert "attribute.id = " in text and "--replicates=7" in text and "Costliest of 12" in text
+    assert "attribute.id = " in text and "--replicates=10" in text and "Costliest of 12" in text
 
 
 def test_a_shape_with_no_verdict_is_given_no_second_time(cli):
@@ -102,10 +102,10 @@ def test_every_view_of_a_watched_run_agrees_with_its_rules(cli):
     assert text.startswith("These rules save 0.56%") and "~" not in text
 
 
-def test_a_small_saving_comes_with_what_apply_may_leave_of_it():
+def test_a_traced_saving_says_that_the_program_may_gain_less():
     eager, tiny, in_graphs = (
         str(policybench.load(PROGRAMS / name / "watch"))
         for name in ("flashinfer", "quack", "flashinfer-batch-64")
     )
-    assert 0.3 < float(re.search(r"`apply` may cut that to (.+?)%", eager)[1]) < 0.5
-    assert "`apply` may use all of that up" in tiny and "`apply` may" not in in_graphs
+    assert "may gain less" in tiny and "may gain less" not in in_graphs
+    assert "`apply` adds host time" in eager and "host time" not in in_graphs

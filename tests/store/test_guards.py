@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 
 import policybench
-from policybench.store.files import write_atomically
+from policybench.store.ownership import write_atomically
 
 STORED = Path(__file__).parent.parent / "data/format-1"
 

@@ -33,6 +33,7 @@ def test_one_replicate_a_side_is_never_confident(h100):
     base, new = (h100[h100["replicate"] == replicate] for replicate in (0, 1))
     result = policybench.compare(base, new.assign(time_us=new["time_us"] * 2))
     assert counts(result) == {"unclear": 576} and "one replicate on each side" in result.warnings[0]
+    assert not result.passed and policybench.compare(base, new).passed
 
 
 def test_pooled_runs_count_as_more_processes(h100):
@@ -56,8 +57,10 @@ def test_missing_and_added_cells(script, sweep, cli):
     sweep(out="base", cluster_size="1-12", policy="default")
     sweep(out="new", cluster_size="10-13", policy="default", seed=2)
     assert counts(policybench.compare("base", "new")) == {"missing": 9, "unchanged": 3, "added": 1}
-    assert cli("compare base new").returncode == 0
+    assert cli("compare base new --allow-missing").returncode == 0
     assert cli("compare base new --fail-on missing").returncode == 1
+    result = cli("compare base new")
+    assert result.returncode == 1 and "--allow-missing" in result.stdout
     sweep(out="other", cluster_size=16)
     result = cli("compare base other")
     assert (
@@ -132,7 +135,7 @@ def test_markdown_fits_a_comment_and_names_stay_text(h100):
     named = h100.assign(kernel=h100["kernel"] + "<img>|\x01" + "x" * 500)
     result = policybench.compare(named, named.assign(time_us=named["time_us"] * 2))
     text = comparison_markdown(result.outcome())
-    assert len(text) < 65_536 and "first 15 of 576" in text and "<img>" not in text
+    assert len(text) < 65_536 and "first 15 of 144" in text and "<img>" not in text
     assert ElementTree.fromstring(comparison_junit(result.outcome()))[0].get("failures") == "576"
     assert type(result.head()) is pd.DataFrame
 
@@ -186,7 +189,7 @@ def test_a_single_slow_cell_is_caught_with_few_replicates(h100, replicates, fact
     needed = ((1 + row["detectable"]) / row["ratio"]).item()
     for scale, passes in ((0.999, True), (1.001, False)):
         slowed = new.assign(time_us=new["time_us"].mask(is_slowed, new["time_us"] * needed * scale))
-        assert policybench.compare(base, slowed).passed == passes
+        assert policybench.compare(base, slowed)["status"].ne("regressed").all() == passes
 
 
 def test_a_blunt_comparison_says_so(h100):
@@ -223,7 +226,7 @@ def test_junit_has_bodies_and_times_in_any_encoding(h100):
     base = h100[h100["kernel"] == "empty"].assign(kernel="caf\u00e9")
     result = policybench.compare(base, base.assign(time_us=base["time_us"] * 2))
     (suite,) = ElementTree.fromstring(comparison_junit(result.outcome()).encode("cp1252"))
-    assert "caf\u00e9" in suite.find("*/failure").text and float(suite.get("time")) > 0
+    assert "caf\u00e9" in suite.find("*/failure").text and len(suite.get("time").split(".")[1]) == 3
 
 
 def test_a_resumed_run_names_both_of_its_drivers(script, sweep):

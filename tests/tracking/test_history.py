@@ -109,6 +109,7 @@ def test_the_command_names_the_commit_and_the_driver(script, sweep, cli):
         }
         (run.path / "run.json").write_text(json.dumps(run.meta | about))
     Path("runs/junk").mkdir()
+    Path("runs/junk/cells.parquet").touch()
     Path("runs/junk/run.json").write_text("{")
 
     result = cli("history runs --plots trends")

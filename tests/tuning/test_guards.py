@@ -7,13 +7,13 @@ import numpy as np
 import pytest
 
 import policybench
-from policybench.analysis.race import Race, estimate
 from policybench.gpu.interface import DISAGREES, CellFailure, Conditions
 from policybench.measuring import request
-from policybench.measuring.tuning.request import tuning_request
 from policybench.measuring.visits import Busy, make_pass
 from policybench.model.policies import POLICIES
-from policybench.model.search import Entrant, Observation
+from policybench.tuning.messages import Entrant, Observation
+from policybench.tuning.race import Race, estimate
+from policybench.tuning.request import tuning_request
 from tests.scripted import ScriptedDevice, ScriptedTrial
 from tests.tuning.test_race import entrants, replaying, run, steady
 from tests.tuning.test_tune import FACTORY, KERNEL
@@ -102,7 +102,7 @@ def in_this_process(_, passes):
 @pytest.fixture
 def tune(script, monkeypatch):
     monkeypatch.setattr("policybench.measuring.runs.messages_from", in_this_process)
-    monkeypatch.setattr("policybench.api.tune.on_standby", lambda *_: nullcontext())
+    monkeypatch.setattr("policybench.tuning.api.on_standby", lambda *_: nullcontext())
     script(shapes=True)
 
     def tune(**given):
@@ -173,7 +173,7 @@ def test_the_launch_that_others_are_set_against_must_keep_working(tune, monkeypa
 
 def test_a_function_whose_input_changes_every_time_is_refused(tune, monkeypatch, tmp_path):
     (tmp_path / "f.py").write_text(FACTORY)
-    monkeypatch.setattr("policybench.workloads.function.seeded", lambda make: make())
+    monkeypatch.setattr("policybench.workloads.function.seeded", lambda make, seed: make())
     monkeypatch.setattr(ScriptedTrial, "answer", lambda trial: len(staged))
     staged, stage = [], ScriptedDevice.stage
 

@@ -3,9 +3,9 @@
 import numpy as np
 import pytest
 
-from policybench.analysis.race import Race
 from policybench.model.policies import POLICIES
-from policybench.model.search import Entrant, Observation
+from policybench.tuning.messages import Entrant, Observation
+from policybench.tuning.race import Race
 
 
 def run(race, observe, **pace):

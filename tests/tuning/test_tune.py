@@ -51,7 +51,8 @@ def test_it_finds_the_best_of_thousands_and_its_gain_from_fresh_samples(tune):
     assert len(full_wave) and "none" in set(search["cluster_shape"])
     assert (run.best["time_us"] < 20.5).all() and run.best.iloc[0]["cell"] == best["cell"]
     text = str(policybench.load("run"))
-    assert text == str(run) and "That saves 55%" in text and "SchedulingPolicyLoadBalancing" in text
+    assert text == str(run) and "SchedulingPolicyLoadBalancing" in text
+    assert f"That saves {1 - best['ratio']:.0%}" in text
 
 
 def test_a_present_launch_that_is_the_best_is_kept(tune):
@@ -211,7 +212,7 @@ def test_a_reference_that_fails_in_the_final_is_named_and_costs_no_finalist(scri
     with pytest.raises(policybench.PolicybenchError, match="checked against ran at first"):
         policybench.tune(resume="run", progress=False)
     script(shapes=True)
-    monkeypatch.setattr("policybench.measuring.tuning.candidates._COMPILE_SHARE_OF_BUDGET", 0)
+    monkeypatch.setattr("policybench.tuning.candidates._COMPILE_SHARE_OF_BUDGET", 0)
     (best,) = policybench.tune(resume="run", progress=False).tuned.itertuples()
     assert best.params == "tile=64" and "also has tile=64" in best.why
 

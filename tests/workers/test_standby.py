@@ -12,7 +12,7 @@ import pytest
 
 from policybench import UsageError
 from policybench.measuring.request import SWEEP_WORKER_MODULE
-from policybench.measuring.tuning.request import TUNE_WORKER_MODULE
+from policybench.tuning.request import TUNE_WORKER_MODULE
 from policybench.workers import standby
 from policybench.workers.process import Stopped, Worker, WorkerLost
 from tests.drive import ROOT

@@ -7,7 +7,7 @@ import pytest
 
 from policybench import UsageError
 from policybench.gpu.backend import CudaBackend
-from policybench.measuring.job import compile_cells
+from policybench.measuring.planning import plan
 from policybench.measuring.request import make_request
 from policybench.workloads.arrays import Element, decoded
 from policybench.workloads.cuda_source import Source
@@ -33,7 +33,7 @@ def bound(compiler):
     def bind(entry, args, **keys):
         kernel = {"code": CODE, "entry": entry, "args": args, **keys}
         request = make_request({"kernel": kernel, "cluster_size": 2, "blocks_per_sm": 1}, {})
-        (cell, *_), compiled = compile_cells(request, (9, 0))
+        (cell, *_), compiled = plan(request, (9, 0))
         workload, inputs = request.workloads[entry], Inputs(np, np.random.default_rng(0))
         binary = compiled[workload.sources(cell)[0]]
         binding = workload.bind(cell, Geometry(1, 2, 256, 132, 1), inputs, binary)
@@ -56,7 +56,7 @@ def test_a_struct_is_laid_out_by_the_compiler_in_whatever_order_it_is_given(boun
         ({"n": np.float32(5)}, r"job\.n: the kernel declares an integer here, not a float"),
         ({"x": np.int64(5)}, r"job\.x: the kernel declares a pointer here"),
         ({"m": np.int32(5)}, r"job\.m: the kernel's struct has no such public field"),
-        ({"x": None}, "another field in bytes 0 to 7"),
+        ({"x": None}, "another field, x.* --capture"),
         ({"tile": {"rows": np.int16(3)}}, r"job\.tile: .* another field in bytes 2 to 23"),
         ({"n": 5}, r"job\.n: .* typed scalar"),
         ({"n; evil": np.int32(1)}, "the name of the struct's field"),
@@ -132,7 +132,7 @@ def test_constants(bound):
     ],
 )
 def test_impossible_values_are_refused_by_key(bound, keys, y, key):
-    with pytest.raises(UsageError, match=rf"^filter\.(args\.)?{key}: "):
+    with pytest.raises(UsageError, match=rf"(^|In the first, )filter\.(args\.)?{key}: "):
         bound("filter", {"y": FLOATS | y}, **keys)
 
 
@@ -150,7 +150,7 @@ def test_numpy_numbers_and_arrays_are_read_anywhere(compiler):
         return make_request({"kernel": kernel, "seed": array(1), **axes}, {})
 
     ours, plain = request(lambda v: np.array(v)[()], np.array), request(*[lambda v: v] * 2)
-    assert ours.spec == plain.spec and len(compile_cells(ours, (9, 0))[0]) == 4
+    assert ours.spec == plain.spec and len(plan(ours, (9, 0))[0]) == 4
     assert ours.workloads["filter"].arguments == plain.workloads["filter"].arguments
 
 

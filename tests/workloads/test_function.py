@@ -32,7 +32,8 @@ def test_a_kernel_in_a_long_step_is_judged_by_its_own_time(script):
     for verdicts in (run.verdicts, policybench.load("run").verdicts):
         (row,) = verdicts.query("policy == 'LOAD_BALANCING'").itertuples()
         assert row.verdict == "faster" and row.kernel_ratio == pytest.approx(0.7, abs=0.01)
-        assert row.time_us == pytest.approx(3014, abs=1) and row.ratio > 0.99
+        assert row.graph_us == pytest.approx(3014, abs=1) and row.graph_ratio > 0.99
+        assert row.ratio == row.kernel_ratio
     assert run.graph() == {"gemm": "LOAD_BALANCING"}
     assert "relu" not in str(run) and "Without clusters, so that no policy applies: 1" in str(run)
 

@@ -68,20 +68,21 @@ def t_quantile(degrees_of_freedom: Numbers, comparisons: Numbers = 1) -> Numbers
     return stdtrit(np.asarray(degrees_of_freedom, float), 1 - (1 - CONFIDENCE) / 2 / comparisons)
 
 
-def discoveries(p_values: Numbers, rate: float) -> NDArray[np.bool_]:
-    """Which are significant, if at most that share of those may be so by chance. NaN is no test.
+def benjamini_hochberg(p_values: Numbers, rate: float) -> NDArray[np.bool_]:
+    """Which are significant, if at most that share of those may be so by chance. NaN is no test."""
+    from scipy.stats import false_discovery_control
 
-    This is Benjamini and Hochberg's rule. SciPy's takes most of a second to import.
-    """
     p_values = np.asarray(p_values, float)
-    ordered = np.sort(p_values[~np.isnan(p_values)])
-    passing = ordered[ordered < rate * np.arange(1, len(ordered) + 1) / max(len(ordered), 1)]
-    return p_values <= passing.max(initial=-1)
+    is_tested = ~np.isnan(p_values)
+    is_significant = np.zeros(len(p_values), bool)
+    is_significant[is_tested] = false_discovery_control(p_values[is_tested].clip(0, 1)) < rate
+    return is_significant
 
 
 def verdict_of(ratios: Any, threshold: float, is_significant: Numbers = True) -> Any:
     """`ratios` has `ratio_low` and `ratio_high`. A difference must also be significant."""
-    low, high = ratios["ratio_low"], ratios["ratio_high"]
+    low = ratios["ratio_low"]
+    high = ratios["ratio_high"]
     tests = [
         is_significant & (high < 1 - threshold),
         is_significant & (low > 1 + threshold),

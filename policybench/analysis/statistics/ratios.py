@@ -11,8 +11,8 @@ import numpy as np
 import pandas as pd
 from scipy.special import chdtri
 
-from policybench.analysis.statistics.borrowing import blended, expected_variance
 from policybench.analysis.statistics.core import Estimate
+from policybench.analysis.statistics.shrinkage import expected_variance, shrink_variances
 from policybench.model.policies import POLICIES
 
 RATIO = ["ratio", "ratio_low", "ratio_high"]
@@ -54,7 +54,8 @@ def paired_ratio_of_processes(processes: pd.DataFrame, pools: pd.DataFrame) -> p
     A series with fewer than five processes borrows the degrees of freedom that it lacks.
     """
     by_series = processes[["arm", "base"]].groupby("series")
-    mean, replicates = by_series.mean(), by_series.size()
+    mean = by_series.mean()
+    replicates = by_series.size()
     between = _residual(processes, mean).groupby("series").var() / replicates
     variance_of_means = processes["variance"] / processes["rounds"]
     within = variance_of_means.groupby("series").sum(min_count=1) / replicates**2
@@ -64,10 +65,11 @@ def paired_ratio_of_processes(processes: pd.DataFrame, pools: pd.DataFrame) -> p
     degrees = (replicates - 1).where(replicates > 1, rounds - 1)
     borrowed = pools["degrees_of_freedom"].reindex(mean.index)
     borrowed = borrowed.clip(upper=_ENOUGH_PROCESSES - replicates)
-    if (borrows := (replicates > 1) & (borrowed > 0)).any():
+    borrows = (replicates > 1) & (borrowed > 0)
+    if borrows.any():
         expected = expected_variance(between * replicates, within * replicates, pools["pool"])
         variance = variance.mask(
-            borrows, blended(variance, degrees, expected / replicates, borrowed)
+            borrows, shrink_variances(variance, degrees, expected / replicates, borrowed)
         )
         degrees = degrees.mask(borrows, degrees + borrowed)
     return _ratio_table(mean["arm"], mean["base"], variance, degrees, replicates)
@@ -87,8 +89,10 @@ def unpaired_ratio(arm: pd.DataFrame, base: pd.DataFrame, pools: pd.DataFrame) -
     borrowed = pools["degrees_of_freedom"].reindex(ours.index)
 
     def variance_of_mean(side: pd.DataFrame) -> pd.Series:
-        known = blended(side["variance"], side["size"] - 1, expected, borrowed / 2)
-        return known.fillna(blended(pooled, own_degrees, expected, borrowed)) / side["size"]
+        known = shrink_variances(side["variance"], side["size"] - 1, expected, borrowed / 2)
+        return (
+            known.fillna(shrink_variances(pooled, own_degrees, expected, borrowed)) / side["size"]
+        )
 
     a, b = map(variance_of_mean, sides)
     welch = (a + b) ** 2 / (

@@ -54,7 +54,9 @@ def logged_calls() -> Iterator[CallLog]:
             calls.batched_copies += bool(_BATCH.match(name))
             calls.waits += bool(_WAIT.match(name))
 
-    callback, subscriber, cupti = _Callback(on_call), ctypes.c_void_p(), _cupti()
+    callback = _Callback(on_call)
+    subscriber = ctypes.c_void_p()
+    cupti = _cupti()
     if cupti is None or cupti.cuptiSubscribe(ctypes.byref(subscriber), callback, None):
         log.warning(
             "CUPTI is missing or in use by a profiler, so work on other streams is not detected. "

@@ -91,7 +91,8 @@ class Caller:
         return result
 
     def capture(self) -> Captured:
-        captured, error = Captured(kept=[self]), None
+        captured = Captured(kept=[self])
+        error = None
         libraries.free_cached_memory(self._index)
         self._bench.card.sync()
         with self._on_stream(), _private_cupy_pool(captured), ExitStack() as stack:
@@ -119,7 +120,8 @@ class Caller:
 
     def _begin(self, captured: Captured, stack: ExitStack) -> Callable[[], str]:
         """Begin the capture. Returns a function that ends it and gives any error as text."""
-        if torch := libraries.started_torch():
+        torch = libraries.started_torch()
+        if torch:
             stack.enter_context(warnings.catch_warnings())
             warnings.filterwarnings("ignore", "Synchronization debug mode|The CUDA Graph is empty")
             # PyTorch then raises before it waits. The wait itself would ruin the capture.
@@ -185,15 +187,18 @@ def _takes_stream(fn: Callable[..., Any]) -> bool:
     return False
 
 
+_REFUSED = "UNSUPPORTED|INVALIDATED|not permitted|not supported|previous error"
+
+
 def _failure_reason(error: Exception | None, status: str, log: CallLog) -> str:
     message = f"{type(error).__name__}: {_first_line(error)}" if error else status
     frames = traceback.extract_tb(error.__traceback__) if error else []
-    own = [frame for frame in frames if not _LIBRARY_FILE.search(frame.filename)]
-    where = f" at {own[-1].filename}:{own[-1].lineno}" if own else ""
+    user_frames = [frame for frame in frames if not _LIBRARY_FILE.search(frame.filename)]
+    where = f" at {user_frames[-1].filename}:{user_frames[-1].lineno}" if user_frames else ""
     # The error's text is checked first, as a counted wait may have been another thread's.
     if "capturable" in message:
         cause = "its optimizer counts steps on the host. Create it with capturable=True."
-    elif log.batched_copies and not log.waits:
+    elif log.batched_copies and not log.waits and re.search(_REFUSED, message, re.IGNORECASE):
         cause = (
             f"it makes a batched copy{where}, which this driver cannot capture. "
             f"Copy with cudaMemcpyAsync. {WATCH}"
@@ -225,7 +230,8 @@ def _require_complete_capture(captured: Captured, log: CallLog) -> None:
     if not nodes.kernels_of(captured.handle):
         reason = f"the function launched no kernel on the captured stream. {_STREAM_ADVICE}"
         raise CellFailure("capture", reason)
-    if missed := _uncaptured_work(captured, log):
+    missed = _uncaptured_work(captured, log)
+    if missed:
         raise CellFailure(
             "capture",
             f"{missed} of the function's {log.work} launches and copies went to a stream that is "

@@ -50,13 +50,12 @@ def apply_table(rules: Sequence[Rule], graph: Any) -> dict[str, str]:
     model = name.partition(b"\0")[0].decode().lower()
     changed = {}
     for node in nodes.kernels_of(handle):
-        launch, rule = (
-            nodes.describe(node, most_blocks_per_sm=32),
-            rule_for(rules, model, nodes.key_of(node)),
-        )
+        launch = nodes.describe(node, most_blocks_per_sm=32)
+        rule = rule_for(rules, model, nodes.key_of(node))
         if not rule or rule.policy == launch.policy:
             continue
-        if reason := nodes.why_left_alone(node, launch, [rule.policy], 0, rule.independent_blocks):
+        reason = nodes.why_left_alone(node, launch, [rule.policy], 0, rule.independent_blocks)
+        if reason:
             log.warning("%s is left alone, as %s.", launch.node, reason)
         else:
             nodes.set_policy(node, rule.policy)

@@ -17,7 +17,7 @@ from policybench.gpu.interface import CellFailure
 from policybench.model.launches import Launch
 from policybench.workloads.function import ALL
 
-_WORK = ("KERNEL", "MEMCPY", "MEMSET", "GRAPH")
+_WORK = ("KERNEL", "MEMCPY", "MEMCPY_BATCH", "MEMSET", "GRAPH")
 
 
 class Executable:
@@ -33,10 +33,12 @@ class Graph:
     """Launches of one kernel in one shape share a label, and change policy together."""
 
     def __init__(self, handle: Any, most_blocks_per_sm: int) -> None:
-        self.handle, self._most_blocks_per_sm = handle, most_blocks_per_sm
+        self.handle = handle
+        self._most_blocks_per_sm = most_blocks_per_sm
         alike = defaultdict(list)
         for node in nodes.kernels_of(handle):
-            alike[nodes.key_of(node), nodes.describe(node, most_blocks_per_sm)].append(node)
+            key = nodes.key_of(node), nodes.preferred_cluster(node)
+            alike[key, nodes.describe(node, most_blocks_per_sm)].append(node)
         self.launches: dict[str, Launch] = {}
         self.nodes: dict[str, list[Node]] = {}
         seen = Counter([ALL])
@@ -68,7 +70,8 @@ class Graph:
         Returns the policy of every cluster kernel.
         """
         for label, in_force in self._in_force.items():
-            if (policy := policies.get(label, self.launches[label].policy)) != in_force:
+            policy = policies.get(label, self.launches[label].policy)
+            if policy != in_force:
                 for node in self.nodes[label]:
                     nodes.set_policy(node, policy)
                 self._in_force[label] = policy
@@ -80,7 +83,8 @@ class Graph:
         return all(self._node_runs_alone(node) for node in self.nodes[label])
 
     def _node_runs_alone(self, node: Node) -> bool:
-        level, everything = int(node.graph), self._all_nodes
+        level = int(node.graph)
+        everything = self._all_nodes
         if level not in self._edges:
             self._edges[level] = _edges_of(node.graph)
         work = [int(n.handle) for n in everything if int(n.graph) == level and n.kind in _WORK]
@@ -121,13 +125,15 @@ class Stopwatch:
     def _bracket(self, node: Node) -> tuple[Any, Any]:
         """Put an event before and after the node. On a side branch they could be recorded late."""
         kernel, graph = node.handle, node.graph
-        before, after = _remove_edges(node, "Dependencies"), _remove_edges(node, "DependentNodes")
+        before = _remove_edges(node, "Dependencies")
+        after = _remove_edges(node, "DependentNodes")
         start, end = (checked(driver.cuEventCreate(0)) for _ in range(2))
         for event in (start, end):
             weakref.finalize(self, driver.cuEventDestroy, event).atexit = False
         first = checked(driver.cuGraphAddEventRecordNode(graph, before, len(before), start))
         last = checked(driver.cuGraphAddEventRecordNode(graph, [kernel], 1, end))
-        sources, targets = [first, *[last] * len(after)], [kernel, *after]
+        sources = [first, *[last] * len(after)]
+        targets = [kernel, *after]
         checked(
             _with_edge_data("cuGraphAddDependencies")(graph, sources, targets, None, len(targets))
         )
@@ -137,7 +143,8 @@ class Stopwatch:
 def _remove_edges(node: Node, side: str) -> list[Any]:
     """Remove the edges on one side of a node, and return the nodes that they led to."""
     query = _with_edge_data(f"cuGraphNodeGet{side}")
-    if not (count := checked(query(node.handle))[-1]):
+    count = checked(query(node.handle))[-1]
+    if not count:
         return []
     others, edges, _ = checked(query(node.handle, count))
     itself = [node.handle] * count
@@ -148,7 +155,8 @@ def _remove_edges(node: Node, side: str) -> list[Any]:
 
 def _edges_of(graph: Any) -> list[overlap.Edge]:
     query = _with_edge_data("cuGraphGetEdges")
-    if not (count := checked(query(graph))[-1]):
+    count = checked(query(graph))[-1]
+    if not count:
         return []
     edges = zip(*checked(query(graph, count))[:3], strict=True)
     return [overlap.Edge(int(before), int(after), bool(data.type)) for before, after, data in edges]
@@ -187,7 +195,8 @@ class Replay:
             )
         if self._torch_graph is None:
             return self._executable.launch(handle)
-        cuda, index = libraries.started_torch().cuda, self._device_index
+        cuda = libraries.started_torch().cuda
+        index = self._device_index
         with cuda.stream(
             cuda.ExternalStream(handle, index) if handle else cuda.default_stream(index)
         ):

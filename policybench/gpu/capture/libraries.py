@@ -28,7 +28,8 @@ def started_torch() -> Any:
 def directed_to(stream: Stream, device_index: int) -> Iterator[None]:
     with ExitStack() as stack:
         stack.enter_context(cupy.cuda.Stream.from_external(stream))
-        if torch := started_torch():
+        torch = started_torch()
+        if torch:
             external = torch.cuda.ExternalStream(int(stream.handle), device_index)
             stack.enter_context(torch.cuda.stream(external))
         yield
@@ -53,8 +54,10 @@ class LiveArrays:
         self.gradients: set[Region] = set()
         self.host_scalars: list[Any] = []
         """Scalar tensors on the host, such as an optimizer's count of steps."""
-        self._index, torch = device_index, sys.modules.get("torch")
-        self._objects, self._by_id = objects, dict[int, Region | None]()
+        self._index = device_index
+        torch = sys.modules.get("torch")
+        self._objects = objects
+        self._by_id = dict[int, Region | None]()
         self._types = np.fromiter(map(id, map(type, objects)), np.int64, len(objects))
         for tensor in self._of_types(_with_subclasses(torch.Tensor)) if torch else ():
             # Sparse, fake and wrapper tensors refuse to show their memory, each in its own way.
@@ -78,7 +81,8 @@ class LiveArrays:
                 values = (*attributes.values(), *attributes.get("_buffers", {}).values())
             except (AttributeError, TypeError):
                 continue
-            if ids := self._by_id.keys() & map(id, values):
+            ids = self._by_id.keys() & map(id, values)
+            if ids:
                 yield attributes, set(filter(None, map(self._by_id.get, ids)))
 
     def _of_types(self, kinds: Iterable[type]) -> list[Any]:
@@ -127,7 +131,8 @@ def torch_blocks(device_index: int) -> Iterator[tuple[Region, bool]]:
         return
     for segment in torch.cuda.memory_snapshot():
         if segment["device"] == device_index:
-            address, is_shared = segment["address"], not any(segment["segment_pool_id"])
+            address = segment["address"]
+            is_shared = not any(segment["segment_pool_id"])
             for block in segment["blocks"]:
                 in_use = block["state"] == "active_allocated"
                 yield Region(address, block["size"]), is_shared and in_use
@@ -136,7 +141,8 @@ def torch_blocks(device_index: int) -> Iterator[tuple[Region, bool]]:
 
 def free_cached_memory(device_index: int) -> int:
     """Empty PyTorch's cache. Returns how many bytes its peak use lies above its present use."""
-    if not (torch := started_torch()):
+    torch = started_torch()
+    if not torch:
         return 0
     torch.cuda.empty_cache()
     return torch.cuda.max_memory_allocated(device_index) - torch.cuda.memory_allocated(device_index)
@@ -144,9 +150,11 @@ def free_cached_memory(device_index: int) -> int:
 
 def random_state(device_index: int) -> Callable[[], bool]:
     """A function that restores PyTorch's generators, and says whether the GPU's had advanced."""
-    if not (torch := started_torch()):
+    torch = started_torch()
+    if not torch:
         return lambda: False
-    on_host, on_gpu = torch.get_rng_state(), torch.cuda.get_rng_state(device_index)
+    on_host = torch.get_rng_state()
+    on_gpu = torch.cuda.get_rng_state(device_index)
 
     def put_back() -> bool:
         moved = not torch.equal(on_gpu, torch.cuda.get_rng_state(device_index))

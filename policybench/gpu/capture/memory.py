@@ -80,10 +80,12 @@ class Memory:
 
     def copies(self, regions: Sequence[Region], budget_bytes: int) -> list[Copy]:
         """Copy the regions in the order given, skipping those that would exceed `budget_bytes`."""
-        offsets, total = {}, 0
+        offsets = {}
+        total = 0
         for region in regions:
             if total + region.size <= budget_bytes:
-                offsets[region], total = total, total + region.size + -region.size % _ALIGNMENT
+                offsets[region] = total
+                total = total + region.size + -region.size % _ALIGNMENT
         buffer = Buffer(total)
         copies = [
             Copy(region, digest, buffer, buffer.address + offsets[region])
@@ -91,7 +93,8 @@ class Memory:
             else Copy(region, digest)
             for region, digest in zip(regions, self.digests(regions), strict=True)
         ]
-        if kept := [copy for copy in copies if copy.buffer]:
+        kept = [copy for copy in copies if copy.buffer]
+        if kept:
             self._run_and_wait(self._launcher("copy_chunks", kept, 0, self._stream))
         return copies
 
@@ -129,9 +132,11 @@ def allocations(region: Region, device_index: int) -> list[Allocation]:
 
     Pinned memory counts only where no array is known, as the arrays are all on the GPU.
     """
-    found, address = [], region.address
+    found = []
+    address = region.address
     while address < region.address + region.size:
-        if not (each := _allocation_at(address, device_index, or_pinned=region.owner is None)):
+        each = _allocation_at(address, device_index, or_pinned=region.owner is None)
+        if not each:
             return []
         found.append(each)
         address = each.region.address + each.region.size
@@ -148,7 +153,8 @@ def _allocation_at(address: int, device_index: int, or_pinned: bool) -> Allocati
     kind, device, serial, start, size, mapped_start, mapped_size = map(int, found)
     if kind == driver.CUmemorytype.CU_MEMORYTYPE_HOST and or_pinned:
         status, on_gpu = driver.cuMemHostGetDevicePointer(address, 0)
-        is_usable, end = not status and int(on_gpu) == address, start + size
+        is_usable = not status and int(on_gpu) == address
+        end = start + size
     else:
         is_usable = kind == driver.CUmemorytype.CU_MEMORYTYPE_DEVICE and device == device_index
         start, end = max(start, mapped_start), min(start + size, mapped_start + mapped_size)

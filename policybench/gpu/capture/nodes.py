@@ -62,7 +62,8 @@ def count_work(graph: Any) -> int:
 def require_copyable(graph: Any, before_refusing: Callable[[Any], None] = lambda _: None) -> None:
     """Refuse a graph with a kind of node for which the driver allows only one executable."""
     for node in nodes_of(graph):
-        if why := _NOT_COPYABLE.get(node.kind):
+        why = _NOT_COPYABLE.get(node.kind)
+        if why:
             before_refusing(graph)
             raise CellFailure(
                 "capture", f"its graph cannot be copied for each policy, as it {why}."
@@ -88,9 +89,20 @@ def key_of(node: Node) -> LaunchKey:
     )
 
 
+def preferred_cluster(node: Node) -> tuple[int, ...]:
+    """A larger cluster that later GPUs use where it fits. Earlier drivers know of none."""
+    attribute = _Attribute.CU_LAUNCH_ATTRIBUTE_PREFERRED_CLUSTER_DIMENSION
+    status, value = driver.cuGraphKernelNodeGetAttribute(node.handle, attribute)
+    sides = None if status else value.preferredClusterDim
+    return (sides.x, sides.y, sides.z) if sides else (0, 0, 0)
+
+
 def describe(node: Node, most_blocks_per_sm: int) -> Launch:
-    (_, function), key, policy = _params(node), key_of(node), _policy(node)
-    threads, has_cluster = math.prod(key.block), all(key.cluster)
+    (_, function) = _params(node)
+    key = key_of(node)
+    policy = _policy(node)
+    threads = math.prod(key.block)
+    has_cluster = all(key.cluster)
     occupancy = checked(
         driver.cuOccupancyMaxActiveBlocksPerMultiprocessor(function, threads, key.shared_bytes)
     )
@@ -126,10 +138,17 @@ def why_left_alone(
     """Why the node must not be given those policies, as a phrase. Empty if it may be."""
     if launch.left_alone:
         return launch.left_alone
-    clusters, before = key_of(node).clusters, resident_clusters(node, launch.policy, stream)
-    for policy in policies:
+    key = key_of(node)
+    (_, function) = _params(node)
+    declares_cluster = _attribute(function, "REQUIRED_CLUSTER_WIDTH")
+    # Under __block_size__ the grid counts clusters.
+    may_count_clusters = declares_cluster and not _attribute(function, "CLUSTER_SIZE_MUST_BE_SET")
+    counts = [key.clusters, key.blocks] if may_count_clusters else [key.clusters]
+    before = resident_clusters(node, launch.policy, stream)
+    for policy, clusters in itertools.product(policies, counts):
         after = resident_clusters(node, policy, stream)
-        if reason := why_change_is_unsafe(clusters, before, after, independent_blocks):
+        reason = why_change_is_unsafe(clusters, before, after, independent_blocks)
+        if reason:
             return LEFT_ALONE[reason]
     return ""
 
@@ -176,16 +195,18 @@ def _in_its_context(context: Any, stream: Any) -> Iterator[Any]:
         return
     checked(driver.cuCtxPushCurrent(context))
     try:
-        own = checked(driver.cuStreamCreate(driver.CUstream_flags.CU_STREAM_NON_BLOCKING))
-        yield own
-        driver.cuStreamDestroy(own)
+        new_stream = checked(driver.cuStreamCreate(driver.CUstream_flags.CU_STREAM_NON_BLOCKING))
+        yield new_stream
+        driver.cuStreamDestroy(new_stream)
     finally:
         driver.cuCtxPopCurrent()
 
 
 def pointers(graph: Any, skipped: set[int]) -> NDArray[np.int64]:
     """Each word of the nodes' arguments that might be an address, sorted."""
-    found, contents, layouts = [], [], dict[int, list[tuple[int, int]]]()
+    found = []
+    contents = []
+    layouts = dict[int, list[tuple[int, int]]]()
     for node in nodes_of(graph):
         if node.kind == "MEMSET":
             found.append(int(checked(driver.cuGraphMemsetNodeGetParams(node.handle)).dst))
@@ -208,12 +229,14 @@ def _parameter_layout(function: Any) -> list[tuple[int, int]]:
 
 
 def _arguments(params: Any, layout: list[tuple[int, int]]) -> list[bytes]:
-    if table := int(params.kernelParams):
+    table = int(params.kernelParams)
+    if table:
         addresses = (ctypes.c_uint64 * len(layout)).from_address(table)
         return [ctypes.string_at(at, size) for at, (_, size) in zip(addresses, layout, strict=True)]
     if not int(params.extra):
         return []
-    words, extra = ctypes.cast(int(params.extra), ctypes.POINTER(ctypes.c_uint64)), {}
+    words = ctypes.cast(int(params.extra), ctypes.POINTER(ctypes.c_uint64))
+    extra = {}
     for at in itertools.takewhile(lambda at: words[at], itertools.count(0, 2)):
         extra[words[at]] = words[at + 1]
     size = ctypes.c_size_t.from_address(extra[_BUFFER_SIZE]).value
@@ -239,7 +262,9 @@ def _attribute(function: Any, name: str) -> int:
 def _cluster(node: Node, function: Any) -> Shape | None:
     """The cluster shape, from the launch or else from the kernel's __cluster_dims__."""
     value = _get(node, _CLUSTER)
-    x, y, z = value.clusterDim.x, value.clusterDim.y, value.clusterDim.z
+    x = value.clusterDim.x
+    y = value.clusterDim.y
+    z = value.clusterDim.z
     if not x:
         x, y, z = (
             _attribute(function, f"REQUIRED_CLUSTER_{s}") for s in ("WIDTH", "HEIGHT", "DEPTH")

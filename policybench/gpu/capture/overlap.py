@@ -14,7 +14,8 @@ class Edge(NamedTuple):
 
 def runs_alone(node: Hashable, work: Collection[Hashable], edges: Iterable[Edge]) -> bool:
     """Whether every other node of `work` has ended before it starts, or waits for it to end."""
-    later, earlier = defaultdict(list), defaultdict(list)
+    later = defaultdict(list)
+    earlier = defaultdict(list)
     for edge in edges:
         if edge.is_programmatic and node in edge[:2]:
             return False
@@ -24,7 +25,8 @@ def runs_alone(node: Hashable, work: Collection[Hashable], edges: Iterable[Edge]
 
 
 def _reached(start: Hashable, steps: Mapping[Hashable, list[Hashable]]) -> set[Hashable]:
-    reached, pending = {start}, [start]
+    reached = {start}
+    pending = [start]
     while pending:
         new = set(steps[pending.pop()]) - reached
         reached |= new

@@ -32,7 +32,9 @@ from policybench.workloads.workload import Array, Output
 
 class Recording:
     def __init__(self, bench: Bench, callee: Callee, checking: Checking, sms: int | None) -> None:
-        self._bench, self._checking, self._pool = bench, checking, cupy.cuda.MemoryPool()
+        self._bench = bench
+        self._checking = checking
+        self._pool = cupy.cuda.MemoryPool()
         self._named = named_outputs(callee.outputs, checking)
         self.outputs: list[Output] = []
         self._results: list[tuple[Array, Array]] = []
@@ -74,8 +76,10 @@ class Recording:
             torch_graph.instantiate()
         else:
             torch_graph = None
-        in_force, executable = self.graph.set_policies(policies), Executable(self.graph.handle)
-        result, index = self._captured.result, self._bench.gpu.index
+        in_force = self.graph.set_policies(policies)
+        executable = Executable(self.graph.handle)
+        result = self._captured.result
+        index = self._bench.gpu.index
         return Replay(in_force, result, executable, torch_graph, index, self._captured)
 
     def close(self) -> None:
@@ -106,7 +110,8 @@ class Recording:
         one_time_setup = [copy for copy in after_first if copy.region not in changed_again]
         state.start_from(one_time_setup)
         state.restore()
-        if flags := ", ".join(sorted(state.flags_put_back)):
+        flags = ", ".join(sorted(state.flags_put_back))
+        if flags:
             self.warnings.append(
                 f"Each call changes {flags}, which is put back. If that marks a one-time set-up, "
                 "the set-up is measured too: call the function once before you measure it."
@@ -132,7 +137,8 @@ class Recording:
         self._foreign = state.save_targets(pointers, captured.temporaries)
 
     def _find_effects(self, plain: Sequence[Output]) -> None:
-        state, executable = self._state, self.graph.instantiate({})
+        state = self._state
+        executable = self.graph.instantiate({})
         self._step(executable, [])
         written = state.changed()
         state.require_copies(written)
@@ -156,7 +162,8 @@ class Recording:
 
     def _repeatable_outputs(self, outputs: list[Output]) -> list[Output]:
         problems = [mismatch(output, output.expected) for output in outputs]
-        if problem := next(filter(None, problems[: len(self._named)]), None):
+        problem = next(filter(None, problems[: len(self._named)]), None)
+        if problem:
             raise CellFailure(
                 "capture",
                 f"two launches from the same state disagree: {problem}. Loosen rtol, or leave that "

@@ -14,9 +14,9 @@ from policybench.gpu.bench import Bench
 from policybench.gpu.calls import checked
 from policybench.gpu.capture import libraries
 from policybench.gpu.capture.memory import Copy, Memory, Region, allocations
-from policybench.gpu.capture.objects import all_objects
 from policybench.gpu.interface import CellFailure
 from policybench.gpu.timing.timer import Enqueue
+from policybench.objects import all_objects
 
 Addresses = NDArray[np.int64]
 
@@ -24,7 +24,8 @@ Addresses = NDArray[np.int64]
 class State:
     def __init__(self, bench: Bench, named: Sequence[int]) -> None:
         """The arrays at the `named` addresses are copied first, in case memory runs short."""
-        self._memory, self._index = Memory(bench), bench.gpu.index
+        self._memory = Memory(bench)
+        self._index = bench.gpu.index
         self._named = np.array(named, np.int64)
         self._saved: dict[Region, Copy] = {}
         self._allocations: dict[Region, set[int]] = {}
@@ -96,7 +97,8 @@ class State:
         for scalar, value in self._host_scalars.values():
             if scalar != value and value == value:
                 scalar.numpy()[...] = value.numpy()  # autograd must not see the change
-        if lost := [copy.region for copy in copies if not copy.buffer]:
+        lost = [copy.region for copy in copies if not copy.buffer]
+        if lost:
             for region in lost:
                 del self._saved[region]
             raise CellFailure(

@@ -1,9 +1,10 @@
 """A cell of a captured function: the whole graph, with one kernel's policy changed."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
+from typing import Self
 
 from cuda.bindings import driver
 
@@ -13,7 +14,7 @@ from policybench.gpu.capture.graph import Graph, Stopwatch
 from policybench.gpu.capture.recording import Recording
 from policybench.gpu.check import Answer
 from policybench.gpu.interface import DISAGREES, CellFailure, Facts
-from policybench.gpu.launch.trial import profiled
+from policybench.gpu.kernels.trial import profiled
 from policybench.gpu.timing.neighbour import TimerBesideNeighbour
 from policybench.gpu.timing.timer import Enqueue, Timer
 from policybench.model.cells import Cell
@@ -42,7 +43,7 @@ class GraphTrial:
     resident_clusters: dict[str, int]
     times_in_place: bool
     warnings: list[str]
-    is_held: bool = False
+    has_reference_answer: bool = False
 
     @property
     def held_sms(self) -> Sequence[list[int]]:
@@ -59,8 +60,9 @@ class GraphTrial:
     def _check_one(self, policy: str) -> None:
         with reporting_faults():
             executable = self.recording.graph.instantiate(self._policies(policy))
-            if problem := self.recording.check(executable):
-                cause = DISAGREES if self.is_held else "wrong_result"
+            problem = self.recording.check(executable)
+            if problem:
+                cause = DISAGREES if self.has_reference_answer else "wrong_result"
                 raise CellFailure(cause, f"under {policy}, {problem}")
 
     def answer(self) -> Answer:
@@ -69,14 +71,19 @@ class GraphTrial:
     def expect_answer(self, answer: Answer) -> None:
         if not answer.outputs:
             raise CellFailure(DISAGREES, "the function has no outputs that repeat, to compare")
-        self.recording.outputs, self.is_held = answer.imposed_on(self.recording.outputs), True
+        self.recording.outputs = answer.imposed_on(self.recording.outputs)
+        self.has_reference_answer = True
+
+    def beside(self, other: object, arms: Mapping[str, str]) -> Self:
+        raise CellFailure("capture", "two functions cannot be timed in one process")
 
     def time(self, rounds: Sequence[Sequence[str]]) -> list[list[float] | None]:
         with reporting_faults():
             return [self._time(self._ready(self.recording.graph, order)) for order in rounds]
 
     def time_in_place(self, rounds: Sequence[Sequence[str]]) -> list[list[float]] | None:
-        if not (stopwatch := self._stopwatch):
+        stopwatch = self._stopwatch
+        if not stopwatch:
             return None
 
         def elapsed_us(launch: Enqueue, like_round: int) -> float:
@@ -108,8 +115,8 @@ class GraphTrial:
         work, as a kernel may then finish sooner at its neighbour's cost.
         """
         graph = self.recording.graph
-        own = sum(len(graph.nodes[label]) for label in self.labels)
-        is_a_part = self.times_in_place and own < nodes.count_work(graph.handle)
+        node_count = sum(len(graph.nodes[label]) for label in self.labels)
+        is_a_part = self.times_in_place and node_count < nodes.count_work(graph.handle)
         if not is_a_part or not all(map(graph.runs_alone, self.labels)):
             return None
         return Stopwatch(graph, self.labels)
@@ -119,7 +126,8 @@ class GraphTrial:
 
     def _ready(self, graph: Graph, order: Sequence[str]) -> list[Enqueue]:
         """Made in the round's order, so that no arm always gets the same memory from the driver."""
-        stream, launches = self.recording.stream.handle, list[Enqueue]()
+        stream = self.recording.stream.handle
+        launches = list[Enqueue]()
         for policy in order:
             executable = graph.instantiate(self._policies(policy))
             launches.append(partial(executable.launch, stream))
@@ -140,11 +148,11 @@ def stage_recording(
 ) -> GraphTrial:
     graph, label = recording.graph, cell.node
     labels = [name for name, launch in graph.launches.items() if launch.cluster]
-    if not labels and len(policies) > 1 and not target.is_tuned:
-        raise Unlaunchable("the function launches no cluster kernel, so no policy applies")
-    facts, resident = Facts(), {}
+    facts = Facts()
+    resident = {}
     if label != ALL:
-        labels, launch = [label], graph.launches.get(label)
+        labels = [label]
+        launch = graph.launches.get(label)
         if launch is None or cell_of(cell, launch) != replace(cell, index=0):
             raise CellFailure(
                 "capture",
@@ -157,25 +165,29 @@ def stage_recording(
     if labels and all(reasons.values()) and not target.is_tuned:
         raise Unlaunchable(f"{labels[0]} is left alone, as {reasons[labels[0]]}")
     changed = [name for name in labels if not reasons[name]]
-    lane, warnings = recording.lane, list(recording.warnings)
+    lane = recording.lane
+    warnings = list(recording.warnings)
     largest = max((math.prod(k.cluster or ()) for k in graph.launches.values()), default=1)
     return GraphTrial(
         recording=recording,
         labels=changed,
         timer=lane.timer_for(cell, largest, warnings),
         topology=lane.topology if cell["neighbour"] != "none" else None,
-        facts=replace(facts, sm_count=lane.sm_count),
+        facts=replace(
+            facts, sm_count=lane.sm_count, work=target.work.of(target.name, dict(cell.params))
+        ),
         resident_clusters=resident,
-        times_in_place=len(policies) > 1 and not target.is_tuned,
+        times_in_place=bool(changed) and len(policies) > 1 and not target.is_tuned,
         warnings=warnings,
     )
 
 
 def _resident(recording: Recording, label: str, policies: Sequence[str]) -> dict[str, int]:
-    node, own = recording.graph.nodes[label][0], recording.graph.launches[label].policy
+    node = recording.graph.nodes[label][0]
+    present = recording.graph.launches[label].policy
     counts = {
         policy: nodes.resident_clusters(
-            node, own if policy == UNSET else policy, recording.stream.handle
+            node, present if policy == UNSET else policy, recording.stream.handle
         )
         for policy in policies
     }
@@ -185,8 +197,11 @@ def _resident(recording: Recording, label: str, policies: Sequence[str]) -> dict
 def _why_left_alone(
     recording: Recording, target: Target, label: str, policies: Sequence[str]
 ) -> str:
-    graph, others = recording.graph, [policy for policy in policies if policy != UNSET]
-    node, launch, stream = graph.nodes[label][0], graph.launches[label], recording.stream.handle
+    graph = recording.graph
+    others = [policy for policy in policies if policy != UNSET]
+    node = graph.nodes[label][0]
+    launch = graph.launches[label]
+    stream = recording.stream.handle
     reason = nodes.why_left_alone(node, launch, others, stream, target.independent_blocks)
     if reason == LEFT_ALONE["may_wait"]:
         return f"{reason}. If they never do, pass independent_blocks=True"

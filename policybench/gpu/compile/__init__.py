@@ -3,6 +3,7 @@
 The result is never PTX, because a driver that is older than the compiler refuses that.
 """
 
+import re
 import time
 from collections.abc import Callable
 from dataclasses import replace
@@ -14,6 +15,9 @@ from policybench.gpu.compile.cubin import Cubin
 from policybench.gpu.interface import CellFailure
 from policybench.model.symbols import qualified_name
 from policybench.workloads.cuda_source import Binary, Source
+
+_SYSTEM = re.compile(r"^/usr/(include|lib|local/cuda)|/site-packages/")
+_GRID_BARRIER = "%envreg1"  # a cooperative launch passes the barrier's address there
 
 
 def compile_source(source: Source, capability: Capability) -> Binary:
@@ -37,14 +41,25 @@ def compile_source(source: Source, capability: Capability) -> Binary:
         },
         slots={} if source.traced else probes.answers(source, cubin),
         registers=cubin.registers(build.symbol),
+        code_hash=cubin.code_hash(build.symbol),
+        required_block=cubin.required_block(build.symbol),
+        required_cluster=cubin.required_cluster(build.symbol),
+        syncs_its_grid=tracing.has_instruction(build, _GRID_BARRIER),
+        grid_counts_clusters=cubin.grid_counts_clusters(build.symbol),
         copies_in_software=cubin.has_symbol("__cuda_syscall_cp_async_bulk"),
         compiler=build.compiler,
-        warnings=build.warnings,
+        warnings="\n".join(filter(None, [build.warnings, tracing.why_untraceable(build)])),
         headers={
             str(path.resolve()): digest
             for path in cache.own_headers(source, build.read or ())
             if (digest := cache.digest_of(path))
         },
+        other_headers=tuple(
+            path.resolve()
+            for path in build.read or ()
+            if not _SYSTEM.search(str(path))
+            and not any(map(path.is_relative_to, source.search_dirs))
+        ),
     )
 
 
@@ -70,7 +85,8 @@ def _cached(
     make: Callable[[Source, Capability], Build],
 ) -> Build:
     key = cache.key_of(source, capability, identity)
-    if not (build := cache.get(key)):
+    build = cache.get(key)
+    if not build:
         began_ns = time.time_ns()
         build = make(source, capability)
         cache.put(key, build, source, began_ns)

@@ -1,7 +1,8 @@
 """Assemble PTX into a cubin.
 
 ptxas makes the machine code that nvcc would. nvJitLink needs no toolkit, but treats the PTX as one
-unit of many: it then ignores setmaxnreg, and may use twice the registers.
+unit of many: it then ignores setmaxnreg, and may use twice the registers. So it serves only for
+traced builds.
 """
 
 import subprocess
@@ -17,10 +18,6 @@ from policybench.workloads.cuda_source import Source
 
 LINKER = "nvJitLink"
 _PTXAS = "ptxas"
-_LINKER_WARNING = (
-    f"No ptxas that takes this PTX was found, so {LINKER} assembled it. Its registers, occupancy "
-    f"and time may differ from your own build's. Give a cubin, or install ptxas. {nvcc.INSTALL}"
-)
 
 
 def identity() -> list[str]:
@@ -39,7 +36,8 @@ def assemble(
     if most_registers:  # without the override, a kernel that states its block size has no limit
         flags += [f"-maxrregcount={most_registers}", "--override-directive-values"]
     for program in nvcc.installed(_PTXAS):
-        if cubin := _by_ptxas(program, ptx, flags):
+        cubin = _by_ptxas(program, ptx, flags)
+        if cubin:
             return Build(cubin, "", f"{_PTXAS} {nvcc.release_of(program)}", ptx=ptx)
 
     options = ProgramOptions(name=source.path.name, arch=target, max_register_count=most_registers)
@@ -48,12 +46,13 @@ def assemble(
     except Exception as error:  # cuda.core does not export the class of the linker's errors
         why = plain(str(error))
         raise CellFailure("compile", f"{source.path.name} does not assemble: {why}") from None
-    return Build(cubin, "", LINKER, _LINKER_WARNING, ptx=ptx)
+    return Build(cubin, "", LINKER, ptx=ptx)
 
 
 def _by_ptxas(program: str, ptx: str, flags: list[str]) -> bytes | None:
     with tempfile.TemporaryDirectory() as folder:
-        given, made = Path(folder, "unit.ptx"), Path(folder, "unit.cubin")
+        given = Path(folder, "unit.ptx")
+        made = Path(folder, "unit.cubin")
         given.write_text(ptx, "utf-8")
         command = [program, *flags, str(given), "-o", str(made)]
         try:

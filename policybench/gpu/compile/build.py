@@ -46,7 +46,8 @@ def plain(log: str) -> str:
     """A compiler's output without control characters, and cut short."""
     lines = re.sub(r"\x1b\[[\d;]*[mK]|[\x00-\x08\x0b-\x1f]", "", log).splitlines()
     lines = [line.rstrip() for line in lines if line.strip() and not line.startswith("Remark: ")]
-    if (more := len(lines) - _MOST_LINES) > 0:
+    more = len(lines) - _MOST_LINES
+    if more > 0:
         lines[_MOST_LINES:] = [f"... and {more:,} more lines"]
     return "\n".join(lines)
 

@@ -17,6 +17,7 @@ from policybench.gpu.compile import probes
 from policybench.gpu.compile.build import Build, Capability, options
 from policybench.workloads.cuda_source import Source
 
+FLAG_VARIABLES = ("NVCC_PREPEND_FLAGS", "NVCC_APPEND_FLAGS")
 _MAX_BYTES = 256 * 2**20
 _DIGEST_BYTES = hashlib.sha256().digest_size
 _HAS_INCLUDE = re.compile(rb'__has_include\s*\(\s*["<]([^">\n]+)')
@@ -24,7 +25,11 @@ _HAS_INCLUDE = re.compile(rb'__has_include\s*\(\s*["<]([^">\n]+)')
 
 def key_of(source: Source, capability: Capability, compiler: list[str]) -> bytes:
     parts = (source, source.sha256(), options(source), probes.code(source), capability, compiler)
-    return hashlib.sha256(repr(parts).encode()).digest()
+    # NVRTC looks for what a flag names from the working directory.
+    place = Path.cwd() if source.flags else None
+    by_environment = source.files_named_in(" ".join(os.environ.get(n, "") for n in FLAG_VARIABLES))
+    named = [(path, digest_of(path)) for path in by_environment]
+    return hashlib.sha256(repr((parts, place, named)).encode()).digest()
 
 
 def digest_of(path: Path) -> str | None:
@@ -36,7 +41,8 @@ def digest_of(path: Path) -> str | None:
 
 def get(key: bytes) -> Build | None:
     entry = None
-    if path := cache_folder():
+    path = cache_folder()
+    if path:
         with suppress(OSError), FileStreamProgramCache(path) as cache:
             entry = cache.get(key)
     # The driver may crash on a damaged cubin rather than refuse it.
@@ -76,11 +82,15 @@ def own_headers(source: Source, read: tuple[Path, ...]) -> list[Path]:
 
 def _possible_headers(source: Source, read: tuple[Path, ...]) -> set[Path]:
     """Paths where a new file would change the build, by hiding a header or by __has_include."""
-    own = own_headers(source, read)
-    names = {p.relative_to(d) for p in own for d in source.search_dirs if p.is_relative_to(d)}
-    for text in (source.text().encode(), *map(Path.read_bytes, own)):
+    user_headers = own_headers(source, read)
+    names = {
+        p.relative_to(d) for p in user_headers for d in source.search_dirs if p.is_relative_to(d)
+    }
+    for text in (source.text().encode(), *map(Path.read_bytes, user_headers)):
         names.update(Path(os.fsdecode(name)) for name in _HAS_INCLUDE.findall(text))
-    folders = {*source.search_dirs, *(path.parent for path in own)}
+    flagged = {path for path in source.paths_in_flags() if path.is_dir()}
+    names |= {path.relative_to(d) for path in read for d in flagged if path.is_relative_to(d)}
+    folders = {*source.search_dirs, *flagged, *(path.parent for path in user_headers)}
     return {each / name for each in folders for name in names}
 
 

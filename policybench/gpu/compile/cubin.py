@@ -1,6 +1,8 @@
 """What a cubin says about its kernels and variables, read without a GPU."""
 
+import hashlib
 import io
+import re
 import struct
 from collections.abc import Iterator
 
@@ -9,6 +11,8 @@ from elftools.elf.elffile import ELFFile
 
 _PARAMETER, _LARGE_PARAMETER = 0x17, 0x45  # EIATTR_KPARAM_INFO, and its form for over 4 KiB
 _REGISTER_COUNT, _WITH_PAYLOAD = 0x2F, 4
+_REQUIRED_BLOCK, _REQUIRED_CLUSTER, _BLOCKS_ARE_CLUSTERS = 0x10, 0x3D, 0x5B
+_RUNS = re.compile(r"(\.rela?)?\.(text|nv\.(constant\d|global|shared|info\.))")
 _ENTRY_POINT, _SYMBOL_BYTES, _FLAGS_AT = 0x10, 24, 5  # a flag of CUDA's own in st_other
 
 
@@ -45,6 +49,28 @@ class Cubin:
                     return count
         return None
 
+    def code_hash(self, kernel: str) -> str:
+        others = tuple(f".{name}" for name in self.kernels() if name != kernel)
+        digest = hashlib.sha256()
+        for name, section in self._sections.items():
+            if _RUNS.match(name) and not name.endswith(others):
+                digest.update(b"%d:" % section["sh_size"] + section.data())
+        return digest.hexdigest()
+
+    def required_block(self, kernel: str) -> tuple[int, int, int] | None:
+        payload = self._attributes_of(kernel).get(_REQUIRED_BLOCK)
+        return struct.unpack("<3I", payload) if payload else None
+
+    def required_cluster(self, kernel: str) -> tuple[int, int, int] | None:
+        payload = self._attributes_of(kernel).get(_REQUIRED_CLUSTER)
+        return struct.unpack("<3I", payload) if payload else None
+
+    def grid_counts_clusters(self, kernel: str) -> bool:
+        return _BLOCKS_ARE_CLUSTERS in self._attributes_of(kernel)
+
+    def _attributes_of(self, kernel: str) -> dict[int, bytes]:
+        return dict(_attributes(self._content(f".nv.info.{kernel}")))
+
     def has_symbol(self, prefix: str) -> bool:
         return any(symbol.name.startswith(prefix) for symbol in self._symbols)
 
@@ -60,7 +86,8 @@ class Cubin:
 
     def initial_value(self, variable: str) -> bytes:
         symbol = next(symbol for symbol in self._symbols if symbol.name == variable)
-        content, start = self._elf.get_section(symbol["st_shndx"]).data(), symbol["st_value"]
+        content = self._elf.get_section(symbol["st_shndx"]).data()
+        start = symbol["st_value"]
         return content[start : start + symbol["st_size"]]
 
     def _content(self, section: str) -> bytes:

@@ -21,6 +21,8 @@ from policybench.gpu.compile.build import (
     options,
     plain,
 )
+from policybench.gpu.compile.cubin import Cubin
+from policybench.model.symbols import exact_symbol
 from policybench.workloads.cuda_source import Source
 
 NAME = "nvcc"
@@ -34,6 +36,10 @@ _ENVIRONMENT = (
     *("CPATH", "C_INCLUDE_PATH", "CPLUS_INCLUDE_PATH"),
 )
 _ENTRY = f"{probes.PREFIX}entry"
+# Host code instantiates a template as a launch does. Device code that takes a kernel's address puts
+# its symbol in the PTX, but also changes its machine code, so that is never the timed build.
+_INSTANTIATING = f"const void* {_ENTRY} = (const void*)&{{entry}};"
+_NAMING = f"{_INSTANTIATING} __device__ const void* {_ENTRY}_symbol = (const void*)&{{entry}};"
 
 
 class Missing(Exception):
@@ -69,57 +75,65 @@ def release_of(program: str) -> str:
 
 
 def build(source: Source, capability: Capability) -> Build:
-    (program, release), target = find(capability), architecture(capability)
+    (program, release) = find(capability)
+    target = architecture(capability)
     with tempfile.TemporaryDirectory() as name:
         # In a folder of its own, where an #include finds nothing else.
-        folder, unit = Path(name), Path(name, "source", "policybench_unit.cu")
+        folder = Path(name)
+        unit = Path(name, "source", "policybench_unit.cu")
         unit.parent.mkdir()
-        unit.write_text(_translation_unit(source), "utf-8")
         (folder / "defines.h").write_text(_definitions(source), "utf-8")
         command = [
-            *(program, "-cubin", f"-gencode=arch={target.replace('sm', 'compute')},code={target}"),
-            *("--keep", "--keep-dir", name, "-MD", "-MF", f"{name}/read", "-o", f"{name}/cubin"),
-            *(
-                "-include",
-                f"{name}/defines.h",
-                f"-I{source.path.parent}",
-                *options(source),
-                str(unit),
-            ),
+            *(program, f"-gencode=arch={target.replace('sm', 'compute')},code={target}"),
+            *("--keep", "--keep-dir", name, "-MD", "-MF", f"{name}/read"),
+            *("-include", f"{name}/defines.h", f"-I{source.path.parent}", *options(source)),
         ]
-        done = subprocess.run(
-            command,
-            cwd=source.path.parent,
-            stdin=subprocess.DEVNULL,
-            capture_output=True,
-            text=True,
-            errors="replace",
-            check=False,
-        )
-        log = (done.stderr + done.stdout).replace(str(unit), str(source.path))
-        if done.returncode and re.search(r"preprocess host compiler|cannot execute .cc1plus", log):
-            raise Missing(
-                "nvcc needs a C++ compiler for the host. Run: apt install g++ (or dnf install "
-                "gcc-c++), or name one in the flags with -ccbin."
-            )
-        if done.returncode:
-            raise failure(source, log)
+        log = _run([*command, "-cubin", "-o", f"{name}/cubin"], source, unit, _INSTANTIATING)
+        cubin = (folder / "cubin").read_bytes()
         ptx = "".join(path.read_text(errors="replace") for path in folder.glob("*.ptx"))
-        if not (symbol := re.search(rf"\b{_ENTRY} = ([\w$]+);", ptx)):
-            raise failure(source, f"{ENTRY_MARK}: error: it is not a __global__ function")
+        symbol = exact_symbol(source.entry, list(Cubin(cubin).kernels()))
+        if not symbol:
+            _run([*command, "-ptx", "-o", f"{name}/named"], source, unit, _NAMING)
+            named = re.search(rf"\b{_ENTRY}_symbol = ([\w$]+);", (folder / "named").read_text())
+            if not named or named[1] not in Cubin(cubin).kernels():
+                raise failure(source, f"{ENTRY_MARK}: error: it is not a __global__ function")
+            symbol = named[1]
         read = _prerequisites((folder / "read").read_text(errors="surrogateescape"))
         read = [source.path.parent / path for path in read if not path.is_relative_to(folder)]
         headers = tuple(filter(Path.is_file, read))  # nvcc also lists the names in #line
-        cubin = (folder / "cubin").read_bytes()
-    return Build(cubin, symbol[1], f"nvcc {release}", plain(log), headers, ptx)
+    return Build(cubin, symbol, f"nvcc {release}", plain(log), headers, ptx)
 
 
-def _translation_unit(source: Source) -> str:
-    """Taking the entry's address instantiates a template, and puts its symbol in the PTX."""
+def _run(command: list[str], source: Source, unit: Path, about_entry: str) -> str:
+    """Compile the source with those lines after it. Returns what the compiler said."""
+    unit.write_text(_translation_unit(source, about_entry), "utf-8")
+    done = subprocess.run(
+        [*command, str(unit)],
+        cwd=source.path.parent,
+        stdin=subprocess.DEVNULL,
+        capture_output=True,
+        text=True,
+        errors="replace",
+        check=False,
+    )
+    log = (done.stderr + done.stdout).replace(str(unit), str(source.path))
+    if done.returncode and re.search(r"preprocess host compiler|cannot execute .cc1plus", log):
+        raise Missing(
+            "nvcc needs a C++ compiler for the host. Run: apt install g++ (or dnf install "
+            "gcc-c++), or name one in the flags with -ccbin."
+        )
+    if done.returncode:
+        raise failure(source, log)
+    return log
+
+
+def _translation_unit(source: Source, about_entry: str) -> str:
+    text = re.sub(
+        r"(?m)^[ \t]*#[ \t]*pragma[ \t]+once\b", "", source.text()
+    )  # it is no header here
     return (
-        f"#line 1 {json.dumps(str(source.path), ensure_ascii=False)}\n{source.text()}\n\n"
-        f'#line 1 "{ENTRY_MARK}"\n__device__ const void* {_ENTRY} = (const void*)&{source.entry};\n'
-        f"{probes.code(source)}"
+        f"#line 1 {json.dumps(str(source.path), ensure_ascii=False)}\n{text}\n\n"
+        f'#line 1 "{ENTRY_MARK}"\n{about_entry.format(entry=source.entry)}\n{probes.code(source)}'
     )
 
 

@@ -27,7 +27,8 @@ def identity(capability: Capability) -> list[str]:
 
 
 def build(source: Source, capability: Capability) -> Build:
-    text, entry = (source.text() + probes.code(source)).encode(), source.entry.encode()
+    text = (source.text() + probes.code(source)).encode()
+    entry = source.entry.encode()
     program = checked(nvrtc.nvrtcCreateProgram(text, str(source.path).encode(), 0, [], []))
     try:
         with tempfile.TemporaryDirectory() as folder:
@@ -66,7 +67,8 @@ def _headers_in(trace: Path) -> tuple[Path, ...] | None:
         return None
     names = [e["args"]["detail"] for e in events if e.get("name") == "Processing Header File"]
     # NVRTC's built-in header is always listed, so a trace with no header is in an unknown format.
-    return tuple(Path(name) for name in dict.fromkeys(names) if "/" in name) if names else None
+    paths = (Path(name).absolute() for name in dict.fromkeys(names))
+    return tuple(filter(Path.is_file, paths)) if names else None
 
 
 @functools.cache

@@ -5,11 +5,12 @@ import struct
 from collections.abc import Iterator
 from dataclasses import replace
 
-from policybench.gpu.compile.assembler import assemble
+from policybench.gpu.compile.assembler import LINKER, assemble
 from policybench.gpu.compile.build import Build, Capability, architecture
 from policybench.gpu.compile.cubin import Cubin
+from policybench.gpu.compile.nvcc import INSTALL
 from policybench.gpu.interface import CellFailure
-from policybench.model.symbols import qualified_name
+from policybench.model.symbols import compact_name, exact_symbol, qualified_name
 from policybench.workloads.cuda_source import Source
 
 _FATBIN_MAGIC, _PTX, _CUBIN = 0xBA55ED50, 1, 2
@@ -28,10 +29,14 @@ def load(source: Source, capability: Capability) -> Build:
 
     # Machine code runs on later chips of its own generation, and PTX on any later one.
     ptx = texts.get(max((each for each in texts if each <= capability), default=(0, 0)), "")
-    if runnable := [each for each in cubins if each[0] == capability[0] and each <= capability]:
+    runnable = [each for each in cubins if each[0] == capability[0] and each <= capability]
+    if runnable:
         build = Build(cubins[max(runnable)], "", "prebuilt", ptx=ptx)
     elif ptx:
         build = assemble(source, ptx, capability)
+        if build.compiler == LINKER:
+            why = "needs a ptxas that takes it, for the machine code of your own build"
+            raise _refused(source, f"{why}. Give a cubin, or install one. {INSTALL}")
     else:
         held = ", ".join("sm_{}{}".format(*each) for each in sorted({*cubins, *texts}))
         wanted = architecture(capability)
@@ -60,39 +65,35 @@ def _unpacked(fatbin: bytes) -> Iterator[bytes | str]:
         kind, header, padded, packed, flags, size = struct.unpack_from("<H2xIQI20xQ8xQ", fatbin, at)
         if not header:
             raise ValueError("an entry has no header")
-        image, at = fatbin[at + header : at + header + padded], at + header + padded
-        if codec := next((name for bit, name in _CODECS.items() if flags & bit), None):
+        image = fatbin[at + header : at + header + padded]
+        at = at + header + padded
+        codec = next((name for bit, name in _CODECS.items() if flags & bit), None)
+        if codec:
             image = pyarrow.decompress(image[:packed], size, codec, asbytes=True)
         if kind in (_PTX, _CUBIN):
             yield image.rstrip(b"\0").decode() if kind == _PTX else image
 
 
 def _target_of(ptx: str) -> Capability:
-    if not (target := re.search(r"^\s*\.target\s+sm_(\d+)", ptx, re.MULTILINE)):
+    target = re.search(r"^\s*\.target\s+sm_(\d+)", ptx, re.MULTILINE)
+    if not target:
         raise ValueError("no .target")
     return divmod(int(target[1]), 10)
 
 
 def _symbol_of(source: Source, symbols: list[str]) -> str:
     """The entry's symbol. An unambiguous entry may omit namespaces and template arguments."""
-    if source.entry in symbols:
-        return source.entry
-    wanted = _normalized(source.entry)
-    names = {symbol: _normalized(qualified_name(symbol)) for symbol in symbols}
-    exact = [symbol for symbol, name in names.items() if name == wanted]
-    pattern = rf"(\w+::)*{re.escape(wanted)}(<.*)?"
-    found = exact or [symbol for symbol, name in names.items() if re.fullmatch(pattern, name)]
+    exact = exact_symbol(source.entry, symbols)
+    if exact:
+        return exact
+    pattern = rf"(\w+::)*{re.escape(compact_name(source.entry))}(<.*)?"
+    found = [each for each in symbols if re.fullmatch(pattern, compact_name(qualified_name(each)))]
     if len(found) == 1:
         return found[0]
     listed = [qualified_name(symbol) for symbol in found or symbols]
     listed = listed if len(set(listed)) == len(listed) else found or symbols  # overloads
     problem = f"has {len(found)} kernels called" if found else "has no kernel"
     raise _refused(source, f"{problem} {source.entry}. It has: {', '.join(listed[:20]) or 'none'}")
-
-
-def _normalized(name: str) -> str:
-    """The name without spaces, and without the suffixes of integer literals."""
-    return re.sub(r"\b(\d+)[ul]+\b", r"\1", name).replace(" ", "")
 
 
 def _refused(source: Source, why: str) -> CellFailure:

@@ -12,7 +12,7 @@ from policybench.workloads.cuda_source import Place, Slot, Source
 
 PREFIX = "policybench_"
 _TABLE = f"{PREFIX}layout"
-_KINDS: tuple[Any, ...] = ("other", "pointer", "float", "integer")
+_KINDS: tuple[Any, ...] = ("other", "pointer", "float", "integer", "empty")
 _C_TYPES = (
     *("bool", "signed char", "float", "double", "__half", "__nv_bfloat16"),
     *(
@@ -42,7 +42,7 @@ template <class A, class... R> struct Parameter<0, void (*)(A, R...)> { using Ty
 template <int N, class A, class... R>
 struct Parameter<N, void (*)(A, R...)> : Parameter<N - 1, void (*)(R...)> {};
 
-template <class T> struct Kind { static constexpr int value = 0; };
+template <class T> struct Kind { static constexpr int value = __is_empty(T) ? 4 : 0; };
 template <class T> struct Kind<const T> : Kind<T> {};
 template <class T, decltype(sizeof 0) N> struct Kind<T[N]> : Kind<T> {};
 template <class T, decltype(sizeof 0) N> struct Kind<const T[N]> : Kind<T> {};
@@ -84,7 +84,8 @@ template <class T> __host__ __device__ constexpr Row row{number}(long) {{ return
 def code(source: Source) -> str:
     if not source.probes:
         return ""
-    functions, rows = [], []
+    functions = []
+    rows = []
     for number, (owner, path) in enumerate(source.probes):
         whole = (
             f"decltype({owner})"

@@ -53,10 +53,24 @@ setp.eq.u32 %pb_acts, %pb_a, 0;""",
 )
 
 
+def has_instruction(build: Build, text: str) -> bool:
+    """Whether the kernel's own PTX has it. Other kernels of its file do not count."""
+    body = build.ptx.partition(f".entry {build.symbol}(")[2].partition("\n}\n\n")[0]
+    return text in body.partition(".entry ")[0]
+
+
+def why_untraceable(build: Build) -> str:
+    if not has_instruction(build, "clusterlaunchcontrol.try_cancel"):
+        return ""
+    return "Its blocks cancel others, which leave no trace. So it is timed, but not traced."
+
+
 def traced(timed: Build, source: Source, capability: Capability) -> Build:
     """The traced build. It gets no more registers than the timed one, so as many blocks fit."""
     if not timed.ptx:
         raise CellFailure("compile", f"{source.path.name} holds no PTX to add probes to")
+    if why_untraceable(timed):
+        raise CellFailure("compile", why_untraceable(timed))
     used = Cubin(timed.cubin).registers(timed.symbol)
     most = max(24, used + -used % _REGISTER_GRANULE) if used else None
     # With setmaxnreg, warps wait for ever if the block starts with too few. A limit would also
@@ -75,13 +89,14 @@ def with_probes(ptx: str, symbol: str) -> str:
     text = _for_clusters(_without_comments(ptx))
 
     def with_records(head: re.Match[str]) -> str:
-        own = (head[1] or "").strip()
-        comma = "," if own else ""
-        return f".entry {symbol}({own}{comma} .param .u64 {_RECORDS})"
+        template_head = (head[1] or "").strip()
+        comma = "," if template_head else ""
+        return f".entry {symbol}({template_head}{comma} .param .u64 {_RECORDS})"
 
     text = re.sub(rf"\.entry\s+{re.escape(symbol)}(?![\w$])\s*(?:\(([^)]*)\))?", with_records, text)
     # A declaration ends in a semicolon, and the definition goes on to a brace.
-    if not (head := re.search(rf'{_RECORDS}\)(?:\.pragma\s*"[^"]*"\s*;|[^;{{])*\{{', text)):
+    head = re.search(rf'{_RECORDS}\)(?:\.pragma\s*"[^"]*"\s*;|[^;{{])*\{{', text)
+    if not head:
         raise CellFailure("compile", f"the PTX does not define {symbol}")
     end = _closing_brace(text, head.end())
     body = re.sub(

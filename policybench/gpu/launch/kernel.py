@@ -21,7 +21,8 @@ class Function:
         self.code = ObjectCode.from_cubin(binary.cubin)
         self.kernel = self.code.get_kernel(binary.symbol)
         self._card = card
-        self.binary, self.handle = binary, checked(driver.cuKernelGetFunction(self.kernel.handle))
+        self.binary = binary
+        self.handle = checked(driver.cuKernelGetFunction(self.kernel.handle))
         self.static_shared_bytes: int = self.kernel.attributes.shared_size_bytes
         self.max_dynamic_bytes = (
             card.properties.max_shared_memory_per_block_optin - self.static_shared_bytes

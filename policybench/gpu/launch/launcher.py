@@ -32,9 +32,11 @@ def launch_config(
     cluster: Shape | None,
     policy: str,
     stream: Any,
+    is_cooperative: bool = False,
 ) -> Any:
     """A CUlaunchConfig. With no cluster it has no attributes, and so no policy."""
-    shape, choice = driver.CUlaunchAttribute(), driver.CUlaunchAttribute()
+    shape = driver.CUlaunchAttribute()
+    choice = driver.CUlaunchAttribute()
     shape.id = _Attribute.CU_LAUNCH_ATTRIBUTE_CLUSTER_DIMENSION
     sides = shape.value.clusterDim
     sides.x, sides.y, sides.z = cluster or (1, 1, 1)
@@ -44,9 +46,15 @@ def launch_config(
     config = driver.CUlaunchConfig()
     config.gridDimX, config.gridDimY, config.gridDimZ = blocks
     config.blockDimX, config.blockDimY, config.blockDimZ = block
-    config.sharedMemBytes, config.hStream = shared_bytes, stream
-    config.attrs = [shape, choice]
-    config.numAttrs = 0 if cluster is None else 1 if policy == UNSET else 2
+    config.sharedMemBytes = shared_bytes
+    config.hStream = stream
+    attributes = [shape, choice][: 0 if cluster is None else 1 if policy == UNSET else 2]
+    if is_cooperative:
+        attributes.append(driver.CUlaunchAttribute())
+        attributes[-1].id = _Attribute.CU_LAUNCH_ATTRIBUTE_COOPERATIVE
+        attributes[-1].value.cooperative = 1
+    config.attrs = attributes or [shape]
+    config.numAttrs = len(attributes)
     return config
 
 
@@ -73,7 +81,8 @@ class Encoder:
     """Turns a binding's values into bytes. It owns the tensor maps that it puts on the GPU."""
 
     def __init__(self, arrays: Mapping[str, Array]) -> None:
-        self._arrays, self._uploaded = arrays, list[Array]()
+        self._arrays = arrays
+        self._uploaded = list[Array]()
 
     def __call__(self, value: Any) -> bytes:
         if isinstance(value, cupy.ndarray):

@@ -37,7 +37,8 @@ class Gate:
         self._ticket = 0
 
         # The arguments are packed once. The launch then takes little enough to hide in a flush.
-        self._scratch, vectors = cupy.empty(flush_bytes, cupy.uint8), flush_bytes // 16
+        self._scratch = cupy.empty(flush_bytes, cupy.uint8)
+        vectors = flush_bytes // 16
         mailbox, scratch = self._pinned.ptr, self._scratch.data.ptr
         self._args = np.array([0, mailbox, mailbox + 8, _LIMIT_NS, scratch, vectors], np.uint64)
         self._addresses = self._args.ctypes.data + 8 * np.arange(self._args.size, dtype=np.uint64)

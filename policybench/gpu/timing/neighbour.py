@@ -36,9 +36,14 @@ class Neighbour:
         self._counters = cupy.zeros(3, cupy.uint64)
         self._configs = [driver.CUlaunchConfig(), driver.CUlaunchConfig()]
         for config, threads in zip(self._configs, (32, 1024), strict=True):
-            config.gridDimX, config.gridDimY, config.gridDimZ = sm_count, 1, 1
-            config.blockDimX, config.blockDimY, config.blockDimZ = threads, 1, 1
-            config.sharedMemBytes, config.hStream = self._function.max_dynamic_bytes, stream.handle
+            config.gridDimX = sm_count
+            config.gridDimY = 1
+            config.gridDimZ = 1
+            config.blockDimX = threads
+            config.blockDimY = 1
+            config.blockDimZ = 1
+            config.sharedMemBytes = self._function.max_dynamic_bytes
+            config.hStream = stream.handle
         card.sync()
         with self.holding([], False, _LEAST_LIMIT_S):
             pass  # its first launch loads it
@@ -92,7 +97,9 @@ class TimerBesideNeighbour:
     def __init__(
         self, timer: Timer, neighbour: Neighbour, draws: Iterator[list[int]], streams_memory: bool
     ) -> None:
-        self._timer, self._neighbour, self._draws = timer, neighbour, draws
+        self._timer = timer
+        self._neighbour = neighbour
+        self._draws = draws
         self._streams_memory, self._launch_s = streams_memory, 0.0
         if self._streams_memory:
             _ = neighbour.data  # allocating could wait for the GPU

@@ -23,7 +23,9 @@ class Timer:
     """Only a timer with a neighbour uses this, or the `like_round` argument."""
 
     def __init__(self, card: Device, stream: Stream, flush_bytes: int = 0) -> None:
-        self._card, self._stream, self._flushes = card, stream, bool(flush_bytes)
+        self._card = card
+        self._stream = stream
+        self._flushes = bool(flush_bytes)
         self._gate = Gate(stream, card.compute_capability, flush_bytes)
         self._events: list[tuple[Event, Event]] = []
 

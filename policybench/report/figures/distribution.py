@@ -25,12 +25,14 @@ def distribution(samples: pd.DataFrame) -> Figure:
     policies = sorted(samples["policy"].unique())
     figure, axes = panels(len(parts), 3, (4.2, 0.55 * len(policies) + 1.1), title)
     for number, (panel, part) in enumerate(zip(axes, parts, strict=True)):
-        low, high = part["time_us"].min(), part["time_us"].max()
+        low = part["time_us"].min()
+        high = part["time_us"].max()
         # No narrower than two ticks of the event clock, or gaps would look like modes.
         width = 0.064 * max(1, round((high - low) / 60 / 0.064))
         edges = np.arange(low - 0.016, high + width, width)
         for row, policy in enumerate(policies):
-            if len(times := part.loc[part["policy"] == policy, "time_us"]):
+            times = part.loc[part["policy"] == policy, "time_us"]
+            if len(times):
                 counts = np.histogram(times, edges)[0]
                 # The square root keeps a rare mode visible beside a common one.
                 heights = row + 0.85 * np.sqrt(counts / counts.max())

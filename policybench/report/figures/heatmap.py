@@ -40,7 +40,8 @@ def heatmap(rows: pd.DataFrame, most: int = 48) -> Figure:
     parts = split(rows, ["policy", "baseline", "gpu", "setting"])
     require_few_panels(len(parts), varying(rows, ["policy", "gpu", *PANEL_AXES]), most)
     xs, ys = _grid_labels(rows)
-    settings, gpus = rows["setting"].nunique(), rows["gpu"].nunique()
+    settings = rows["setting"].nunique()
+    gpus = rows["gpu"].nunique()
     columns = min(settings, PER_ROW) if settings > 1 else min(gpus, 3) if gpus > 1 else 3
     fixed = phrase(
         rows.iloc[0],
@@ -80,10 +81,8 @@ def _text_colour(row: Any) -> str:
 def _panel(axes: Axes, rows: pd.DataFrame, xs: list[str], ys: list[str]) -> None:
     ratios = np.full((len(ys), len(xs)), np.nan)
     for row in rows.itertuples():
-        x, y = (
-            xs.index(row.cluster_shape),
-            ys.index(value_label("blocks_per_sm", row.blocks_per_sm)),
-        )
+        x = xs.index(row.cluster_shape)
+        y = ys.index(value_label("blocks_per_sm", row.blocks_per_sm))
         ratios[y, x] = row.ratio
         weight = "bold" if row.verdict in ("faster", "slower") else "normal"
         axes.text(

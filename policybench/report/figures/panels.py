@@ -23,11 +23,13 @@ def split(rows: pd.DataFrame, axes: Sequence[str]) -> list[pd.DataFrame]:
 
 def heatmap_pages(summary: pd.DataFrame) -> dict[str, pd.DataFrame]:
     """The rows of each page, by file name. A kernel with many panels gets several pages."""
-    rows, taken, pages = without_baseline(summary), set(), {}
-    for kernel, own in rows.groupby("kernel", sort=False):
+    rows = without_baseline(summary)
+    taken = set()
+    pages = {}
+    for kernel, of_kernel in rows.groupby("kernel", sort=False):
         stem = re.sub(r"[^\w.-]+", "_", kernel).strip("._") or "kernel"
         stem = stem.encode()[:_MOST_NAME_BYTES].decode(errors="ignore")
-        chunks = _chunks(own)
+        chunks = _chunks(of_kernel)
         for number, chunk in enumerate(chunks, start=1):
             name = stem if len(chunks) == 1 else f"{stem}-{number}"
             while name.lower() in taken:

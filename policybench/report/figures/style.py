@@ -3,7 +3,6 @@
 import io
 import math
 import textwrap
-import zlib
 from collections.abc import Callable, Sequence
 from functools import wraps
 from typing import Any, ParamSpec
@@ -15,6 +14,7 @@ from matplotlib.figure import Figure
 
 from policybench.errors import UsageError
 from policybench.model.policies import CONTROL, POLICIES, UNSET
+from policybench.report.chart import policy_colour
 
 P = ParamSpec("P")
 
@@ -22,8 +22,6 @@ RATIO_SCALE = LogNorm(0.5, 2.0)  # fixed and centred on 1, so that any two plots
 RATIO_COLOURS = colormaps["RdBu_r"].with_extremes(bad="#d4d4d4")
 MAX_PANELS = 36
 
-# Okabe and Ito's colours, which colour-blind readers can tell apart. Each has its own marker too.
-_COLOURS = ("#555555", "#E69F00", "#0072B2", "#CC79A7", "#009E73", "#D55E00", "#56B4E9")
 _MARKERS = ("o", "x", "s", "^", "+", "D", "v")
 _KNOWN = (*POLICIES, UNSET, CONTROL)
 
@@ -39,7 +37,7 @@ def rendered(figure: Figure, format: str) -> bytes:
     image = io.BytesIO()
     with rc_context({"text.parse_math": False}):
         figure.savefig(
-            image, format=format, metadata={"Software": None} if format == "png" else None
+            image, format=format, metadata={"Software": "policybench"} if format == "png" else None
         )
     return image.getvalue()
 
@@ -68,13 +66,8 @@ def styled(draw: Callable[P, Figure]) -> Callable[P, Figure]:
 
 
 def policy_style(policy: str) -> dict[str, Any]:
-    spare = len(_COLOURS) - len(_KNOWN)
-    index = (
-        _KNOWN.index(policy)
-        if policy in _KNOWN
-        else -1 - zlib.crc32(policy.encode()) % max(spare, 1)
-    )
-    return {"color": _COLOURS[index % len(_COLOURS)], "marker": _MARKERS[index % len(_MARKERS)]}
+    marker = _MARKERS[_KNOWN.index(policy) if policy in _KNOWN else -1]
+    return {"color": policy_colour(policy), "marker": marker}
 
 
 def panels(

@@ -22,17 +22,19 @@ def placement(
     groups = groups or [list(range(traces["sm"].max() + 1))]
     listed = [sm for group in groups for sm in group]
     row_of = {sm: row for row, sm in enumerate(dict.fromkeys([*listed, *traces["sm"].unique()]))}
-    own = [traces[traces["policy"] == policy].sort_values("start_us") for policy in policies]
-    lanes = [_lanes(blocks) for blocks in own]
+    by_policy = [traces[traces["policy"] == policy].sort_values("start_us") for policy in policies]
+    lanes = [_lanes(blocks) for blocks in by_policy]
     height = 1 / (max(each.max() for each in lanes) + 1)
     edges = np.cumsum([0, *map(len, groups)])
 
     figure, axes = panels(len(policies), 3, (4.6, 5.2), title, sharex=True, sharey=True)
-    for panel, policy, blocks, lane in zip(axes, policies, own, lanes, strict=True):
+    for panel, policy, blocks, lane in zip(axes, policies, by_policy, lanes, strict=True):
         top = blocks["sm"].map(row_of).to_numpy() + lane * height
-        start, end = blocks["start_us"].to_numpy(), blocks["end_us"].to_numpy()
+        start = blocks["start_us"].to_numpy()
+        end = blocks["end_us"].to_numpy()
         corners = np.stack([[start, top], [end, top], [end, top + height], [start, top + height]])
-        boxes, late = corners.transpose(2, 0, 1), start > end.min()
+        boxes = corners.transpose(2, 0, 1)
+        late = start > end.min()
         colour = policy_style(policy)["color"]
         for chosen, alpha in ((~late, 0.45), (late, 1.0)):
             panel.add_collection(

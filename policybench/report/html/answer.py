@@ -8,10 +8,11 @@ import pandas as pd
 
 from policybench.analysis.results import Results, stacked
 from policybench.analysis.statistics.core import DIFFERENT
-from policybench.analysis.verdicts import as_judged
+from policybench.model.axes import NO_CLUSTER
 from policybench.report.html.links import CellNames
 from policybench.report.labels import short_gpu
 from policybench.report.presenters.base import presenter_of
+from policybench.report.presenters.cells import with_cells
 from policybench.report.text.blocks import Block
 from policybench.report.text.policy_rules import Line, rule_lines, saving_a_wave
 
@@ -33,28 +34,32 @@ class Answer:
 
 
 def answer(parts: Sequence[Results], names: CellNames) -> Answer:
-    presenters, found = [presenter_of(part) for part in parts], Answer()
-    for part, presenter in zip(parts, presenters, strict=True):
-        if blocks := with_links(presenter.report_advice(), part, names):
+    presenters = with_cells(parts)
+    found = Answer()
+    for part in parts:
+        blocks = with_links(presenter_of(part).answer("page"), part, names)
+        if blocks:
             found.own.append((short_gpu(part.gpu), blocks))
     general = [rows for each in presenters if (rows := each.rows_for_rules()) is not None]
     if general and len(rows := stacked(general)):
         _add_rules(found, rows, names)
-    parts = [each.results for each in presenters if each.has_cells]
-    pictures = [each.picture() for each in presenters if each.has_cells]
+    parts = [each.results for each in presenters]
+    pictures = [each.picture() for each in presenters]
     if not found.strips and pictures and all(pictures) and (picture := pictures[0]):
-        found.strips = [_strip(label, own, names) for label, own in picture.strips]
+        found.strips = [_strip(label, group, names) for label, group in picture.strips]
         found.axis, found.caption = picture.axis, picture.caption
     elif not found.strips and parts:
-        judged = stacked(as_judged(part.verdicts) for part in parts)
+        judged = stacked(part.verdicts for part in parts)
         found.strips = [
-            _strip(f"{policy} against {baseline}", own, names)
-            for (policy, baseline), own in judged.groupby(["policy", "baseline"])
+            _strip(f"{policy} against {baseline}", group, names)
+            for (policy, baseline), group in judged.groupby(["policy", "baseline"])
         ]
-    found.notes = [*dict.fromkeys(note for each in presenters for note in each.notes())]
-    if (verdicts := [v for part in parts for v in part.verdicts["verdict"]]) and set(verdicts) == {
-        "unclear"
-    }:
+    if general and any((part.verdicts["cluster_shape"] == NO_CLUSTER).any() for part in parts):
+        found.notes.append(
+            "No policy applies to a launch with no cluster, and no rule counts those."
+        )
+    verdicts = [v for part in parts for v in part.verdicts["verdict"]]
+    if verdicts and set(verdicts) == {"unclear"}:
         found.notes.append("No verdict is clear, so these runs favour no policy.")
     found.strips = found.strips[:_MOST_STRIPS]
     found.axis = found.axis or "time over the baseline's (under 1 is faster)"

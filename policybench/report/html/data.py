@@ -10,14 +10,13 @@ import numpy as np
 import pandas as pd
 
 from policybench.analysis.results import Results, stacked
-from policybench.analysis.verdicts import as_judged, in_place
 from policybench.model.axes import CONDITIONS, SHOWN_COLUMNS
 from policybench.model.settings_text import parse_settings
 from policybench.model.values import FreeParameter
 from policybench.report.html.links import CellNames
 from policybench.report.labels import heading, phrase, value_label, varying, without_default_axes
-from policybench.report.presenters.base import presenter_of
-from policybench.report.text.views import intervals
+from policybench.report.presenters.cells import with_cells
+from policybench.report.text.views import intervals, verdict_words
 
 BINS, _HEIGHTS = 48, string.digits + string.ascii_letters
 _MOST_TRACED_BLOCKS = 600_000  # 4 MB
@@ -71,9 +70,9 @@ def _axes(cells: pd.DataFrame) -> Iterator[dict[str, Any]]:
 
 
 def _parameters(cells: pd.DataFrame) -> Iterator[dict[str, Any]]:
-    own = [parse_settings(text) for text in cells["params"]]
-    for name in dict.fromkeys(name for each in own for name in each):
-        labels = [each.get(name, "") for each in own]
+    settings = [parse_settings(text) for text in cells["params"]]
+    for name in dict.fromkeys(name for each in settings for name in each):
+        labels = [each.get(name, "") for each in settings]
         if pd.Series(labels).groupby(cells["kernel"].to_numpy()).nunique().max() > 1:
             values = {label: FreeParameter().parse(name, label) for label in labels}
             order = sorted(values, key=lambda text: (isinstance(values[text], str), values[text]))
@@ -91,10 +90,11 @@ def _axis(key: str, title: str, labels: list[str], order: list[str]) -> dict[str
 
 
 def _details(results: Results, most_blocks: int) -> Iterator[dict[str, Any]]:
-    arms, evidence = _arms(results), _evidence(results)
-    distributions, traces = _distributions(results), _traces(results, most_blocks)
-    presenter = presenter_of(results)
-    mapped = set(presenter.heatmap_rows()["cell"])
+    arms = _arms(results)
+    evidence = _evidence(results)
+    distributions = _distributions(results)
+    traces = _traces(results, most_blocks)
+    (presenter,) = with_cells([results])
     for row in results.tables.cells.itertuples():
         values = {**row._asdict(), "gpu": results.gpu}
         shape = (
@@ -109,7 +109,7 @@ def _details(results: Results, most_blocks: int) -> Iterator[dict[str, Any]]:
             ),
             "notes": [*filter(None, [row.reason, *row.warnings.split("\n")])],
             "shape": shape,
-            "isMapped": row.cell in mapped and results.meta.kernels[row.kernel].takes_shape,
+            "isMapped": presenter.lists_verdicts and results.meta.kernels[row.kernel].takes_shape,
             "arms": arms[row.cell],
             "evidence": evidence[row.cell],
             "samples": distributions.get(row.cell),
@@ -119,13 +119,15 @@ def _details(results: Results, most_blocks: int) -> Iterator[dict[str, Any]]:
 
 
 def _arms(results: Results) -> dict[int, list[dict[str, Any]]]:
-    whole = stacked([results.summary, results.control])
-    rows, arms = as_judged(whole), defaultdict(list)
-    presenter = presenter_of(results)
-    listed, details = presenter.listed_rows(), presenter.arm_details()
+    rows = stacked([results.summary, results.control])
+    arms = defaultdict(list)
+    (presenter,) = with_cells([results])
+    listed = presenter.listed_rows()
+    details = presenter.arm_details()
     why = {(row.cell, row.policy): row.why for row in results.explanations.itertuples()}
+    words = verdict_words(rows)
     for row, interval, whole_us in zip(
-        rows.itertuples(), intervals(rows, 3), whole["time_us"], strict=True
+        rows.itertuples(), intervals(rows, 3), rows.get("graph_us", rows["time_us"]), strict=True
     ):
         arm = {
             "policy": row.policy,
@@ -139,7 +141,9 @@ def _arms(results: Results) -> dict[int, list[dict[str, Any]]]:
             "rate": _rounded(row.throughput),
             "unit": row.unit,
             "processes": None if pd.isna(row.replicates) else int(row.replicates),
-            "why": why.get((row.cell, row.policy)),
+            "why": why.get((row.cell, row.policy))
+            or f"It is {words[row.Index]}, which is on the threshold."
+            * (words[row.Index] != row.verdict),
             **details.get((row.cell, row.policy), {}),
         }
         arms[row.cell].append({key: value for key, value in arm.items() if value})
@@ -163,11 +167,12 @@ def _evidence(results: Results) -> dict[int, dict[str, list[str]]]:
 
 def _distributions(results: Results) -> dict[int, dict[str, Any]]:
     """A histogram for each arm, over the cell's range. A bin's height is one character."""
-    samples = in_place(results.judged_samples)
+    samples = results.judged_samples
     if samples.empty:
         return {}
     by_cell = samples.groupby("cell")["time_us"]
-    low, high = by_cell.min() * 0.995, by_cell.max() * 1.005
+    low = by_cell.min() * 0.995
+    high = by_cell.max() * 1.005
     share = (samples["time_us"] - samples["cell"].map(low)) / samples["cell"].map(high - low)
     bins = (share * BINS).astype(int).clip(upper=BINS - 1)
     counts = samples.groupby(["cell", "policy", bins], observed=True).size().unstack(fill_value=0)
@@ -195,24 +200,28 @@ def _traces(results: Results, most_blocks: int) -> dict[int, dict[str, Any]]:
     )
     listed = [sm for group in meta.sm_ids for sm in group] or range(meta.gpu.sm_count)
     row_of = {sm: row for row, sm in enumerate(dict.fromkeys([*listed, *traces["sm"].unique()]))}
-    by_cell, found = dict(list(traces.groupby("cell"))), {}
+    by_cell = dict(list(traces.groupby("cell")))
+    found = {}
     for cell in (
         cell for cell in dict.fromkeys([*most_different.index, *by_cell]) if cell in by_cell
     ):
-        own = by_cell[cell]
-        own = own[own["policy"].isin([meta.method.baseline, most_different.get(cell)])]
-        if len(own) > most_blocks:
+        blocks_of_cell = by_cell[cell]
+        blocks_of_cell = blocks_of_cell[
+            blocks_of_cell["policy"].isin([meta.method.baseline, most_different.get(cell)])
+        ]
+        if len(blocks_of_cell) > most_blocks:
             continue
-        most_blocks, span_us = most_blocks - len(own), max(own["end_us"].max(), 0.001)
-        scaled = own[["start_us", "end_us"]] * (2**16 - 1) / span_us
-        blocks = scaled.assign(sm=own["sm"].map(row_of))[["sm", "start_us", "end_us"]]
+        most_blocks = most_blocks - len(blocks_of_cell)
+        span_us = max(blocks_of_cell["end_us"].max(), 0.001)
+        scaled = blocks_of_cell[["start_us", "end_us"]] * (2**16 - 1) / span_us
+        blocks = scaled.assign(sm=blocks_of_cell["sm"].map(row_of))[["sm", "start_us", "end_us"]]
         found[cell] = {
             "us": float(span_us),
             "sms": len(row_of),
             "groups": list(meta.sm_groups),
             "blocks": [
                 [policy, base64.b64encode(rows.to_numpy().astype("<u2").tobytes()).decode()]
-                for policy, rows in blocks.groupby(own["policy"], sort=False)
+                for policy, rows in blocks.groupby(blocks_of_cell["policy"], sort=False)
             ],
         }
     return found

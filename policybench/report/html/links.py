@@ -25,8 +25,8 @@ class CellNames:
     def __init__(self, parts: Sequence[Results]) -> None:
         ids = [part.meta.id[:8] for part in parts]
         self._runs = {
-            part.gpu: own + "x" * ids[:at].count(own)  # a copy of a run has the same id
-            for at, (part, own) in enumerate(zip(parts, ids, strict=True))
+            part.gpu: run_id + "x" * ids[:at].count(run_id)  # a copy of a run has the same id
+            for at, (part, run_id) in enumerate(zip(parts, ids, strict=True))
         }
 
     def __call__(self, gpu: str, cell: Any) -> str:

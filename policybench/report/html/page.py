@@ -8,19 +8,22 @@ import pandas as pd
 from policybench.analysis.agreement import agreement
 from policybench.analysis.results import Results, stacked
 from policybench.analysis.statistics.core import DIFFERENT
-from policybench.analysis.verdicts import as_judged
 from policybench.model.axes import CONDITIONS
+from policybench.model.built_in import SUMMARIES
+from policybench.model.records import BuiltInRecord
 from policybench.model.values import counted
+from policybench.report.explanation import coverage_sentence
 from policybench.report.html.answer import answer, with_links
 from policybench.report.html.data import page_data
 from policybench.report.html.links import CellNames, Link
 from policybench.report.html.templating import render
 from policybench.report.labels import distinguishing_axes, phrase, short_gpu, varying
 from policybench.report.presenters.base import Presenter, presenter_of
+from policybench.report.presenters.cells import CellPresenter
 from policybench.report.presenters.reproduce import SPEC_NAME
+from policybench.report.screen import trouble_lines
+from policybench.report.size_charts import as_blocks, overviews
 from policybench.report.terms import TERMS
-from policybench.report.text import findings
-from policybench.report.text.screen import trouble_lines
 from policybench.report.text.views import cell_view, tally_view
 from policybench.store.folders import resume_command
 from policybench.version import __version__
@@ -29,11 +32,13 @@ _MOST_TROUBLE_LINES = 20
 
 
 def report_html(parts: Sequence[Results]) -> str:
-    names, presenters = CellNames(parts), [*map(presenter_of, parts)]
-    with_cells = [each.results for each in presenters if each.has_cells]
-    verdicts = stacked(as_judged(part.verdicts) for part in with_cells or parts)
+    names = CellNames(parts)
+    presenters = [*map(presenter_of, parts)]
+    with_cells = [each.results for each in presenters if isinstance(each, CellPresenter)]
+    verdicts = stacked(part.verdicts for part in with_cells or parts)
     verdicts = verdicts if with_cells else verdicts[:0]
     first = answer(parts, names)
+    swept = [p.results for p in presenters if isinstance(p, CellPresenter) and p.lists_verdicts]
     terms = dict.fromkeys(["policy", *(term for each in presenters for term in each.terms)])
     cards = "GPUs" if len({part.meta.gpu.uuid for part in parts}) == len(parts) else "runs"
     settings = {cards: varying(verdicts, ["gpu"]), "conditions": varying(verdicts, CONDITIONS)}
@@ -48,8 +53,15 @@ def report_html(parts: Sequence[Results]) -> str:
         answer=first,
         tally=tally_view(verdicts),
         kernels=_by_kernel(verdicts, names) if verdicts["kernel"].nunique() > 1 else None,
+        descriptions=_built_in_summaries(parts),
         policies=_of_differing_policies(verdicts)["policy"].unique(),
         comparisons=comparisons,
+        by_size=[
+            block
+            for kernel in overviews(swept).values()
+            for panels in kernel.values()
+            for block in as_blocks(panels)
+        ],
         environment=_environment(parts),
         terms={term: TERMS[term] for term in terms},
         data=with_cells
@@ -70,10 +82,12 @@ def _run_details(results: Results, names: CellNames) -> dict[str, Any]:
     meta, cells = results.meta, results.tables.cells
     presenter = presenter_of(results)
     reproduction = presenter.reproduction()
-    is_explained = presenter.has_cells and len(results.explanations)
+    has_cells = isinstance(presenter, CellPresenter)
+    safety = presenter.safety(everything=True) if isinstance(presenter, CellPresenter) else ()
+    is_explained = has_cells and len(results.explanations)
     lines = [
-        *presenter.trust_sentences(),
-        findings.coverage_sentence(results.explanations) if is_explained else "",
+        *presenter.trust(),
+        coverage_sentence(results.explanations) if is_explained else "",
     ]
     failed, skipped = (
         trouble_lines(cells, status, everything=True) for status in ("failed", "skipped")
@@ -92,9 +106,11 @@ def _run_details(results: Results, names: CellNames) -> dict[str, Any]:
         "alert": "; ".join(filter(None, alerts)),
         "warnings": results.warnings,
         "failed": _shortened(failed),
-        "skipped": _shortened(skipped) if presenter.has_cells else [],
-        "safety": with_links(presenter.safety(everything=True), results, names),
-        "resume": None if meta.complete else resume_command(results.path, meta),
+        "skipped": _shortened(skipped) if has_cells else [],
+        "safety": with_links(safety, results, names),
+        "resume": None
+        if meta.complete or not meta.strategy
+        else resume_command(results.path, meta),
         "command": reproduction.command,
         "spec": reproduction.spec,
         "spec_name": SPEC_NAME,
@@ -112,15 +128,23 @@ def _of_differing_policies(verdicts: pd.DataFrame) -> pd.DataFrame:
     return verdicts[verdicts["policy"].isin(differing)] if len(differing) else verdicts
 
 
+def _built_in_summaries(parts: Sequence[Results]) -> dict[str, str]:
+    records = (each for part in parts for each in part.meta.kernels.items())
+    names = {name for name, record in records if isinstance(record, BuiltInRecord)}
+    return {name: summary for name, summary in SUMMARIES.items() if name in names}
+
+
 def _by_kernel(verdicts: pd.DataFrame, names: CellNames) -> pd.DataFrame:
     shown = _of_differing_policies(verdicts)
     axes = [
         a for a in (*varying(verdicts, ["gpu"]), *distinguishing_axes(verdicts)) if a != "kernel"
     ]
     rows = []
-    for (kernel, policy), own in shown.groupby(["kernel", "policy"], sort=False):
-        wins, losses = (own[own["verdict"] == v].sort_values("ratio") for v in ("faster", "slower"))
-        row = [kernel, policy, len(own), len(wins), len(losses)]
+    for (kernel, policy), group in shown.groupby(["kernel", "policy"], sort=False):
+        wins, losses = (
+            group[group["verdict"] == v].sort_values("ratio") for v in ("faster", "slower")
+        )
+        row = [kernel, policy, len(group), len(wins), len(losses)]
         for end in (wins.head(1), losses.tail(1)):
             first = next(iter(end.to_dict("records")), None)
             row += (
@@ -168,12 +192,9 @@ def _comparison(
         sentence += (
             f" They differ most for {widest['kernel'].iloc[0]}, with ratios from {low} to {high}."
         )
-    axes = [
-        a for a in (*varying(verdicts, ["gpu"]), *distinguishing_axes(verdicts)) if a not in across
-    ]
-    view = cell_view(
-        rows.drop_duplicates("launch_number").set_index("launch_number"), [*axes, "policy"]
-    )
+    axes = dict.fromkeys(["kernel", *varying(verdicts, ["gpu"]), *distinguishing_axes(verdicts)])
+    launches = rows.drop_duplicates("launch_number").set_index("launch_number")
+    view = cell_view(launches, [*(axis for axis in axes if axis not in across), "policy"])
     columns: dict[str, dict[float, Link]] = {
         phrase(row, across): {} for row in verdicts.drop_duplicates(across).to_dict("records")
     }
@@ -181,6 +202,7 @@ def _comparison(
         link = names.link(f"{row['ratio']:.3f} {row['verdict']}", row)
         columns[phrase(row, across)][row["launch_number"]] = link
     results = pd.DataFrame(columns, view.index, dtype=object).fillna("")
+    results["verdicts"] = launches["disagrees"].map({True: "disagree", False: ""})
     return {
         "kind": kind,
         "sentence": sentence,

@@ -1,9 +1,9 @@
 """The command that measures a run's cells again, with a spec for what flags cannot say."""
 
-import shlex
 from collections.abc import Mapping, Sequence
 from typing import Any
 
+from policybench.model.commands import command_to_copy
 from policybench.model.metadata import Metadata
 from policybench.model.toml_text import toml_line
 from policybench.report.presenters.base import Reproduction
@@ -29,7 +29,9 @@ def from_spec(command: str, settings: Mapping[str, Any]) -> Reproduction:
     others = {key: value for key, value in settings.items() if key != "kernel"}
     if None in kernels:
         return python_call(command, ["kernel=kernel"], others)
-    values = [v for own in settings["params"].values() for each in own.values() for v in each]
+    listed = [each for parameters in settings["params"].values() for each in parameters.values()]
+    values = [v for each in listed for v in (each if isinstance(each, list) else [each])]
+    values += settings.get("sizes", [])
     present = settings.get("present", {})
     values += [*(present.values() if isinstance(present, dict) else present), *kernels]
     if len(settings.get("target", ())) <= 1 and not any(isinstance(v, dict) for v in values):
@@ -48,7 +50,7 @@ def from_spec(command: str, settings: Mapping[str, Any]) -> Reproduction:
 
 
 def command_line(command: str, words: Sequence[str]) -> Reproduction:
-    return Reproduction(shlex.join(["python", "-m", "policybench", command, *words]))
+    return Reproduction(command_to_copy(["python", "-m", "policybench", command, *words]))
 
 
 def python_call(function: str, first: list[str], settings: Mapping[str, Any]) -> Reproduction:
@@ -71,8 +73,10 @@ def _flags(settings: Mapping[str, Any]) -> list[str]:
     for key, value in settings.items():
         flag = f"--{key.replace('_', '-')}"
         if key == "params":
-            own = (f"{k}.{name}={_listed(v)}" for k in value for name, v in value[k].items())
-            words += [word for setting in own for word in ("--param", setting)]
+            settings_words = (
+                f"{k}.{name}={_listed(v)}" for k in value for name, v in value[k].items()
+            )
+            words += [word for setting in settings_words for word in ("--param", setting)]
         elif key == "present":
             words += [word for name, v in value.items() for word in (flag, f"{name}={v}")]
         elif value is True:

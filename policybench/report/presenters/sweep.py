@@ -9,7 +9,8 @@ from policybench.analysis.rules import with_waves_saved
 from policybench.model.axes import AXES, NO_CLUSTER
 from policybench.model.settings_text import parse_settings
 from policybench.report.labels import value_label
-from policybench.report.presenters.base import Presenter, Reproduction
+from policybench.report.presenters.base import Detail, Presenter, Reproduction, policy_table_blocks
+from policybench.report.presenters.cells import CellPresenter
 from policybench.report.presenters.reproduce import (
     SPEC_NAME,
     command_line,
@@ -23,19 +24,13 @@ from policybench.report.text.findings import safety_screen
 from policybench.store.folders import POLICY_TABLE
 
 
-class SweepPresenter(Presenter):
+class SweepPresenter(CellPresenter):
     lists_verdicts = True
     terms = *Presenter.terms, "neighbour", "partition"
 
-    def advice(self) -> Iterator[Block]:
-        return workload_advice(self.results)
-
-    def reproduction(self) -> Reproduction:
-        return from_spec("sweep", spec_settings(self.results.meta))
-
-    def report_advice(self) -> Iterator[Block]:
-        yield from self.advice()
-        if self.results.policy_table:
+    def answer(self, detail: Detail) -> Iterator[Block]:
+        yield from workload_advice(self.results)
+        if detail == "page" and self.results.policy_table:
             yield Block(
                 "Or leave the launches as they are, and change only their policies. "
                 f"Save the table below as {POLICY_TABLE}, and run:"
@@ -43,7 +38,10 @@ class SweepPresenter(Presenter):
             yield Block(f"policybench apply {POLICY_TABLE} -- COMMAND", "code")
             yield Block("They were measured alone, so check them in your program:")
             yield Block(f"policybench verify {POLICY_TABLE} -- COMMAND", "code")
-        yield from self._policy_table()
+            yield from policy_table_blocks(self.results)
+
+    def reproduction(self) -> Reproduction:
+        return from_spec("sweep", spec_settings(self.results.meta))
 
     def command_for_cell(self, row: Any) -> str:
         axes = {a.name: value_label(a.column, getattr(row, a.column)) for a in AXES}
@@ -62,11 +60,3 @@ class SweepPresenter(Presenter):
         rows = with_waves_saved(self.results)
         users = [name for name, record in self.results.meta.kernels.items() if record.gets_rules]
         return rows[~rows["kernel"].isin(users) & (rows["cluster_shape"] != NO_CLUSTER)]
-
-    def notes(self) -> list[str]:
-        if (self.results.verdicts["cluster_shape"] == NO_CLUSTER).any():
-            return ["No policy applies to a launch with no cluster, and no rule counts those."]
-        return []
-
-    def heatmap_rows(self) -> pd.DataFrame:
-        return self.results.summary

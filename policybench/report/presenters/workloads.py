@@ -5,7 +5,6 @@ from collections.abc import Iterator
 import pandas as pd
 
 from policybench.analysis.results import Results
-from policybench.analysis.verdicts import as_judged
 from policybench.model.axes import CONDITIONS
 from policybench.model.records import CallerRecord, SourceRecord
 from policybench.model.settings_text import with_node, without_node
@@ -20,7 +19,8 @@ _LISTED = 6
 
 def workload_advice(results: Results) -> Iterator[Block]:
     for name, record in results.meta.kernels.items():
-        if advise := _ADVICE.get(type(record)):
+        advise = _ADVICE.get(type(record))
+        if advise:
             yield from advise(results, name)
 
 
@@ -28,7 +28,8 @@ def _best_launches(results: Results, kernel: str) -> Iterator[Block]:
     best, rows = (t[t["kernel"] == kernel] for t in (results.best, results.summary))
     if best.empty:
         return
-    axes, baseline = distinguishing_axes(rows), results.meta.method.baseline
+    axes = distinguishing_axes(rows)
+    baseline = results.meta.method.baseline
     best = best.merge(rows[["cell", "policy", "verdict", "ratio", "throughput", "unit"]])
     # A tie is spoken for by its first launch, at the baseline if that is in it, whatever the seed.
     best = best.sort_values(
@@ -46,17 +47,16 @@ def _best_launches(results: Results, kernel: str) -> Iterator[Block]:
         yield Block(f"... and {len(ties) - _LISTED:,} more, which Run.best lists.")
     if len(ties) == 1 and best["cell"].nunique() > 1 and len(best) < best["among"].iloc[0]:
         view = cell_view(best, [*axes, "policy"]).assign(us=numbers(best["time_us"], 1))
-        yield from (
-            Block("The tie", table=view.head(_LISTED), cells=[*best["cell"][:_LISTED]]),
-            Block(),
-        )
+        yield Block("The tie", table=view.head(_LISTED), cells=[*best["cell"][:_LISTED]])
+        yield Block()
     first = best.iloc[0]
     yield from code_blocks(results.tables.cells, first, f"The launch of {phrase(first, axes)}:")
     yield from also_to_change(results.meta.kernels[kernel].spec_value(kernel))
 
 
 def _headline(tie: pd.DataFrame, axes: list[str], baseline: str) -> str:
-    top, launches = tie.iloc[0], tie["cell"].nunique()
+    top = tie.iloc[0]
+    launches = tie["cell"].nunique()
     if launches > 1 and len(tie) == top["among"]:
         shared = phrase(top, [axis for axis in axes if axis not in varying(tie, axes)])
         return f"Best: {shared}: a tie. All {launches:,} launches are alike, under every policy."
@@ -88,19 +88,16 @@ def _policies_to_change(results: Results, function: str) -> Iterator[Block]:
     yield Block()
     names = dict(zip(kernels["node"], kernel_names(kernels), strict=True))
     conditions = varying(rows, CONDITIONS)
-    for change, own in zip(
-        changes.to_dict("records"), as_judged(changes).itertuples(), strict=True
-    ):
+    for change in changes.to_dict("records"):
         variant = without_node(change["params"])
         where = ", ".join(filter(None, [variant, phrase(change, conditions)]))
-        is_a_part = own.time_us != change["time_us"]
-        itself = (
-            f"It goes from {own.baseline_us:.1f} to {own.time_us:.1f} us. " if is_a_part else ""
-        )
+        after_us = change.get("graph_us", change["time_us"])
+        before_us = change.get("graph_baseline_us", change["baseline_us"])
+        itself = f"It goes from {change['baseline_us']:.1f} to {change['time_us']:.1f} us. "
         yield Block(
-            f"Best: {own.policy} for {names[own.node]}{where and f' ({where})'}. "
-            f"{itself}The whole function then takes "
-            f"{change['time_us']:.1f} us, from {change['baseline_us']:.1f} us under {own.present}.",
+            f"Best: {change['policy']} for {names[change['node']]}{where and f' ({where})'}. "
+            f"{itself if after_us != change['time_us'] else ''}The whole function then takes "
+            f"{after_us:.1f} us, from {before_us:.1f} us under {change['present']}.",
             "strong",
         )
     if len(changes):
@@ -110,7 +107,8 @@ def _policies_to_change(results: Results, function: str) -> Iterator[Block]:
         )
     elif (rows["verdict"] != "").any():
         yield Block("Best: the present policies. No other is clearly faster.", "strong")
-    found, cell_of = kernels[in_clusters], dict(zip(rows["params"], rows["cell"], strict=True))
+    found = kernels[in_clusters]
+    cell_of = dict(zip(rows["params"], rows["cell"], strict=True))
     cells = [cell_of.get(with_node(k.params, k.node)) for k in found.itertuples()]
     yield Block("Kernels found", table=_launch_view(found), cells=cells)
     if len(others):

@@ -14,8 +14,7 @@ from rich.console import Console
 from rich.table import Table
 
 from policybench.model.values import printable
-from policybench.report.text.band_chart import BandChart
-from policybench.report.text.dot_chart import DotChart
+from policybench.report.chart import Chart
 
 
 @dataclass(frozen=True, eq=False)
@@ -30,12 +29,13 @@ class Block:
     """For each row of the table, the number of the cell that it is about."""
     forms: Mapping[str, str] | None = None
     """For a block of code, the code for each API, by the API's name."""
-    chart: BandChart | DotChart | None = None
+    chart: Chart | None = None
+    """Drawn only on a page."""
     inside: Sequence["Block"] = ()
     """What it opens to on a page. A terminal prints that under it."""
     share: float | None = None
     """Drawn as a bar on a page."""
-    spare: int = 0
+    drop_priority: int = 0
     """If a screen is too long, the blocks with the highest number give way first. 0 never does."""
     instead: Sequence["Block"] = ()
     """What then takes its place."""
@@ -52,7 +52,7 @@ def numeric_columns(view: pd.DataFrame) -> list[bool]:
 _STYLES = {"strong": "bold", "warning": "yellow", "error": "red"}
 _UNLIMITED, _NARROWEST, _MOST_LINES = 10_000, 80, 30
 _LONGEST_WHOLE_WORD = 24
-_WORD = re.compile(r"""(?:'[^']*'|"[^"]*"|\S)+""")
+_WORD = re.compile(r"""(?:\$'(?:\\.|[^'])*'|'[^']*'|"[^"]*"|\S)+""")
 
 
 def print_blocks(
@@ -65,10 +65,7 @@ def print_blocks(
     console.width = max(console.width, 20)
     for number, block in enumerate(_unfolded(blocks)):
         text = printable(block.text)
-        if isinstance(block.chart, BandChart):
-            columns, is_ascii = min(console.width, _NARROWEST), console.options.ascii_only
-            console.print(*block.chart.as_text(columns, is_ascii), sep="\n", soft_wrap=True)
-        elif block.style == "code":
+        if block.style == "code":
             console.print(_continued(text, console.width), soft_wrap=True)
         elif block.table is not None:
             console.print(_wrapped(f"\n{text}" if number else text, console.width), style="bold")
@@ -86,6 +83,9 @@ def _wrapped(text: str, width: int) -> str:
 
 def _continued(code: str, width: int) -> str:
     """A command of ours, broken between its words as a shell allows. Other code is as it was."""
+    if code.startswith("# "):
+        comment, newline, rest = code.partition("\n")
+        return comment + newline + _continued(rest, width)
     if len(code) <= width or "\n" in code or not re.match("(python -m )?policybench ", code):
         return code
     lines = [""]
@@ -97,12 +97,15 @@ def _continued(code: str, width: int) -> str:
 
 
 def on_one_screen(blocks: Iterable[Block]) -> list[Block]:
-    """Without as many of the spare blocks as it takes to fit a terminal of 80 columns."""
-    kept, ending = list(blocks), list[Block]()
-    while rank := max(block.spare for block in kept):
+    """Without as many blocks as it takes to fit a terminal of 80 columns."""
+    kept = list(blocks)
+    ending = list[Block]()
+    while rank := max(block.drop_priority for block in kept):
         if len(as_text([*kept, *ending], _NARROWEST).splitlines()) <= _MOST_LINES:
             break
-        kept = [own for each in kept for own in (each.instead if each.spare == rank else [each])]
+        kept = [
+            own for each in kept for own in (each.instead if each.drop_priority == rank else [each])
+        ]
         ending = [Block("`policybench show --all` has more.")]
     if not ending:
         return kept
@@ -149,7 +152,10 @@ def _needs_wrapping(view: pd.DataFrame, width: int) -> bool:
 def _narrowest_widths(view: pd.DataFrame) -> list[int]:
     """Of each column, if it is broken between words. Only a long name is broken within one."""
     words = (" ".join([name, *view[name].unique()]).split() for name in view)
-    return [min(max(map(cell_len, own), default=1), _LONGEST_WHOLE_WORD) for own in words]
+    return [
+        min(max(map(cell_len, column_words), default=1), _LONGEST_WHOLE_WORD)
+        for column_words in words
+    ]
 
 
 def _table(view: pd.DataFrame, width: int) -> Table:
@@ -160,10 +166,13 @@ def _table(view: pd.DataFrame, width: int) -> Table:
     wanted = [max(map(cell_len, view[name]), default=0) for name in view]
     for at in sorted(range(len(widths)), key=lambda at: wanted[at] - widths[at]):
         added = min(max(wanted[at] - widths[at], 0), spare)
-        widths[at], spare = widths[at] + added, spare - added
-    for name, is_numeric, own in zip(view, numeric_columns(view), widths, strict=True):
+        widths[at] = widths[at] + added
+        spare = spare - added
+    for name, is_numeric, column_width in zip(view, numeric_columns(view), widths, strict=True):
         justify: Literal["left", "right"] = "right" if is_numeric else "left"
-        table.add_column(name, justify=justify, overflow="fold", width=own if is_tight else None)
+        table.add_column(
+            name, justify=justify, overflow="fold", width=column_width if is_tight else None
+        )
     for row in view.itertuples(index=False):
         table.add_row(*row)
     return table

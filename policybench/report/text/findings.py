@@ -1,76 +1,22 @@
-"""What a run shows, in sentences: for `explain`, the HTML report and notebooks."""
+"""What `predict` says, and which policy is safe on a shared GPU."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 
 import pandas as pd
 
-from policybench.analysis.explain import UNEXPLAINED
 from policybench.analysis.results import Results
 from policybench.model.axes import CHOICES, CONDITIONS
 from policybench.model.values import counted
 from policybench.report.labels import (
     distinguishing_axes,
     phrase,
-    short_gpu,
     varying,
     without_default_axes,
 )
-from policybench.report.presenters.base import presenter_of
 from policybench.report.text.blocks import Block
 from policybench.report.text.views import cell_view
 
-_LARGE_DIFFERENCE, _MOST_LISTED = 0.1, 3
-
-
-def coverage_sentence(explanations: pd.DataFrame) -> str:
-    known = explanations["cause"] != UNEXPLAINED
-    large = (explanations["ratio"] - 1).abs() > _LARGE_DIFFERENCE
-    text = f"The evidence accounts for {known.sum():,} of {counted(len(known), 'difference')}"
-    if not large.any():
-        return f"{text}."
-    return (
-        f"{text}, and {known[large].sum():,} of the {large.sum():,} over {_LARGE_DIFFERENCE:.0%}."
-    )
-
-
-def cause_view(explanations: pd.DataFrame) -> pd.DataFrame:
-    """How often each cause made each policy win or lose, and by how much."""
-    groups = explanations.groupby(["policy", "verdict", "cause"])["ratio"]
-    table = groups.agg(cells="size", median="median", low="min", high="max").reset_index()
-    table = table.sort_values(["policy", "verdict", "cells"], ascending=[True, True, False])
-    return table[["policy", "verdict", "cause", "cells"]].assign(
-        **{"median ratio": table["median"].map("{:.2f}".format)},
-        range=[
-            f"{low:.2f}-{high:.2f}" for low, high in zip(table["low"], table["high"], strict=True)
-        ],
-    )
-
-
-def explanation_screen(
-    parts: Sequence[Results], rows: pd.DataFrame, cell: int | None
-) -> Iterator[Block]:
-    for part in parts:
-        own, axes = rows[rows["gpu"] == part.gpu], distinguishing_axes(part.tables.cells)
-        presenter = presenter_of(part)
-        yield Block(short_gpu(part.gpu), "strong")
-        if cell is not None:
-            yield from (*presenter.cell_figures(cell), Block())
-        if own.empty:
-            yield Block("No policy was clearly faster or slower, so there is nothing to explain.")
-        for row in own.to_dict("records"):
-            result = f"{row['policy']} is {row['verdict']} ({row['ratio']:.2f})"
-            yield from (
-                Block(f"Cell {row['cell']}, {presenter.cell_name(row, axes)}: {result}"),
-                Block(f"    {row['why']}"),
-            )
-        if cell is None and len(own):
-            yield from (
-                Block("Causes", table=cause_view(own)),
-                Block(),
-                Block(coverage_sentence(own)),
-            )
-        if cell is None:
-            yield Block(presenter.baseline_sentence())
+_MOST_LISTED = 3
 
 
 def prediction_screen(table: pd.DataFrame) -> Iterator[Block]:
@@ -106,29 +52,33 @@ def safety_screen(results: Results, everything: bool, prefix: str = "") -> Itera
         return
     conditions = varying(results.summary, CONDITIONS)
     axes = [axis for axis in distinguishing_axes(results.summary) if axis not in CONDITIONS]
-    rows, cells, safe = [], [], []
-    for _, own in cases.groupby(["kernel", "params", *CHOICES], dropna=False, sort=False):
-        own = own.sort_values("worst", kind="stable")
-        best = own.iloc[0]
+    rows = []
+    cells = []
+    safe = []
+    for _, of_launch in cases.groupby(["kernel", "params", *CHOICES], dropna=False, sort=False):
+        of_launch = of_launch.sort_values(["safe", "worst"], ascending=[False, True])
+        best = of_launch.iloc[0]
+        may_be_safe = best["worst"] <= 1 + results.meta.method.threshold < best["worst_high"]
         safe.append(
             "any"
-            if own["safe"].all()
-            else " or ".join(sorted(own["policy"][own["safe"]])) or "none"
+            if of_launch["safe"].all()
+            else " or ".join(sorted(of_launch["policy"][of_launch["safe"]])) or "none"
         )
         cells.append(best["cell"])
-        launch = cell_view(own[:1], axes).iloc[0]
+        launch = cell_view(of_launch[:1], axes).iloc[0]
         rows.append(
             {
                 "kernel": launch["kernel"],
                 "safest": "any" if safe[-1] == "any" else best["policy"],
                 "its worst": f"{best['worst']:.2f}",
-                "safe": "yes" if best["safe"] else "no",
-                "others' worst": f"{own['worst'].iloc[-1]:.2f}",
+                "safe": "yes" if best["safe"] else "unclear" if may_be_safe else "no",
+                "others' worst": f"{of_launch['worst'].max():.2f}",
                 **launch,
                 "its worst is with": "" if best["safe"] else phrase(best, conditions),
             }
         )
-    view, verdicts = pd.DataFrame(rows).fillna(""), pd.Series(safe)
+    view = pd.DataFrame(rows).fillna("")
+    verdicts = pd.Series(safe)
     order = verdicts.map({"none": 0, "any": 2}).fillna(1).sort_values(kind="stable").index
     yield Block(prefix + _safety_sentence(verdicts, results.meta.method.threshold), "strong")
     shown = order if everything else order[:_MOST_LISTED]
@@ -137,9 +87,9 @@ def safety_screen(results: Results, everything: bool, prefix: str = "") -> Itera
         + (f" (first {len(shown)} launches)" if len(shown) < len(view) else ""),
         table=view.loc[shown],
         cells=[cells[row] for row in shown],
-        spare=2,
+        drop_priority=2,
     )
-    yield Block(spare=4)
+    yield Block(drop_priority=4)
 
 
 def _safety_sentence(safe_policies: pd.Series, threshold: float) -> str:
@@ -147,8 +97,8 @@ def _safety_sentence(safe_policies: pd.Series, threshold: float) -> str:
     words = {"any": "every policy", "none": "no policy"}
     (first, most), *rest = safe_policies.replace(words).value_counts().items()
     text = (
-        f"{first} is safe (within {threshold * 100:g}% of the best under every condition) for "
-        f"{most:,} of {counted(len(safe_policies), 'launch')}"
+        f"{first} is safe (clearly within {threshold * 100:g}% of the best under every condition) "
+        f"for {most:,} of {counted(len(safe_policies), 'launch')}"
     )
     sentences = [text, *(f"for {count:,}, {name} is" for name, count in rest)]
     return " ".join(f"{each[0].upper()}{each[1:]}." for each in sentences)

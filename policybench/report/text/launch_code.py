@@ -9,7 +9,7 @@ from typing import Any
 import pandas as pd
 
 from policybench.model.axes import NO_CLUSTER
-from policybench.model.policies import UNSET
+from policybench.model.policies import UNSET, runtime_name
 from policybench.model.values import Shape, shape_of
 from policybench.report.text.blocks import Block
 
@@ -84,13 +84,12 @@ class LaunchCode:
             for name, value in self._function_attributes().items()
         ]
         if self.cluster:
-            policy = self.policy.title().replace("_", "")
             lines += [
                 "cudaLaunchAttribute attrs[2] = {};",
                 "attrs[0].id = cudaLaunchAttributeClusterDimension;",
                 f"attrs[0].val.clusterDim = {{{_sides(self.cluster)}}};",
                 "attrs[1].id = cudaLaunchAttributeClusterSchedulingPolicyPreference;",
-                f"attrs[1].val.{_FIELD} = cudaClusterSchedulingPolicy{policy};",
+                f"attrs[1].val.{_FIELD} = {runtime_name(self.policy)};",
             ]
         return [
             *lines,
@@ -141,7 +140,8 @@ def code_blocks(cells: pd.DataFrame, row: Any, title: str) -> Iterator[Block]:
     )
     forms = {api: "\n".join(lines) for api, lines in code.forms().items()}
     one_form = Block(forms["CUDA runtime"], "code")
-    yield from (Block(title), Block(str(code), "code", forms=forms, spare=3, instead=[one_form]))
+    yield Block(title)
+    yield Block(str(code), "code", forms=forms, drop_priority=3, instead=[one_form])
 
 
 def also_to_change(kernel: object) -> Iterator[Block]:

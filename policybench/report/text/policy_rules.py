@@ -8,9 +8,9 @@ import pandas as pd
 
 from policybench.analysis import rules
 from policybench.model.values import counted
+from policybench.report.chart import dot, strip_chart
 from policybench.report.labels import phrase, short_gpu, value_label
 from policybench.report.text.blocks import Block
-from policybench.report.text.dot_chart import Dot, DotChart
 
 _MOST_EXCEPTIONS = 3
 VERBS = {
@@ -36,18 +36,21 @@ class Line:
 
 def rule_lines(rows: pd.DataFrame, link: Linker) -> list[Line]:
     """`rows` are verdicts, with the columns that `with_waves_saved` adds."""
-    pairs, lines = [own for _, own in rows.groupby(["policy", "baseline"])], []
-    differing = [own for own in pairs if own["verdict"].isin(["faster", "slower"]).any()]
-    for own in pairs:
-        policy, baseline = own.iloc[0][["policy", "baseline"]]
+    pairs = [of_policy for _, of_policy in rows.groupby(["policy", "baseline"])]
+    lines = []
+    differing = [
+        of_policy for of_policy in pairs if of_policy["verdict"].isin(["faster", "slower"]).any()
+    ]
+    for of_policy in pairs:
+        policy, baseline = of_policy.iloc[0][["policy", "baseline"]]
         is_usual = set(rows["baseline"]) == {"DEFAULT"}
         subject = policy if is_usual else f"{policy} in place of {baseline}"
-        if not any(own is each for each in differing):
-            kind = rules.SKIP if (own["verdict"] == "same").mean() >= 0.5 else rules.OTHER
-            text = f"It never clearly differed from {baseline}. {_tally(own).capitalize()}."
+        if not any(of_policy is each for each in differing):
+            kind = rules.SKIP if (of_policy["verdict"] == "same").mean() >= 0.5 else rules.OTHER
+            text = f"It never clearly differed from {baseline}. {_tally(of_policy).capitalize()}."
             lines.append(Line(kind, f"{subject} anywhere.", [text]))
             continue
-        for rule in (each := rules.rules(own)):
+        for rule in (each := rules.rules(of_policy)):
             where = _where(rule, is_alone=len(each) == 1)
             is_limited = rule.has_exceptions and rule.advice == rules.USE
             lead = f"{subject} {where}{', except as below' if is_limited else ''}."
@@ -67,25 +70,22 @@ def rule_blocks(rows: pd.DataFrame) -> Iterator[Block]:
         lead = f"{VERBS[line.kind]} {line.lead}"
         yield Block(
             f"{lead} {''.join(line.parts)}",
-            spare=2 * (line.kind != rules.USE),
+            drop_priority=2 * (line.kind != rules.USE),
             instead=[Block(lead)],
         )
-    if text := saving_a_wave(rows):
+    text = saving_a_wave(rows)
+    if text:
         yield Block(text)
-    strips = [
-        (
-            line.label,
-            [
-                Dot(r.ratio, r.verdict, r.kernel)
-                for r in line.rows.dropna(subset="ratio").itertuples()
-            ],
-        )
+    strips = {
+        line.label: [
+            dot(r.ratio, r.verdict, r.kernel) for r in line.rows.dropna(subset="ratio").itertuples()
+        ]
         for line in lines
         if line.rows is not None
-    ]
+    }
     if strips:
         axis = "time over the baseline's (under 1 is faster)"
-        yield Block(chart=DotChart("A dot is one kernel at one launch shape.", axis, strips))
+        yield Block(chart=strip_chart("A dot is one kernel at one launch shape.", axis, strips))
 
 
 def saving_a_wave(rows: pd.DataFrame) -> str:
@@ -99,7 +99,7 @@ def saving_a_wave(rows: pd.DataFrame) -> str:
         f"A wave is as many blocks as fit at once. On the {short_gpu(row['gpu'])}, in clusters of "
         f"{row['cluster_size']} at {row['occupancy']} blocks per SM, that is {row['fit']:,} under "
         f"{row['policy']} and {row['baseline_fit']:,} under {row['baseline']}, so it saves a wave "
-        "for a grid between the two. The predict command works this out for your launch."
+        "for a grid between the two, or between their doubles, and so on."
     )
 
 
@@ -134,7 +134,7 @@ def _tally(rows: pd.DataFrame) -> str:
 
 
 def _evidence(rule: rules.Rule, link: Linker) -> Iterator[Any]:
-    rows = rule.passing
+    rows = rule.rows
     wins = rows[rows["verdict"] == "faster"].sort_values("ratio")
     losses = rows[rows["verdict"] == "slower"].sort_values("ratio", ascending=False)
 
@@ -149,7 +149,8 @@ def _evidence(rule: rules.Rule, link: Linker) -> Iterator[Any]:
     if len(wins):
         typical = f"typically {1 - wins['ratio'].median():.0%} and " if len(wins) > 2 else ""
         yield from (f" The wins save {typical}up to ", amount(wins.iloc[0]), ".")
-    if len(worst := losses.drop_duplicates("kernel")):
+    worst = losses.drop_duplicates("kernel")
+    if len(worst):
         for number, row in enumerate(worst.head(_MOST_EXCEPTIONS).to_dict("records")):
             lead = f", {row['kernel']} " if number else f" But {row['kernel']} loses up to "
             yield from (lead, amount(row))

@@ -27,6 +27,16 @@ def intervals(rows: pd.DataFrame, decimals: int = 2) -> list[str]:
     return [f"{low}-{high}" if low else "" for low, high in bounds]
 
 
+def verdict_words(rows: pd.DataFrame) -> pd.Series:
+    """An unclear verdict with a narrow interval lies on the threshold, and is "about 2% slower"."""
+    change = rows["ratio"] - 1
+    is_narrow = rows["ratio_high"] - rows["ratio_low"] < 2 * change.abs()
+    words = change.map(lambda x: f"about {abs(x):.0%} {'slower' if x > 0 else 'faster'}")
+    return rows["verdict"].mask(
+        (rows["verdict"] == "unclear") & is_narrow & (change.abs() < 0.1), words
+    )
+
+
 def verdict_view(verdicts: pd.DataFrame, axes: Sequence[str]) -> pd.DataFrame:
     return cell_view(verdicts, [*axes, "policy"]).assign(
         us=numbers(verdicts["time_us"], 1),
@@ -38,14 +48,14 @@ def verdict_view(verdicts: pd.DataFrame, axes: Sequence[str]) -> pd.DataFrame:
 def full_view(verdicts: pd.DataFrame, axes: Sequence[str]) -> pd.DataFrame:
     rates = zip(verdicts["throughput"], verdicts["unit"], strict=True)
     return verdict_view(verdicts, axes).assign(
-        verdict=verdicts["verdict"],
+        verdict=verdict_words(verdicts),
         throughput=["" if np.isnan(rate) else f"{rate:,.0f} {unit}" for rate, unit in rates],
     )
 
 
 def gpus_view(verdicts: pd.DataFrame, axes: Sequence[str]) -> pd.DataFrame:
     """A column for each GPU. The index is each row's most extreme clear ratio, or 1."""
-    wide = side_by_side(verdicts)
+    wide = side_by_side(verdicts.assign(verdict=verdict_words(verdicts)))
     baseline = ["baseline"] if verdicts["baseline"].nunique() > 1 else []
     view = cell_view(wide.index.to_frame(index=False), [*axes, "policy", *baseline])
     if wide.empty:
@@ -53,6 +63,9 @@ def gpus_view(verdicts: pd.DataFrame, axes: Sequence[str]) -> pd.DataFrame:
     for gpu in wide["ratio"]:
         results = zip(wide["ratio", gpu], wide["verdict", gpu], strict=True)
         view[short_gpu(gpu)] = ["" if np.isnan(r) else f"{r:.2f} {word}" for r, word in results]
+    words = wide["verdict"].where(wide["verdict"].isin([*DIFFERENT, "same"]))
+    if (disagrees := words.nunique(axis=1).to_numpy() > 1).any():
+        view["verdicts"] = np.where(disagrees, "disagree", "")
     clear = wide["ratio"].where(wide["verdict"].isin(DIFFERENT), 1.0).to_numpy()
     return view.set_axis(clear[np.arange(len(clear)), np.abs(np.log(clear)).argmax(axis=1)])
 
@@ -60,5 +73,9 @@ def gpus_view(verdicts: pd.DataFrame, axes: Sequence[str]) -> pd.DataFrame:
 def tally_view(verdicts: pd.DataFrame) -> pd.DataFrame:
     keys = ["gpu", "policy"] if verdicts["gpu"].nunique() > 1 else ["policy"]
     flags = pd.DataFrame({verdict: verdicts["verdict"] == verdict for verdict in VERDICTS})
+    is_about = verdict_words(verdicts).astype(str).str.startswith("about")
+    if is_about.any():
+        flags.insert(3, "on the threshold", is_about)
+        flags["unclear"] &= ~is_about
     labels = verdicts.assign(gpu=verdicts["gpu"].map(short_gpu))
     return flags.groupby([labels[key] for key in keys], sort=False).sum().reset_index()

@@ -19,7 +19,8 @@ def shared_bytes(params: Params, cluster_size: int, block_size: int) -> int:
 
 def bind(params: Params, geometry: Geometry, inputs: Inputs) -> Binding:
     require_whole_warps(geometry)
-    available, tiles = params["mib"] * 2**20 // _TILE_BYTES, params["tiles"]
+    available = params["mib"] * 2**20 // _TILE_BYTES
+    tiles = params["tiles"]
     data = inputs.once("data", lambda: inputs.gpu_words(available, _TILE_BYTES // 4))
     tile_sums = inputs.once("sums", lambda: inputs.on_host(data.sum(1, dtype=np.uint32)))
     cluster_sums = np.resize(tile_sums, (geometry.clusters, tiles)).sum(1, dtype=np.uint32)
@@ -31,7 +32,6 @@ def bind(params: Params, geometry: Geometry, inputs: Inputs) -> Binding:
 
 MULTICAST = BuiltIn(
     "multicast",
-    "Bulk asynchronous copies, multicast to the cluster",
     kernel_in("bulk_copy.cu", "multicast"),
     bind,
     {
@@ -44,6 +44,5 @@ MULTICAST = BuiltIn(
 UNICAST = replace(
     MULTICAST,
     name="unicast",
-    summary="The same copies as multicast, with each block fetching its own",
     source=kernel_in("bulk_copy.cu", "unicast"),
 )

@@ -19,7 +19,6 @@ def _bind_barrier(params: Params, geometry: Geometry, inputs: Inputs) -> Binding
 
 BARRIER = BuiltIn(
     "barrier",
-    "Cluster barriers, with one word passed across each",
     kernel_in("barrier.cu", "barrier"),
     _bind_barrier,
     {"barriers": Parameter("barriers in a row", 32, 1, 100_000)},
@@ -42,7 +41,8 @@ def _tile_sums(seeds: Array, vectors: int) -> Array:
 def _bind_dsmem_bandwidth(params: Params, geometry: Geometry, inputs: Inputs) -> Binding:
     """Bandwidth of distributed shared memory. In a cluster of one, a block reads its own."""
     require_whole_warps(geometry)
-    vectors, passes = params["kib"] * 64, params["passes"]
+    vectors = params["kib"] * 64
+    passes = params["passes"]
     seeds = inputs.words(geometry.clusters, geometry.cluster_size)
     read = np.roll(seeds, -1, axis=1).ravel()
     out = inputs.output(_tile_sums(read, vectors) * np.uint32(passes))
@@ -52,7 +52,6 @@ def _bind_dsmem_bandwidth(params: Params, geometry: Geometry, inputs: Inputs) ->
 
 DSMEM_BANDWIDTH = BuiltIn(
     "dsmem_bandwidth",
-    "Distributed shared memory: read the next block's tile",
     kernel_in("dsmem_bandwidth.cu", "dsmem_bandwidth"),
     _bind_dsmem_bandwidth,
     {
@@ -80,7 +79,6 @@ def _bind_dsmem_latency(params: Params, geometry: Geometry, inputs: Inputs) -> B
 
 DSMEM_LATENCY = BuiltIn(
     "dsmem_latency",
-    "Distributed shared memory: chase pointers in the next block",
     kernel_in("dsmem_latency.cu", "dsmem_latency"),
     _bind_dsmem_latency,
     {"hops": Parameter("dependent loads", 128, 1, 100_000)},

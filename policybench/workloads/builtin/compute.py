@@ -14,7 +14,8 @@ def chains(geometry: Geometry, inputs: Inputs, iterations: Array) -> tuple[Array
     start = inputs.once(geometry.threads, lambda: inputs.gpu_floats(geometry.threads))
     # With `a` this near 1 the result still depends on the start after the longest chain.
     longest = int(iterations.max())
-    a, b = np.float32(1 - 1 / (longest + 1)), np.float32(inputs.rng.uniform(8, 16) / longest)
+    a = np.float32(1 - 1 / (longest + 1))
+    b = np.float32(inputs.rng.uniform(8, 16) / longest)
     decay = float(a) ** iterations[:, None].astype(np.float64)
     offset = 6 * decay + 4 * float(b) * (1 - decay) / (1 - float(a))
     expected = inputs.on_gpu(4 * decay) * start.reshape(geometry.blocks, -1) + inputs.on_gpu(offset)
@@ -30,9 +31,7 @@ def _bind_empty(params: Params, geometry: Geometry, inputs: Inputs) -> Binding:
     return Binding((out.buffer, salt), (out,))
 
 
-EMPTY = BuiltIn(
-    "empty", "Launch overhead: one store a block", kernel_in("empty.cu", "empty"), _bind_empty
-)
+EMPTY = BuiltIn("empty", kernel_in("empty.cu", "empty"), _bind_empty)
 
 
 def _bind_fma(params: Params, geometry: Geometry, inputs: Inputs) -> Binding:
@@ -45,7 +44,6 @@ def _bind_fma(params: Params, geometry: Geometry, inputs: Inputs) -> Binding:
 
 FMA = BuiltIn(
     "fma",
-    "Compute-bound: chains of fused multiply-adds",
     kernel_in("fma.cu", "fma_loop"),
     _bind_fma,
     {"iterations": Parameter("steps of each chain", 2048, 1, 65_536)},
@@ -69,7 +67,6 @@ def _bind_skew(params: Params, geometry: Geometry, inputs: Inputs) -> Binding:
 
 SKEW = BuiltIn(
     "skew",
-    "Uneven work: a few blocks compute for longer",
     kernel_in("skew.cu", "skew"),
     _bind_skew,
     {

@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Any, Self, TypeVar
 
 from policybench.errors import UsageError
+from policybench.model.built_in import SUMMARIES
 from policybench.model.cells import Cell
 from policybench.model.metadata import GpuInfo
 from policybench.model.records import BuiltInRecord
@@ -33,7 +34,6 @@ def _no_shared_memory(params: Params, cluster_size: int, block_size: int) -> int
 @dataclass(frozen=True)
 class BuiltIn(Kernel):
     name: str
-    summary: str
     source: Source
     binder: Callable[[Params, Geometry, Inputs], Binding]
     parameters: Mapping[str, Parameter] = field(default_factory=dict)
@@ -44,6 +44,10 @@ class BuiltIn(Kernel):
     """For a kernel whose data must exceed L2: the parameter to grow, and its default bytes."""
     tunable = ()
     needs_reference = False
+
+    @property
+    def summary(self) -> str:
+        return SUMMARIES[self.name]
 
     def sizes_for(self, gpu: GpuInfo) -> Mapping[str, Value]:
         if not self.beyond_l2:

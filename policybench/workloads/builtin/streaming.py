@@ -27,7 +27,6 @@ def _bind_read(params: Params, geometry: Geometry, inputs: Inputs) -> Binding:
 
 READ = BuiltIn(
     "read",
-    "Memory streaming: the grid sums one large buffer",
     kernel_in("read.cu", "read_sum"),
     _bind_read,
     {"mib": Parameter("size of the buffer, in MiB", 128, 1, 16_384)},
@@ -46,7 +45,8 @@ def _rmsnorm_shared_bytes(params: Params, cluster_size: int, block_size: int) ->
 def _bind_rmsnorm(params: Params, geometry: Geometry, inputs: Inputs) -> Binding:
     """RMSNorm over rows too long for one block. The cluster reduces the sum of squares."""
     require_whole_warps(geometry)
-    rows, vectors = params["rows"], params["row_kib"] * 64
+    rows = params["rows"]
+    vectors = params["row_kib"] * 64
     # Rows differ in scale, so that using another row's sum shows.
     x = inputs.once(
         "x", lambda: inputs.gpu_floats(rows, 4 * vectors) * (inputs.gpu_floats(rows, 1) + 1)
@@ -66,7 +66,6 @@ def _bind_rmsnorm(params: Params, geometry: Geometry, inputs: Inputs) -> Binding
 
 RMSNORM = BuiltIn(
     "rmsnorm",
-    "RMSNorm of long float32 rows, reduced across the cluster",
     kernel_in("rmsnorm.cu", "rmsnorm"),
     _bind_rmsnorm,
     {
@@ -96,7 +95,6 @@ def _bind_histogram(params: Params, geometry: Geometry, inputs: Inputs) -> Bindi
 
 HISTOGRAM = BuiltIn(
     "histogram",
-    "A histogram with its bins spread over the cluster's shared memory",
     kernel_in("histogram.cu", "histogram"),
     _bind_histogram,
     {
@@ -116,7 +114,8 @@ def _gemv_shared_bytes(params: Params, cluster_size: int, block_size: int) -> in
 def _bind_gemv(params: Params, geometry: Geometry, inputs: Inputs) -> Binding:
     """A split-K matrix-vector product, reduced through distributed shared memory."""
     require_whole_warps(geometry)
-    rows, vectors = params["rows"], params["row_kib"] * 64
+    rows = params["rows"]
+    vectors = params["row_kib"] * 64
     a = inputs.once("a", lambda: inputs.gpu_floats(rows, 4 * vectors))
     x = inputs.once("x", lambda: inputs.gpu_floats(4 * vectors))
     y = inputs.once("y", lambda: inputs.row_products(a, x))
@@ -126,7 +125,6 @@ def _bind_gemv(params: Params, geometry: Geometry, inputs: Inputs) -> Binding:
 
 GEMV = BuiltIn(
     "gemv",
-    "Split-K float32 matrix-vector product, reduced through distributed shared memory",
     kernel_in("gemv.cu", "gemv"),
     _bind_gemv,
     {

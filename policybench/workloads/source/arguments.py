@@ -14,33 +14,12 @@ import numpy as np
 from policybench.errors import UsageError
 from policybench.model import arithmetic, values
 from policybench.model.arithmetic import Names
-from policybench.workloads import arrays
 from policybench.workloads.arrays import Element, Held
-from policybench.workloads.source import tensor_map
-from policybench.workloads.source.reference import parse_comparison
 from policybench.workloads.user_code import existing
 from policybench.workloads.workload import NORMAL, Array, Comparison, Inputs
 
 _FILLS = ("random", "normal", "zeros", "ones", "arange")
-_CHECK_KEYS = ("check", "unordered", "differing", "compare")
-_FILE_KEYS = ("file", "dtype", "shape", *_CHECK_KEYS)
-_POINTER_KEYS = ("memory", "offset", "dtype", "shape", "output", *_CHECK_KEYS)
-_KEYS = (
-    *dict.fromkeys(
-        [
-            "dtype",
-            "value",
-            "shape",
-            "fill",
-            "high",
-            "array",
-            "tensor_map",
-            *_FILE_KEYS,
-            *_POINTER_KEYS,
-        ]
-    ),
-)
-_MOST_BYTES, _MAX_NESTING = 2**48, 16
+_MOST_BYTES = 2**48
 
 
 @dataclass(frozen=True)
@@ -56,7 +35,8 @@ class Scalar:
         return _element(self.key, self.dtype, names)
 
     def resolved(self, names: Names) -> Any:
-        key, element = f"{self.key}.value", self.element(names)
+        key = f"{self.key}.value"
+        element = self.element(names)
         if isinstance(self.value, list):
             parts = [replace(self, value=each).resolved(names) for each in self.value]
             if len({np.shape(part) for part in parts}) > 1:
@@ -81,6 +61,7 @@ class Declared:
     high: Any = None
     check: bool = True
     comparison: Comparison = field(default=Comparison(), repr=False)
+    low: Any = field(default=0, repr=False)
 
     def element(self, names: Names) -> Element:
         return _element(self.key, self.dtype, names)
@@ -93,7 +74,11 @@ class Declared:
 
     def recipe(self, names: Names) -> tuple[Any, ...]:
         """Everything but the seed that the array's content depends on."""
-        element, fill, key = self.element(names), self.fill, self.key
+        element = self.element(names)
+        fill = self.fill
+        key = self.key
+        if arithmetic.is_expression(fill, names) and values.normal(fill) not in _FILLS:
+            fill = arithmetic.value_of(f"{key}.fill", fill, names)
         if isinstance(fill, str):
             fill = values.choice(f"{key}.fill", fill, _FILLS)
         elif isinstance(fill, int | float):
@@ -104,10 +89,15 @@ class Declared:
         high = arithmetic.evaluate(
             f"{key}.high", default_high if self.high is None else self.high, names
         )
-        low, most = element.limits
-        if fill == "random" and not (low if element.is_float else 1) <= high <= most + 1:
+        low = arithmetic.evaluate(f"{key}.low", self.low, names)
+        least, most = element.limits
+        if low and fill != "random":
+            raise UsageError(f'{key}.low: it needs fill = "random".')
+        if fill == "random" and not least <= min(low, high) <= max(low, high) <= most + 1:
             raise values.rejected(f"{key}.high", self.high, f"a bound that {element} can reach")
-        return self.sizes(names), element, fill, high
+        if fill == "random" and not element.is_float and int(high) <= int(low):
+            raise arithmetic.Impossible(f"{key}.high: {high} is not above its low bound, {low}.")
+        return self.sizes(names), element, fill, low, high
 
     def make(self, names: Names, inputs: Inputs) -> Held:
         recipe = self.recipe(names)
@@ -256,7 +246,8 @@ class Struct:
     content: File | None = field(default=None, repr=False)
     """A captured argument's bytes. The members then replace only their own parts of it."""
     known_fields: tuple[str, ...] = field(default=(), repr=False)
-    """The likely fields of a captured struct, by its source."""
+    """Its likely fields, by its source."""
+    is_omitted: bool = field(default=False, repr=False)
 
     @staticmethod
     def offset_of(step: str) -> int | None:
@@ -273,109 +264,6 @@ def walk(argument: Argument, path: str = "") -> Iterator[tuple[str, Argument]]:
     if isinstance(argument, Struct):
         for step, member in argument.members.items():
             yield from walk(member, path + step)
-
-
-def parse_argument(key: str, given: Any, folder: Path = Path(), depth: int = 0) -> Argument:
-    """Files are relative to `folder`."""
-    if isinstance(given, Mapping) and isinstance(given.get("bytes"), str):
-        parsed = {
-            f".{name}": parse_argument(f"{key}.{name}", each, folder, depth + 1)
-            for name, each in given.items()
-            if name != "bytes" and _require_identifier(key, name)
-        }
-        return Struct(key, parsed, File(f"{key}.bytes", given["bytes"], folder))
-    if isinstance(given, np.generic):
-        return Scalar(key, given.dtype.name, given.item())
-    if arrays.is_array(given):
-        return Given(key, arrays.on_host(given))
-    if depth < _MAX_NESTING and (members := _members(key, given)):
-        parsed = {
-            step: parse_argument(key + step, v, folder, depth + 1) for step, v in members.items()
-        }
-        return Struct(key, parsed)
-    if not isinstance(given, Mapping):
-        raise values.rejected(
-            key,
-            given,
-            "an array, a typed scalar such as numpy.int32(5), or a table such as "
-            '{dtype = "int32", value = 5} or {dtype = "float32", shape = "n", fill = "random"}',
-        )
-    table = values.table(key, given, _KEYS)
-    settings = table.pop("tensor_map", None)
-    plain = _plain_argument(key, table, folder)
-    if settings is None:
-        return plain
-    if isinstance(plain, Scalar | Pointer):
-        raise UsageError(f"{key}: a tensor map needs an array. Give a shape in place of the value.")
-    return Mapped(
-        key, plain, tensor_map.parse_settings(f"{key}.tensor_map", values.plain(settings))
-    )
-
-
-def _members(key: str, given: Any) -> dict[str, Any] | None:
-    """A struct's members, or None if it is not one. A table of only arguments is a struct."""
-    if isinstance(given, list | tuple):
-        members = {f"[{index}]": each for index, each in enumerate(given)}
-    elif isinstance(given, Mapping) and "tensor_map" not in map(values.normal, given):
-        members = {f".{name}": each for name, each in given.items()}
-    else:
-        return None
-    are_arguments = [_may_be_argument(each) for each in members.values()]
-    if set(map(values.normal, members)) == {".array"} or not any(are_arguments):
-        return members if all(isinstance(each, Mapping) for each in members.values()) else None
-    if not all(are_arguments) and {".dtype", ".file", ".memory"} & {*map(values.normal, members)}:
-        return None
-    for step in members:
-        if step[0] == ".":
-            _require_identifier(key, step[1:])
-    return members
-
-
-def _require_identifier(key: str, name: object) -> bool:
-    if not str(name).isidentifier():
-        raise values.rejected(key, name, "the name of the struct's field")
-    return True
-
-
-def _may_be_argument(given: Any) -> bool:
-    if isinstance(given, list | tuple):
-        return bool(given) and all(map(_may_be_argument, given))
-    return isinstance(given, Mapping | np.generic) or arrays.is_array(given)
-
-
-def _plain_argument(
-    key: str, table: dict[str, Any], folder: Path
-) -> Scalar | Declared | Given | Stored | Pointer | Alias:
-    checks: dict[str, Any] = {
-        "check": values.flag(f"{key}.check", values.plain(table.get("check", True))),
-        "comparison": parse_comparison(key, table, folder),
-    }
-    if "array" in table:
-        array = values.table(key, table, ("array", *_CHECK_KEYS))["array"]
-        if isinstance(array, str):
-            return Alias(key, array)
-        if not arrays.is_array(array):
-            raise values.rejected(f"{key}.array", array, "another argument's name, or an array")
-        return Given(key, arrays.on_host(array), **checks)
-    own = values.plain({name: each for name, each in table.items() if name not in _CHECK_KEYS})
-    if "file" in own:
-        values.table(key, table, _FILE_KEYS)
-        return Stored(key, File(f"{key}.file", str(own.pop("file")), folder), **own, **checks)
-    if "memory" in own:
-        values.table(key, table, _POINTER_KEYS)
-        is_output = values.flag(f"{key}.output", own.pop("output", False))
-        comparison = checks["comparison"]
-        if (is_output or comparison.unordered or comparison.differing) and "shape" not in own:
-            raise UsageError(f"{key}: give it a shape, as the capture does not say where it ends.")
-        file = File(f"{key}.memory", str(own.pop("memory")), folder)
-        return Pointer(key, file, is_output=is_output, **own, **checks)
-    if "value" in table and "shape" not in table:
-        return Scalar(
-            key, **{"dtype": None, **values.table(key, values.plain(table), ("dtype", "value"))}
-        )
-    if "dtype" not in table or "value" in table or "shape" not in table:
-        raise UsageError(f"{key}: give a dtype, and a shape (for an array) or a value (a scalar).")
-    return Declared(key, **values.table(key, own, ("dtype", "shape", "fill", "high")), **checks)
 
 
 def _element(key: str, name: Any, names: Names) -> Element:
@@ -395,26 +283,40 @@ def _require_in_range(key: str, number: int | float, element: Element) -> int | 
 
 
 def _filled(
-    inputs: Inputs, key: str, shape: tuple[int, ...], element: Element, fill: Any, high: float
+    inputs: Inputs,
+    key: str,
+    shape: tuple[int, ...],
+    element: Element,
+    fill: Any,
+    low: float,
+    high: float,
 ) -> Held:
     if fill in ("random", "normal") and element.dtype == np.float32:  # the host is far slower
         noise = inputs.noise(inputs.rng_of(key), shape, NORMAL if fill == "normal" else np.float32)
-        return Held(noise if high == 1 else noise * np.float32(high))
+        is_plain = (low, high) == (0, 1)
+        return Held(noise if is_plain else noise * np.float32(high - low) + np.float32(low))
+    if fill == "arange" and not element.encoding:
+        return Held(inputs.xp.arange(math.prod(shape)).astype(element.dtype).reshape(shape))
     # First, so that too large an array fails at once.
     on_gpu = inputs.xp.empty(shape, element.dtype)
     if fill is not None:
-        numbers = _numbers(inputs.rng_of(key), shape, element, fill, high)
+        numbers = _numbers(inputs.rng_of(key), shape, element, fill, low, high)
         on_gpu[...] = inputs.xp.asarray(element.stored(numbers))
     return Held(on_gpu, element.encoding)
 
 
 def _numbers(
-    rng: np.random.Generator, shape: tuple[int, ...], element: Element, fill: Any, high: float
+    rng: np.random.Generator,
+    shape: tuple[int, ...],
+    element: Element,
+    fill: Any,
+    low: float,
+    high: float,
 ) -> Array:
     if fill == "random" and element.is_float:
-        return high * rng.random(shape, np.float32)
+        return low + (high - low) * rng.random(shape, np.float32)
     if fill == "random":
-        return rng.integers(0, int(high), shape, element.dtype)
+        return rng.integers(int(low), int(high), shape, element.dtype)
     if fill == "normal":
         return high * rng.standard_normal(shape, np.float32)
     if fill == "arange":

@@ -17,18 +17,24 @@ _NOT_A_FIELD = re.compile(
 
 
 def named(arguments: Mapping[str, Argument], source: Source) -> dict[str, Argument]:
-    """Those called arg1, arg2 and so on get the declaration's names, and a struct its fields'."""
-    if not any(map(_NUMBERED.fullmatch, arguments)):
-        return dict(arguments)
+    """Those called arg1, arg2 and so on get the declaration's names, and a struct its fields'.
+
+    One that is left out is taken for an empty struct, which the compiler then has to confirm.
+    """
     text = "\n".join(source.named_files().values())
     declared = declared_parameters(text, source.entry)
-    if len(declared) != len(arguments) or len({name for _, name in declared}) < len(declared):
+    names = [name or f"arg{number}" for number, (_, name) in enumerate(declared, 1)]
+    if [name for name in names if name in arguments] == [*arguments]:
+        arguments = {n: arguments.get(n) or Struct(n, {}, is_omitted=True) for n in names}
+    if len(declared) != len(arguments) or len(set(names)) < len(declared):
         return dict(arguments)
     found = {}
     for (key, argument), (c_type, name) in zip(arguments.items(), declared, strict=True):
-        if isinstance(argument, Struct) and argument.content:
+        if isinstance(argument, Struct) and not argument.is_omitted:
             argument = replace(argument, known_fields=tuple(_fields(text, c_type)))
-        found[name if _NUMBERED.fullmatch(key) and name not in arguments else key] = argument
+        found[name if _NUMBERED.fullmatch(key) and name and name not in arguments else key] = (
+            argument
+        )
     return found
 
 

@@ -19,12 +19,12 @@ from policybench.workloads.source.arguments import (
     File,
     Pointer,
     Stored,
-    parse_argument,
 )
 from policybench.workloads.source.declared import named
-from policybench.workloads.source.kernel import AXIS_NAMES, GPU_NAMES, GRID_NAMES, SourceKernel
+from policybench.workloads.source.kernel import TAKEN_NAMES, SourceKernel
+from policybench.workloads.source.parse_argument import parse_argument
 from policybench.workloads.source.reference import Reference
-from policybench.workloads.user_code import CHECKING_KEYS, Checking, FileFunction, existing
+from policybench.workloads.user_code import CHECKING_KEYS, Checking, FileFunction, Work, existing
 
 _MOST_PARAMETERS = 1000
 _BUILD_KEYS = ("include", "defines", "flags", "compiler")
@@ -51,8 +51,7 @@ def define_kernel(given: Mapping[str, Any], folder: Path) -> SourceKernel:
         raise UsageError("kernel: give its entry, and its source (a file) or its code.")
     name = str(table.get("name") or str(table["entry"]).partition("<")[0].strip())
     source = _source(name, table, folder)
-    if "bytes" in table and "flops" in table:
-        raise UsageError(f"{name}: give bytes or flops, not both.")
+    work = Work.parse(name, table)
     sizes: dict[str, Any] = {
         key: table[key] for key in ("grid", "block", "shared_bytes") if key in table
     }
@@ -66,9 +65,9 @@ def define_kernel(given: Mapping[str, Any], folder: Path) -> SourceKernel:
         reference = Reference.parse(f"{name}.reference", table["reference"], folder)
         if isinstance(reference.function, FileFunction):
             stored["reference"] = str(reference.function)
-    outputs, tunable = table.get("outputs"), table.get("tunable")
-    taken = (*AXIS_NAMES, *GPU_NAMES, *GRID_NAMES)
-    parameters = free_parameters(name, table.get("params", {}), taken)
+    outputs = table.get("outputs")
+    tunable = table.get("tunable")
+    parameters = free_parameters(name, table.get("params", {}), TAKEN_NAMES)
     parse_name = partial(values.choice, allowed=parameters)
     kernel = SourceKernel(
         name=name,
@@ -80,8 +79,8 @@ def define_kernel(given: Mapping[str, Any], folder: Path) -> SourceKernel:
         named_outputs=values.axis(f"{name}.outputs", outputs, lambda _, n: str(n))
         if outputs
         else (),
-        sizes={**sizes, "work": table.get("bytes", table.get("flops"))},
-        unit="GB/s" if "bytes" in table else "GFLOP/s" if "flops" in table else None,
+        sizes={**sizes, "work": work.amount},
+        work=work,
         reference=reference,
         checking=Checking.parse(name, table),
         definition=None,
@@ -96,7 +95,8 @@ def define_kernel(given: Mapping[str, Any], folder: Path) -> SourceKernel:
         if constant in kernel.arguments or not re.fullmatch(r"\w+(::\w+)*", constant):
             allowed = "the variable's C++ name, which no argument may share"
             raise values.rejected(f"{name}.constants", constant, allowed)
-    if unfilled := [n for n in kernel.outputs if re.split(r"[.\[]", n)[0] in kernel.constants]:
+    unfilled = [n for n in kernel.outputs if re.split(r"[.\[]", n)[0] in kernel.constants]
+    if unfilled:
         _require_pointer_or_fill(name, unfilled[0], kernel.named_outputs)
     return kernel
 
@@ -122,14 +122,15 @@ def _names_a_file(argument: Argument) -> bool:
 
 
 def free_parameters(owner: str, given: object, taken: tuple[str, ...]) -> dict[str, FreeParameter]:
-    parameters, table = {}, _mapping(f"{owner}.params", given)
+    parameters = {}
+    table = _mapping(f"{owner}.params", given)
     if len(table) > _MOST_PARAMETERS:
         raise UsageError(f"{owner}.params: more than {_MOST_PARAMETERS:,} parameters. List fewer.")
     for name, listed in table.items():
         if not name.isidentifier() or name in taken:
             raise values.rejected(f"{owner}.params", name, f"a name other than {', '.join(taken)}")
         key = f"{owner}.params.{name}"
-        parameters[name] = FreeParameter(values.axis(key, listed, FreeParameter().parse))
+        parameters[name] = FreeParameter(values.parameter_values(key, listed, FreeParameter()))
     return parameters
 
 
@@ -138,10 +139,12 @@ def _source(name: str, table: Mapping[str, Any], folder: Path) -> Source:
     flags, in_flags = _flags(f"{name}.flags", table.get("flags", []))
     names = [*(given if isinstance(given, list | tuple) else [given]), *in_flags]
     include_dirs = tuple((folder / values.path(str(each))).resolve() for each in names)
-    if missing := [path for path in include_dirs if not path.is_dir()]:
+    missing = [path for path in include_dirs if not (path.is_dir() or "{" in str(path))]
+    if missing:
         raise UsageError(f"{name}.include: there is no folder {missing[0]}.")
     defines = tuple(_mapping(f"{name}.defines", table.get("defines", {})).items())
-    if compiler := table.get("compiler"):
+    compiler = table.get("compiler")
+    if compiler:
         compiler = values.choice(f"{name}.compiler", compiler, ("nvrtc", "nvcc"))
     if "code" in table:
         path = folder.resolve() / (re.sub(r"\W+", "_", name) + ".cu")  # for the compiler's messages
@@ -167,7 +170,9 @@ def _flags(key: str, given: object) -> tuple[tuple[str, ...], list[str]]:
         isinstance(w, str) and "\0" not in w for w in listed
     ):
         raise values.rejected(key, given, 'a list such as ["--use_fast_math", "-std=c++20"]')
-    flags, folders, words = [], [], iter(listed)
+    flags = []
+    folders = []
+    words = iter(listed)
     for word in words:
         if _RESERVED_FLAGS.match(word):
             raise UsageError(

@@ -1,10 +1,13 @@
 """A user's CUDA kernel as a workload. `definition.py` builds it."""
 
 import hashlib
+import itertools
 import math
 import pickle
+import re
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass, replace
+from contextlib import suppress
+from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
 from pathlib import Path
 from typing import Any, Self
@@ -37,12 +40,23 @@ from policybench.workloads.source.memory import bind_memory, pieces
 from policybench.workloads.source.packing import ArrayFacts, Packed, Packer, is_probed
 from policybench.workloads.source.reference import Reference, spellings
 from policybench.workloads.source.signature import check_against_source
-from policybench.workloads.user_code import Checking, FileFunction
-from policybench.workloads.workload import Binding, Geometry, Inputs, Kernel, Layout, Output
+from policybench.workloads.user_code import Checking, FileFunction, Work
+from policybench.workloads.workload import (
+    Binding,
+    Builder,
+    Geometry,
+    Inputs,
+    Kernel,
+    Layout,
+    Output,
+    Workload,
+)
 
 AXIS_NAMES = ("cluster_size", "cluster_x", "cluster_y", "cluster_z", "block_size")
 GPU_NAMES = ("sm_count", "blocks_per_sm")
 GRID_NAMES = ("clusters", "blocks", "threads")
+_MOST_SHARED_BYTES = 227 * 1024  # on any GPU with clusters
+TAKEN_NAMES = (*AXIS_NAMES, *GPU_NAMES, *GRID_NAMES)
 _MOST_THREADS, _LARGEST_BLOCK, _LARGEST_GRID = 1024, (1024, 1024, 64), (2**31 - 1, 65_535, 65_535)
 
 
@@ -58,13 +72,15 @@ class SourceKernel(Kernel):
     named_outputs: tuple[str, ...]
     sizes: Mapping[str, Any]
     """Whichever of grid, block, shared_bytes and work were given."""
-    unit: str | None
+    work: Work
     reference: Reference | None
     checking: Checking
     definition: dict[str, Any] | None
     """What a resumed run builds it from again. None if it holds Python objects."""
     results: File | None = None
     """For a captured launch, the folder with what it left in the memory that it changed."""
+    declared: Mapping[Source, tuple[Shape | None, Shape | None]] = field(default_factory=dict)
+    """The block and the cluster that each build requires."""
 
     @cached_property
     def members(self) -> dict[str, Argument]:
@@ -115,7 +131,42 @@ class SourceKernel(Kernel):
 
     @property
     def decided_axes(self) -> frozenset[str]:
-        return frozenset(GRID_AXES if "grid" in self.sizes else ())
+        sets_block = "block" in self.sizes and "block_size" not in str(self.sizes["block"])
+        return frozenset([*GRID_AXES * ("grid" in self.sizes), *["block_size"] * sets_block])
+
+    @property
+    def is_captured(self) -> bool:
+        return bool(self.results or self.pointers)
+
+    def is_launched_like(self, other: Workload) -> bool:
+        return isinstance(other, SourceKernel) and self._launch == other._launch
+
+    @property
+    def _launch(self) -> list[object]:
+        return [[*self.arguments.items()], self.constants, self.sizes, self.checking.reset]
+
+    def launch_texts(self) -> tuple[str, str]:
+        macros = (f"-D{name}={text}" for name, text in self.source.defines if "{" in str(text))
+        sides = _listed(self.sizes.get("grid", []))
+        return " ".join([self.source.entry, *macros]), " x ".join(map(str, sides))
+
+    def conditions(self) -> Iterator[str]:
+        grid, block = (_listed(self.sizes.get(key, [])) for key in ("grid", "block"))
+        shapes = [
+            _listed(each.shape) for each in self.arrays.values() if isinstance(each, Declared)
+        ]
+        for side in (*grid, *block, *itertools.chain(*shapes)):
+            yield from arithmetic.conditions_of_count(side, low=1)
+        scalars = (each for each in self.members.values() if isinstance(each, Scalar))
+        for scalar in (each for each in scalars if "int" in str(each.dtype)):
+            yield from arithmetic.conditions_of_count(scalar.value, low=None)
+        yield from (
+            f"({side}) <= {most}" for side, most in zip(grid[1:], _LARGEST_GRID[1:], strict=False)
+        )
+        if block:
+            yield " * ".join(f"({side})" for side in block) + f" <= {_MOST_THREADS}"
+        if "shared_bytes" in self.sizes:
+            yield f"({self.sizes['shared_bytes']}) <= {_MOST_SHARED_BYTES}"
 
     def for_tuning(self, tunable: Sequence[str]) -> Self:
         if not self.arrays and not self.pointers:
@@ -136,17 +187,67 @@ class SourceKernel(Kernel):
         if self.reference and isinstance(self.reference.function, FileFunction):
             parts.append(self.reference.function.path.read_bytes())
         parts += filter(None, (source.flags, source.compiler, self.constants))
+        parts += [
+            each.low for each in self.arrays.values() if isinstance(each, Declared) and each.low
+        ]
         sha256 = hashlib.sha256(repr(parts).encode()).hexdigest()
-        return SourceRecord(sha256, self.unit, self.tunable, definition=self.definition)
+        return SourceRecord(sha256, self.work.unit, self.tunable, definition=self.definition)
+
+    @property
+    def words(self) -> set[str]:
+        texts = repr([self.source, self.sizes, self.members, self.work])
+        return {*re.findall(r"\w+", texts), *self.parameters}
+
+    def with_parameters(self, names: Sequence[str]) -> Self:
+        known = {*map(values.normal, self.parameters)}
+        added = [name for name in names if values.normal(name) not in known]
+        for name in added:
+            if values.normal(name) in TAKEN_NAMES:
+                raise values.rejected("sizes", name, f"a name other than {', '.join(TAKEN_NAMES)}")
+        # A spreadsheet's Batch is the spec's batch.
+        added = [name if name in self.words else values.normal(name) for name in added]
+        return replace(
+            self, parameters={**dict.fromkeys(added, FreeParameter()), **self.parameters}
+        )
+
+    @property
+    def may_declare_shapes(self) -> bool:
+        texts = self.source.named_files().values()
+        may_declare = any(re.search("__block_size__|__cluster_dims__", text) for text in texts)
+        return may_declare or self.source.is_prebuilt
+
+    @property
+    def build_names(self) -> set[str]:
+        fields = re.findall(r"\{[^{}]*\}", repr(replace(self.source, code=None)))
+        used = set(re.findall(r"\w+", " ".join(fields).lower()))
+        return {name for name in self.parameters if name.lower() in used}
+
+    def with_declared_shapes(self, cells: Sequence[Cell], build: Builder) -> Self:
+        sources: dict[Source, None] = {}
+        for cell in cells:
+            with suppress(arithmetic.Impossible):  # which its own planning will report
+                sources[self.sources(cell)[0]] = None
+        declared = {
+            source: (binary.required_block, binary.required_cluster)
+            for source, binary in build(list(sources)).items()
+            if isinstance(binary, Binary)
+        }
+        return replace(self, declared=declared)
 
     def adapt(self, cell: Cell) -> list[Cell]:
-        """A grid or a block that the kernel sets for itself is not an axis."""
+        """A grid, a block or a cluster's direction that the kernel sets for itself is no axis."""
         if "grid" in self.sizes:
             cell = cell.at(waves=None, grid=None)
-        return [cell.at(block_size=math.prod(self.layout(cell).block))]
+        _, cluster = self.declared.get(self.sources(cell)[0], (None, None))
+        if cluster and cell["cluster_size"] == (math.prod(cluster), 1, 1):
+            cell = cell.at(cluster_size=cluster)
+        cell = cell.at(block_size=math.prod(self.layout(cell).block))
+        self.sources(cell)  # which raises if the cell cannot exist
+        return [cell]
 
     def sources(self, cell: Cell) -> tuple[Source, ...]:
-        if (key := (cell.params, cell.cluster, cell["block_size"])) not in self._known_sources:
+        key = (cell.params, cell.cluster, cell["block_size"])
+        if key not in self._known_sources:
             self._known_sources[key] = self._sources(cell)
         return self._known_sources[key]
 
@@ -155,7 +256,8 @@ class SourceKernel(Kernel):
         return {}
 
     def _sources(self, cell: Cell) -> tuple[Source, ...]:
-        source, names = self.source, self._names(cell)
+        source = self.source
+        names = self._names(cell)
 
         def filled(key: str, text: str) -> str:
             return arithmetic.filled(f"{self.name}.{key}", text, names)
@@ -163,8 +265,13 @@ class SourceKernel(Kernel):
         numbered = enumerate(self.arguments.values())
         asked = {i: a for i, a in numbered if self._needs_types or isinstance(a, Struct)}
         probed: dict[Any, Argument] = {**asked, **self.constants}
+        include_dirs = tuple(Path(filled("include", str(each))) for each in source.include_dirs)
+        for folder in set(include_dirs) - set(source.include_dirs):
+            if not folder.is_dir():
+                raise UsageError(f"{self.name}.include: there is no folder {folder}.")
         timed = replace(
             source,
+            include_dirs=include_dirs,
             entry=filled("entry", source.entry),
             defines=tuple((m, filled(f"defines.{m}", text)) for m, text in source.defines),
             flags=tuple(filled("flags", flag) for flag in source.flags),
@@ -173,13 +280,15 @@ class SourceKernel(Kernel):
         return timed, replace(timed, traced=True)
 
     def layout(self, cell: Cell) -> Layout:
-        names, needed = self._names(cell), self.sizes.get("shared_bytes", 0)
+        names = self._names(cell)
+        needed = self.sizes.get("shared_bytes", 0)
         shared_bytes = arithmetic.count(f"{self.name}.shared_bytes", needed, names, low=0)
-        sides = self.sizes.get("block", cell["block_size"])
+        required, _ = self.declared.get(self.sources(cell)[0], (None, None))
+        sides = self.sizes.get("block", required or cell["block_size"])
         block = self._shape("block", sides, names)
         if math.prod(block) > _MOST_THREADS or _exceeds(block, _LARGEST_BLOCK):
             allowed = f"at most {_MOST_THREADS} threads in all, and {_LARGEST_BLOCK[2]} along z"
-            raise values.rejected(f"{self.name}.block", sides, allowed)
+            raise arithmetic.Impossible(values.rejected(f"{self.name}.block", sides, allowed))
         return Layout(block, shared_bytes)
 
     def grid(self, cell: Cell, sm_count: int, occupancy: int) -> Shape:
@@ -188,7 +297,7 @@ class SourceKernel(Kernel):
         grid = self._shape("grid", sides, names)
         if _exceeds(tuple(map(math.prod, zip(grid, cell.cluster, strict=True))), _LARGEST_GRID):
             allowed = "at most {:,} blocks along x, and {:,} along y and z".format(*_LARGEST_GRID)
-            raise values.rejected(f"{self.name}.grid", sides, allowed)
+            raise arithmetic.Impossible(values.rejected(f"{self.name}.grid", sides, allowed))
         return grid
 
     def check_before_launch(self, cell: Cell, binary: Binary | None) -> None:
@@ -201,7 +310,7 @@ class SourceKernel(Kernel):
         names = self._names(
             cell, Geometry(clusters, cell.cluster_size, cell["block_size"], 132, occupancy)
         )
-        self._work(names)
+        self.work.of(self.name, names)
         for member in self.members.values():
             if isinstance(member, Scalar) and member.dtype:
                 member.resolved(names)
@@ -221,16 +330,19 @@ class SourceKernel(Kernel):
         return self.with_types(binary)._bind(cell, geometry, inputs, binary)
 
     def _results(self, names: Names) -> Path | None:
-        if not (own := self.results):
+        results = self.results
+        if not results:
             return None
-        if not (path := own.folder / arithmetic.filled(own.key, own.name, names)).is_dir():
-            raise UsageError(f"{own.key}: there is no folder {path}. Copy the whole capture.")
+        path = results.folder / arithmetic.filled(results.key, results.name, names)
+        if not path.is_dir():
+            raise UsageError(f"{results.key}: there is no folder {path}. Copy the whole capture.")
         return path
 
     def _bind(self, cell: Cell, geometry: Geometry, inputs: Inputs, binary: Binary) -> Binding:
         names = self._names(cell, geometry)
         held = {name: array.make(names, inputs) for name, array in self.arrays.items()}
-        expected, is_absolute = {}, False
+        expected = {}
+        is_absolute = False
         if self.reference:
             scalars = {
                 name: arrays.decoded(each.resolved(names), each.element(names).encoding)
@@ -268,12 +380,14 @@ class SourceKernel(Kernel):
         addresses, in_memory = bind_memory(
             self.pointers, names, inputs, self._results(names), self.checking
         )
-        work, reset = self._work(names), self.checking.reset
+        work = self.work.of(self.name, names)
+        reset = self.checking.reset
         return Binding(args, (*outputs, *in_memory), work, reset, variables, addresses)
 
     def plan_lines(self) -> Iterator[str]:
         for name, argument in self.arguments.items():
-            if (key := argument.key.rpartition(".")[2]) != name:
+            key = argument.key.rpartition(".")[2]
+            if key != name:
                 fields = argument.known_fields if isinstance(argument, Struct) else ()
                 inside = f", with {', '.join(each[1:] for each in fields)}" if fields else ""
                 yield f"{key} is {name}{inside}."
@@ -292,11 +406,18 @@ class SourceKernel(Kernel):
         self, cell: Cell, names: Names, binary: Binary
     ) -> tuple[tuple[Packed, ...], dict[str, Packed]]:
         """The parameters in order, and the variables by symbol."""
-        entry, sizes = self.sources(cell)[0].entry, binary.parameter_bytes or ()
-        if len(sizes) != len(self.arguments):
+        entry = self.sources(cell)[0].entry
+        sizes = binary.parameter_bytes or ()
+        given = [
+            argument
+            for at, argument in enumerate(self.arguments.values())
+            if not getattr(argument, "is_omitted", False)
+            or binary.slots.get((at, ""), Slot(0, 0)).kind == "empty"
+        ]
+        if len(sizes) != len(given):
             raise UsageError(
                 f"{self.name}.args: {entry} takes {len(sizes)} arguments, and "
-                f"{len(self.arguments)} are given. List them all, in the kernel's order."
+                f"{len(given)} are given. List them all, in the kernel's order."
             )
         pack = Packer(names, partial(self._array_facts, names)).pack
         args = tuple(
@@ -318,7 +439,8 @@ class SourceKernel(Kernel):
             name = self._array_called(f"{plain.key}.array", plain.name)
         else:
             name = next(name for name, each in self.arrays.items() if each is plain)
-        element, shape = self.arrays[name].element(names), self.arrays[name].sizes(names)
+        element = self.arrays[name].element(names)
+        shape = self.arrays[name].sizes(names)
         facts = ArrayFacts(name, math.prod(shape) * element.dtype.itemsize, element.is_float)
         if not isinstance(argument, Mapped):
             return facts
@@ -329,14 +451,6 @@ class SourceKernel(Kernel):
     def _array_called(self, key: str, spelling: str) -> str:
         known = spellings(self.arrays)
         return known[values.choice(key, spelling, known)]
-
-    def _work(self, names: Names) -> float | None:
-        if (work := self.sizes.get("work")) is None:
-            return None
-        key = f"{self.name}.{'bytes' if self.unit == 'GB/s' else 'flops'}"
-        if not 0 < (amount := arithmetic.evaluate(key, work, names)) < math.inf:
-            raise values.rejected(key, work, "an amount above 0")
-        return amount
 
     def _shape(self, what: str, sizes: Any, names: Names) -> Shape:
         sides = arithmetic.counts(f"{self.name}.{what}", sizes, names)
@@ -351,6 +465,10 @@ class SourceKernel(Kernel):
         if geometry:
             names.update({name: getattr(geometry, name) for name in (*GPU_NAMES, *GRID_NAMES)})
         return names
+
+
+def _listed(sides: Any) -> list[Any]:
+    return list(sides) if isinstance(sides, list | tuple) else [sides]
 
 
 def _paths(argument: Argument) -> Iterator[str]:

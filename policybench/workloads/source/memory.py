@@ -30,10 +30,12 @@ def pieces(pointers: Mapping[str, Pointer], names: Names) -> dict[Path, list[Pie
     found: dict[Path, list[Piece]] = {}
     by_start = sorted(pointers.items(), key=lambda each: each[1].start(names))
     for path in dict.fromkeys(pointer.file.path(names) for pointer in pointers.values()):
-        own = [(name, each) for name, each in by_start if each.file.path(names) == path]
-        size, starts = path.stat().st_size, [each.start(names) for _, each in own]
-        for (name, pointer), start in zip(own, starts, strict=True):
-            itemsize, shape = pointer.element(names).dtype.itemsize, pointer.sizes(names)
+        of_file = [(name, each) for name, each in by_start if each.file.path(names) == path]
+        size = path.stat().st_size
+        starts = [each.start(names) for _, each in of_file]
+        for (name, pointer), start in zip(of_file, starts, strict=True):
+            itemsize = pointer.element(names).dtype.itemsize
+            shape = pointer.sizes(names)
             end = min((each for each in starts if each > start), default=size)
             end = start + math.prod(shape) * itemsize if shape else end - (end - start) % itemsize
             if not start <= end <= size:
@@ -53,17 +55,19 @@ def bind_memory(
     checking: Checking,
 ) -> tuple[dict[str, Array], list[Output]]:
     """Each pointer's address, as an array that starts there, and outputs that cover all memory."""
-    addresses, outputs = dict[str, Array](), []
-    for path, own in pieces(pointers, names).items():
+    addresses = dict[str, Array]()
+    outputs = []
+    for path, file_pieces in pieces(pointers, names).items():
         before = after = inputs.once(path, partial(_uploaded, inputs, path))
         if results and (changed := results / path.name).exists():
             if changed.stat().st_size != before.size:
                 raise UsageError(f"{changed} is not as long as {path}. Copy the capture again.")
             after = inputs.once(changed, partial(_uploaded, inputs, changed))
         buffer = inputs.copy_of(str(path), before)
-        addresses |= {name: buffer[start:] for name, _, start, _ in own}
-        for name, pointer, start, end in _with_gaps(path, own, buffer.size):
-            element, shape = pointer.element(names), pointer.sizes(names) or (-1,)
+        addresses |= {name: buffer[start:] for name, _, start, _ in file_pieces}
+        for name, pointer, start, end in _with_gaps(path, file_pieces, buffer.size):
+            element = pointer.element(names)
+            shape = pointer.sizes(names) or (-1,)
             view, first, last = (
                 each[start:end].view(element.dtype).reshape(shape)
                 for each in (buffer, before, after)
@@ -88,16 +92,18 @@ def bind_memory(
     return addresses, sorted(outputs, key=lambda each: each.start is None)
 
 
-def _with_gaps(path: Path, own: list[Piece], size: int) -> Iterator[Piece]:
+def _with_gaps(path: Path, file_pieces: list[Piece], size: int) -> Iterator[Piece]:
     """Of arrays with one start, the one that the spec says most about. Gaps are plain bytes."""
-    reached, pointer = 0, own[0][1]
-    for start, alike in itertools.groupby(own, lambda piece: piece[2]):
+    reached = 0
+    pointer = file_pieces[0][1]
+    for start, alike in itertools.groupby(file_pieces, lambda piece: piece[2]):
         piece = max(alike, key=lambda each: each[1].detail)
         if reached < start:
             yield f"{path.name} from byte {reached:,}", _plain(pointer), reached, start
         if start < piece[3]:
             yield piece
-        reached, pointer = max(reached, piece[3]), piece[1]
+        reached = max(reached, piece[3])
+        pointer = piece[1]
     if reached < size:
         yield f"{path.name} from byte {reached:,}", _plain(pointer), reached, size
 

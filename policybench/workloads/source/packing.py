@@ -14,7 +14,13 @@ from policybench.workloads.source.arguments import Argument, File, Mapped, Scala
 from policybench.workloads.source.tensor_map import TensorMap
 
 _POINTER = Slot(0, 8, 8, "pointer")
-_KIND_NAMES = {"pointer": "a pointer", "float": "a float", "integer": "an integer"}
+_KIND_NAMES = {
+    "pointer": "a pointer",
+    "float": "a float",
+    "integer": "an integer",
+    "empty": "no data",
+}
+_CAPTURE = "If host code builds it, save a real launch with `policybench watch --capture`."
 
 
 @dataclass(frozen=True)
@@ -61,10 +67,11 @@ class Packer:
             return self._pack_captured(argument, argument.content, owner, size, probed)
         members = dict(walk(argument))
         if is_probed(argument, probed):
-            if absent := [each.key for path, each in members.items() if path not in probed]:
+            absent = [each.key for path, each in members.items() if path not in probed]
+            if absent:
                 raise UsageError(
                     f"{absent[0]}: the kernel's struct has no such public field. "
-                    "Name the fields as the source does."
+                    f"Name the fields as the source does. {_CAPTURE}"
                 )
             slots = probed
             _require_no_gaps(members, slots)
@@ -77,7 +84,8 @@ class Packer:
             if slots[""].size != size:
                 raise UsageError(
                     f"{argument.key}: {owner} takes {size} bytes here, and these fields come to "
-                    f"{slots[''].size}. List them all in order, with any padding from alignas."
+                    f"{slots[''].size}. List them all in order, with any padding from alignas. "
+                    f"{_CAPTURE}"
                 )
         else:
             slots = {"": probed.get("", Slot(0, size))}
@@ -123,18 +131,24 @@ class Packer:
         """An array is passed by content only if `inline` is set and the slot is no pointer."""
         if isinstance(argument, Scalar):
             raw = argument.resolved(self.names).tobytes()
-            field, size = Field(slot.offset, raw), len(raw)
+            field = Field(slot.offset, raw)
+            size = len(raw)
             is_float = argument.element(self.names).is_float
             kind = "float" if is_float else "integer"
             if slot.kind == "pointer" and not is_float and not any(raw):
                 kind = "pointer"  # null
         else:
             array = self.array_of(argument)
-            field, size, kind = Field(slot.offset, array, "address"), 8, "pointer"
+            field = Field(slot.offset, array, "address")
+            size = 8
+            kind = "pointer"
             if array.tensor_map and slot.size != 8:
-                field, size, kind = Field(slot.offset, array), tensor_map.BYTES, "other"
+                field = Field(slot.offset, array)
+                size = tensor_map.BYTES
+                kind = "other"
             elif inline and _holds_content(slot, array):
-                field, size = Field(slot.offset, array), array.nbytes
+                field = Field(slot.offset, array)
+                size = array.nbytes
                 kind = "float" if array.is_float else "integer"
         is_prefix = whole_variable and field.by == "value" and 8 < size < slot.size
         if size != slot.size and not is_prefix:
@@ -167,7 +181,7 @@ class Packer:
             return Slot(0, tensor_map.BYTES, self.map_alignment)
         if not isinstance(argument, Struct):
             return _POINTER
-        size, alignment = 0, 1
+        size, alignment = int(not argument.members), 1  # C++ gives an empty struct a byte
         for member in map(self._natural_slot, argument.members.values()):
             size = _aligned(size, member.alignment) + member.size
             alignment = max(alignment, member.alignment)
@@ -191,13 +205,23 @@ def _require_no_gaps(members: Mapping[str, Argument], slots: Mapping[str, Slot])
         if not isinstance(struct, Struct):
             continue
         whole = slots[path]
-        inner = sorted((slots[path + step] for step in struct.members), key=lambda s: s.offset)
+        empty = [s for name, s in slots.items() if s.kind == "empty" and name.startswith(path)]
+        given = [slots[path + step] for step in struct.members]
+        inner = sorted([*given, *empty], key=lambda slot: slot.offset)
+        for name, slot in slots.items() if not path else ():
+            is_given = any(s.offset <= slot.offset < s.offset + s.size for s in inner)
+            if name and not is_given:
+                raise UsageError(
+                    f"{struct.key}: the kernel's struct has another field, {name[1:]}. "
+                    f"List every field. {_CAPTURE}"
+                )
         end = whole.offset
         for slot in (*inner, replace(whole, offset=whole.offset + whole.size)):
             if slot.offset - end >= slot.alignment:
                 raise UsageError(
                     f"{struct.key}: the kernel's struct has another field in bytes "
-                    f"{end - whole.offset} to {slot.offset - whole.offset - 1}. List every field."
+                    f"{end - whole.offset} to {slot.offset - whole.offset - 1}. List every field. "
+                    f"{_CAPTURE}"
                 )
             end = max(end, slot.offset + slot.size)
 

@@ -38,12 +38,13 @@ class Reference:
 
     def taken(self, known: Mapping[str, Any]) -> dict[str, Any]:
         """The known values that the function has parameters for, by its names for them."""
-        names, parameters = spellings(known), inspect.signature(self.loaded()).parameters
+        names = spellings(known)
+        parameters = inspect.signature(self.loaded()).parameters
         return {name: known[names[name]] for name in parameters if name in names}
 
     def loaded(self) -> Callable[..., Any]:
-        own = self.function
-        return own.load() if isinstance(own, FileFunction) else pickle.loads(own)
+        function = self.function
+        return function.load() if isinstance(function, FileFunction) else pickle.loads(function)
 
     def expected(
         self, xp: Any, known: Mapping[str, Any], outputs: Collection[str]
@@ -55,16 +56,19 @@ class Reference:
             **{n: arrays.as_given(v) if isinstance(v, Held) else v for n, v in wanted}
         )
         if not isinstance(result, Mapping):
-            if len(only := outputs or held.keys()) != 1:
+            only = outputs or held.keys()
+            if len(only) != 1:
                 raise UsageError("the reference must return a dict of arrays, by argument name")
             result = dict.fromkeys(only, result)
-        expected, names = {}, spellings(held)
+        expected = {}
+        names = spellings(held)
         for spelling, value in result.items():
             name = names[values.choice("reference", spelling, names)]
-            answer, own = arrays.on_gpu(xp, value), held[name]
-            are_float8_bits = answer.array.dtype == own.array.dtype == "uint8"
-            encoding = answer.encoding or (own.encoding if are_float8_bits else None)
-            expected[name] = arrays.decoded(answer.array, encoding).reshape(own.array.shape)
+            answer = arrays.on_gpu(xp, value)
+            array = held[name]
+            are_float8_bits = answer.array.dtype == array.array.dtype == "uint8"
+            encoding = answer.encoding or (array.encoding if are_float8_bits else None)
+            expected[name] = arrays.decoded(answer.array, encoding).reshape(array.array.shape)
         return expected
 
 

@@ -46,6 +46,7 @@ def declared_parameters(text: str, entry: str) -> list[tuple[str, str]]:
     found = re.findall(rf"__global__[^;{{}}]*?\b{function}\s*\(([^()]*)\)", without_comments(text))
     parameters = []
     for part in re.split(r",(?![^<]*>)", found[0]) if len(found) == 1 else ():
-        if words := _DECORATION.sub(" ", part.partition("=")[0]).split():
+        words = _DECORATION.sub(" ", part.partition("=")[0]).split()
+        if words:
             parameters.append((" ".join(words[:-1]) + ("*" if "*" in part else ""), words[-1]))
     return parameters

@@ -50,8 +50,10 @@ def resolve(
     def sizes(name: str, default: tuple[int, ...]) -> tuple[int, ...]:
         return arithmetic.counts(f"{key}.{name}", settings.get(name, default), names)
 
-    shape, itemsize = sizes("shape", array_shape), element.dtype.itemsize
-    box, steps = sizes("box", ()), sizes("steps", (1,) * len(shape))
+    shape = sizes("shape", array_shape)
+    itemsize = element.dtype.itemsize
+    box = sizes("box", ())
+    steps = sizes("steps", (1,) * len(shape))
     strides = sizes("strides", tuple(math.prod(shape[i + 1 :]) for i in range(len(shape))))
     spans = {name: _span(f"{key}.{name}", settings.get(name, 0), names, name) for name in _SPANS}
     if not 1 <= len(shape) <= 5 or {len(box), len(steps), len(strides)} != {len(shape)}:
@@ -59,7 +61,8 @@ def resolve(
             f"{key}: the shape is {list(shape)}. A map has 1 to 5 dimensions, and its box, strides "
             "and steps have a size for each."
         )
-    row_bytes, plain = box[-1] * itemsize, not spans["interleave"]
+    row_bytes = box[-1] * itemsize
+    plain = not spans["interleave"]
     last_offset = sum((size - 1) * stride for size, stride in zip(shape, strides, strict=True))
     for is_broken, rule in (
         (max(box) > 256, "each side of the box is at most 256"),

@@ -66,6 +66,7 @@ function followLink(event) {
   event.preventDefault();
   if (target.startsWith("#/cell=")) return openCell(target.slice("#/cell=".length));
   const section = byId(target.slice(1));
+  history.pushState(null, "", location.href); // Back returns to where the link was, filters and all
   section.tabIndex = -1;
   section.focus({ preventScroll: true });
   section.scrollIntoView();

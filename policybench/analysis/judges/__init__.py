@@ -1,1 +1,0 @@
-"""The results of the kinds of run that are judged differently from a sweep."""

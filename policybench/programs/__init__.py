@@ -1,0 +1,1 @@
+"""`watch`, `apply` and `verify`: policies inside a program that is run unchanged."""

@@ -1,0 +1,1 @@
+"""`verify`: time a program with a policy table and without it."""

@@ -1,0 +1,1 @@
+"""`sweep --against`: two versions of the code, timed in the same rounds."""

@@ -1,0 +1,1 @@
+"""One answer for all problem sizes: a small decision tree, and its code."""

@@ -1,0 +1,47 @@
+"""`fit_heuristic` claims no gain over a launch or at a size that was not timed."""
+
+import itertools
+
+import pandas as pd
+import pytest
+
+import policybench
+from tests.drive import ROOT
+
+SIZES = ROOT / "notebooks/data/sizes"
+SHIPPED = {"cluster_size": "1 if columns <= 16384 else 4"}
+
+
+def frame():
+    rows = itertools.product([1, 16, 64, 256], [1024, 65536], [1, 8], ["DEFAULT", "SPREAD"], [0, 1])
+    table = pd.DataFrame(rows, columns=["batch", "n", "cluster_size", "policy", "repeat"])
+    return table.eval("time_us = 2 + cluster_size + n / 1000 / cluster_size + repeat / 100")
+
+
+def test_a_present_launch_that_was_not_timed_is_refused():
+    with pytest.raises(policybench.UsageError, match=r"256.* has no time"):
+        policybench.fit_heuristic(SIZES, present=SHIPPED | {"block_size": 256})
+    only_8 = frame().query("cluster_size == 8")
+    with pytest.raises(policybench.UsageError, match="has no time"):
+        policybench.fit_heuristic(only_8, ["batch", "n"], present={"cluster_size": 4})
+
+
+def test_the_code_says_what_was_held_fixed():
+    present = SHIPPED | {"block_size": 1024, "blocks_per_sm": "max", "policy": "default"}
+    assert "block_size=1024" in policybench.fit_heuristic(SIZES, present=present).code("cpp")
+    assert "k=2048" in policybench.load(ROOT / "results/top-k").heuristic.code("python")
+
+
+def test_a_column_that_moves_the_time_is_not_averaged_away():
+    with pytest.raises(policybench.UsageError, match="depend on n"):
+        policybench.fit_heuristic(frame(), "batch")
+    with pytest.raises(policybench.UsageError, match="depend on columns"):
+        policybench.fit_heuristic(SIZES, "rows")
+    heuristic = policybench.fit_heuristic(frame(), ["batch", "n"])
+    assert [heuristic(batch=4, n=n)["cluster_size"] for n in (1024, 65536)] == [1, 8]
+
+
+def test_whole_numbers_held_as_floats_are_integers_in_the_code():
+    floats = frame().astype(dict.fromkeys(["batch", "n", "cluster_size"], float))
+    heuristic = policybench.fit_heuristic(floats, ["batch", "n"], present={"cluster_size": 8})
+    assert "double" not in heuristic.code("cpp") and heuristic.gain[0] > 0.1

@@ -1,0 +1,18 @@
+"""An unordered array's differing values."""
+
+import numpy as np
+
+from policybench.workloads.arrays import unmatched
+
+
+def test_one_other_value_counts_once_however_many_it_shifts():
+    expected = np.arange(4096).reshape(2, 2048)
+    actual = expected.copy()
+    actual[1, 0] = 9999
+    assert unmatched(np.sort(actual), expected) == 1
+
+
+def test_repeats_and_other_rows_match_nothing():
+    assert unmatched(np.array([[-1, -1, -1, 5]]), np.array([[-1, 2, 3, 5]])) == 2
+    assert unmatched(np.array([[1, 2], [3, 4]]), np.array([[3, 4], [1, 2]])) == 4
+    assert unmatched(np.array([1.0, np.nan]), np.array([1.0, np.nan])) == 0
