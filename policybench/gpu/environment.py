@@ -85,7 +85,7 @@ def require_cupti() -> Path:
         return Path(pathfinder.load_nvidia_dynamic_lib("cupti").abs_path)
     except (ImportError, OSError, RuntimeError, ValueError):
         raise NoGpuError(
-            f"CUPTI, which times a watched program, was not found. {_INSTALL}"
+            f"CUPTI, which `watch` and `measure` need, was not found. {_INSTALL}"
         ) from None
 
 

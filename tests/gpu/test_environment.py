@@ -1,7 +1,10 @@
+from types import SimpleNamespace
+
 import pytest
 
 from policybench import NoGpuError
 from policybench.gpu import environment
+from policybench.gpu.interface import CellFailure
 from tests.scripted import CARDS
 
 GOOD = {"cuda-core": "1.3.1", "cuda-bindings": "13.5.1", "cupy-cuda13x": "14.2.0"}
@@ -46,3 +49,14 @@ def test_nvml_is_matched_by_uuid_and_what_it_lacks_is_null(monkeypatch, compiler
     reader = monitor.Monitor("abc")
     assert reader.constants()["memory_bytes"] is None and reader.conditions().sm_clock_mhz is None
     assert reader.conditions().other_processes == (None if prefix == "nothing" else 1)
+
+
+def test_a_function_is_not_captured_unless_its_calls_can_be_counted(monkeypatch):
+    pytest.importorskip("cuda.pathfinder")
+    from policybench.gpu.capture import call_log
+
+    taken = SimpleNamespace(cuptiSubscribe=lambda *_: 39)
+    monkeypatch.setattr(call_log, "require_cupti", lambda: "libcupti.so")
+    monkeypatch.setattr(call_log.ctypes, "CDLL", lambda _: taken)
+    with pytest.raises(CellFailure, match=r"CUPTI is taken \(error 39\)"), call_log.logged_calls():
+        pass

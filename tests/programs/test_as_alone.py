@@ -5,10 +5,12 @@ import subprocess
 
 import pytest
 
+import policybench
 from policybench.api.run import parts_of
 from policybench.model.policy_table import table_text
 from policybench.programs.intercept import library
 from policybench.programs.intercept.program import preloading
+from policybench.programs.watch.from_logs import NothingTimed
 from tests.programs.test_apply import preloaded, rule
 
 
@@ -102,6 +104,21 @@ def test_so_does_one_that_is_linked_to_its_copy(build, compiled, tmp_path):
     }}"""
     environment = preloading(build.library, {"CUPTI": build.driver, "LOG": tmp_path})
     assert subprocess.run([compiled("program", code)], env=environment).returncode == 0
+
+
+@pytest.mark.parametrize("holder", ["program", "libprofiler.so"])
+def test_cupti_is_left_to_a_profiler_that_has_it_linked_in(build, compiled, script, holder):
+    data = 'struct { char before[99999], name[99]; } static_cupti = {"", ".hopperTraceKernelEnd"};'
+    main = "int cuInit(unsigned); int main() { return cuInit(0); }"
+    if holder == "program":
+        program = compiled("program", data + main, build.driver)
+    else:
+        profiler = compiled(holder, data)
+        program = compiled("program", main, build.driver, "-Wl,--no-as-needed", profiler)
+    script(cupti_path=str(build.driver))
+    command = ["env", f"LD_LIBRARY_PATH={build.driver.parent}", program]
+    with pytest.raises(NothingTimed, match=f"{holder} has CUPTI linked in statically"):
+        policybench.watch(command)
 
 
 LOADER = """

@@ -5,21 +5,19 @@ Only a count shows that the graph lacks it.
 """
 
 import ctypes
-import logging
 import re
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any
 
-from policybench.errors import NoGpuError
 from policybench.gpu.environment import require_cupti
+from policybench.gpu.interface import CellFailure
 
 _WORK = re.compile(rb"cu(Launch(Cooperative)?Kernel|GraphLaunch|Memcpy|Memset)")
 _BATCH = re.compile(rb"cuMemcpy(3D)?Batch")
 _WAIT = re.compile(rb"cu(Ctx|Stream|Event)(Synchronize|Query)")
 _DRIVER_API, _ON_ENTRY = 1, 0
-log = logging.getLogger("policybench")
 
 
 @dataclass
@@ -56,23 +54,17 @@ def logged_calls() -> Iterator[CallLog]:
 
     callback = _Callback(on_call)
     subscriber = ctypes.c_void_p()
-    cupti = _cupti()
-    if cupti is None or cupti.cuptiSubscribe(ctypes.byref(subscriber), callback, None):
-        log.warning(
-            "CUPTI is missing or in use by a profiler, so work on other streams is not detected. "
-            "Name the function's outputs, so that an incomplete graph is noticed."
+    cupti = ctypes.CDLL(str(require_cupti()))
+    error = cupti.cuptiSubscribe(ctypes.byref(subscriber), callback, None)
+    if error:
+        raise CellFailure(
+            "capture",
+            f"CUPTI is taken (error {error}), so a graph that lacks some of the function's work "
+            "could not be told from a whole one. Measure in a process that has started no "
+            "profiler, or pass a graph.",
         )
-        yield calls
-        return
     try:
         cupti.cuptiEnableDomain(1, subscriber, _DRIVER_API)
         yield calls
     finally:
         cupti.cuptiUnsubscribe(subscriber)
-
-
-def _cupti() -> ctypes.CDLL | None:
-    try:
-        return ctypes.CDLL(str(require_cupti()))
-    except NoGpuError:
-        return None

@@ -8,6 +8,7 @@
 // which the program itself uses it.
 #pragma once
 #define _GNU_SOURCE
+#include <limits.h>
 #include <pthread.h>
 #include <stdatomic.h>
 #include <stdbool.h>
@@ -207,12 +208,17 @@ void report_unused_table(void);
 
 bool load_table(const char *path);
 
+// cupti_copies.c
+
+extern void *_Atomic attached_cupti;  // the handle of the copy that the driver serves, or NULL
+extern atomic_bool has_two_cuptis;
+void note_programs_cupti(const void *function);
+void *loaded_cupti(void);  // the handle of the program's own copy, or NULL
+bool find_static_cupti(char holder[PATH_MAX]);
+
 // tracing.c
 
 extern atomic_bool program_times_kernels;
-void *attached_cupti(void);  // the handle of the copy that the driver serves, or NULL
-void note_programs_cupti(const void *function);
-bool has_two_cuptis(void);
 bool connect_to_cupti(void);
 void set_tracing(bool is_wanted);
 void flush_trace(void);

@@ -41,13 +41,13 @@ typedef int (*CuptiFunction)(void *, void *, void *, void *);
 PROFILING(WRAP)
 
 void *route_to_cupti(const char *wanted, void *function) {
-  if (attached_cupti()) {
-    function = plain_dlsym(attached_cupti(), wanted) ?: function;
+  if (attached_cupti) {
+    function = plain_dlsym(attached_cupti, wanted) ?: function;
     dlerror();
   } else {
     note_programs_cupti(function);
   }
-  if (has_two_cuptis()) return function;  // then nothing is watched
+  if (has_two_cuptis) return function;  // then nothing is watched
 #define WRAP_IF_WANTED(name, action) \
   if (!strcmp(wanted, #name)) {      \
     real_##name = function;          \

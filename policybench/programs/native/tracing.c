@@ -2,8 +2,6 @@
 #include "policybench.h"
 
 #include <dlfcn.h>
-#include <limits.h>
-#include <link.h>
 
 enum { CONCURRENT_KERNEL = 10, FLUSH_FORCED = 1, NO_MORE_RECORDS = 12, BUFFER_BYTES = 1 << 20 };
 
@@ -107,36 +105,6 @@ static void on_complete(void *context, uint32_t stream, uint8_t *buffer, size_t 
   free(buffer);
 }
 
-static int find_cupti(struct dl_phdr_info *object, size_t size, void *path) {
-  (void)size;
-  const char *name = strrchr(object->dlpi_name, '/');
-  if (!name || strncmp(name, "/libcupti", strlen("/libcupti"))) return 0;
-  return snprintf(path, PATH_MAX, "%s", object->dlpi_name);
-}
-
-// The driver serves only the first copy of CUPTI that is used, for as long as the process lives.
-static void *_Atomic attached, *_Atomic programs_copy;
-static atomic_bool program_has_two_copies;
-
-void *attached_cupti(void) { return attached; }
-
-bool has_two_cuptis(void) { return program_has_two_copies; }
-
-void note_programs_cupti(const void *function) {
-  Dl_info copy;
-  if (!dladdr(function, &copy)) return;
-  void *earlier = atomic_exchange(&programs_copy, copy.dli_fbase);
-  if (earlier && earlier != copy.dli_fbase) program_has_two_copies = true;
-}
-
-// The program's own copy, if it has one.
-static void *loaded_cupti(void) {
-  char path[PATH_MAX];
-  Dl_info copy;
-  if (dladdr(programs_copy, &copy)) return dlopen(copy.dli_fname, RTLD_LAZY | RTLD_NOLOAD);
-  return dl_iterate_phdr(find_cupti, path) ? dlopen(path, RTLD_LAZY | RTLD_NOLOAD) : NULL;
-}
-
 // It takes microseconds, and does not wait for the GPU.
 void set_tracing(bool is_wanted) {
   if (is_tracing == is_wanted) return;
@@ -202,7 +170,7 @@ static void connect_to(void *library) {
       !cupti.next_record || !cupti.dropped) {
     return dlerror(), tell_user("The CUPTI that is loaded lacks calls that are needed. Update it.");
   }
-  attached = library;
+  attached_cupti = library;
   const int status = cupti.register_callbacks(on_request, on_complete);
   if (status) {
     return tell_user("CUPTI would not start (error %d). Is another profiler attached?", status);
@@ -221,11 +189,16 @@ bool connect_to_cupti(void) {
     return tell_user("CUPTI does not load: %s", dlerror()), false;
   }
   dlerror();
+  char holder[PATH_MAX];
+  const bool has_static_copy = find_static_cupti(holder);
   lock(&control_lock);
   if (is_over) {
     tell_user("Nothing was timed, as the program runs a profiler of its own. Turn that off.");
-  } else if (program_has_two_copies) {
+  } else if (has_two_cuptis) {
     tell_user("Nothing was timed, as the program uses two copies of CUPTI. Have it load only one.");
+  } else if (has_static_copy) {
+    tell_user("Nothing was timed, as %s has CUPTI linked in statically. Link it to libcupti.so.",
+              holder);
   } else {
     connect_to(library);
   }
