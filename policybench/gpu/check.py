@@ -1,5 +1,6 @@
 """Compare what a kernel wrote with what it should have."""
 
+import math
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 
@@ -31,6 +32,8 @@ _count_true = cupy.ElementwiseKernel(
     "bool flag", "raw uint64 tally", "if (flag) atomicAdd(&tally[0], 1ULL);", "policybench_count"
 )
 _COMPILED: set[object] = set()
+# A mask or a sentinel, such as -1e4, -1e9 or -FLT_MAX, is large and stands far from all the rest.
+_LEAST_SENTINEL, _SENTINEL_GAP = 9e3, 100
 # Bytes to fill an output with. The first makes every kind of float a NaN. As an integer it is -1,
 # which kernels do write, so integers get the second.
 _NAN_BYTE, _POISON_BYTE = 0xFF, 0xA5
@@ -225,23 +228,35 @@ def expecting(output: Output, expected: Array) -> Output:
     expected = expected.astype(dtype, copy=False)
     rtol = output.rtol
     atol = output.atol
-    if rtol is None:
-        by_size = _RTOL[expected.real.itemsize] if dtype.kind in "fc" else 0.0
-        rtol = _ENCODED_RTOL[output.encoding] if output.encoding else by_size
+    if dtype.kind not in "fc":  # an index or a token is not nearly right
+        rtol = 0.0
+    elif rtol is None:
+        rtol = _ENCODED_RTOL[output.encoding] if output.encoding else _RTOL[expected.real.itemsize]
     if atol is None:  # near zero, an error is judged against the array's usual size
         atol = rtol and rtol * _usual_size(output, expected)
+    atol = atol and math.nextafter(atol, math.inf)  # so that an error of just that much passes
     return replace(output, expected=expected, rtol=rtol, atol=atol)
 
 
 def _usual_size(output: Output, expected: Array) -> float:
-    """Captured memory may hold anything beside the kernel's results, so only those count."""
+    """The mean magnitude of the kernel's results, less sentinels and other captured memory."""
     sizes = cupy.abs(expected).astype("float64")
+    sizes = cupy.where(sizes < cupy.inf, sizes, 0)
     count = expected.size
     if output.is_captured and output.start is not None:
         is_result = expected != decoded(output.start, output.encoding)
         sizes = cupy.where(is_result, sizes, 0)
         count = _count(is_result)
-    return float(cupy.where(sizes < cupy.inf, sizes, 0).mean()) * sizes.size / count if count else 0
+    while count:
+        largest = float(sizes.max())
+        if largest < _LEAST_SENTINEL:
+            break
+        others = cupy.where(sizes < 0.9 * largest, sizes, 0)
+        if float(others.max()) > largest / _SENTINEL_GAP:
+            break
+        count -= _count(others != sizes)
+        sizes = others
+    return float(sizes.mean()) * sizes.size / count if count else 0
 
 
 def mismatch(output: Output, expected: Array) -> str | None:
@@ -256,7 +271,8 @@ def mismatch(output: Output, expected: Array) -> str | None:
         expected = cupy.sort(expected)
     count, last = _count_mismatches(output, actual, expected).get().tolist()
     if how.unordered and 0 < how.differing * actual.size < count:
-        count = min(count, unmatched(actual.get(), expected.get()))
+        tolerances = output.rtol or 0.0, output.atol or 0.0
+        count = min(count, unmatched(actual.get(), expected.get(), *tolerances))
     if count <= how.differing * actual.size:
         return None
     got, wanted = (array.ravel()[last].item() for array in (actual, expected))

@@ -5,7 +5,7 @@ import logging
 import os
 import shlex
 import tempfile
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from os import PathLike
 from pathlib import Path
 from typing import Any
@@ -118,7 +118,7 @@ def export(table: Any, folder: Path) -> list[str]:
     try:
         with tempfile.TemporaryDirectory() as scratch:
             files[library.NAME] = library.cached_library(Path(scratch)).read_bytes()
-        ownership.write_export(folder, files, _known_to_be_ours(folder, files))
+        ownership.write_export(folder, files, _known_to_be_ours(folder))
         _write_plain_table(rules, folder / POLICY_TABLE)
     except OSError as error:
         raise UsageError(f"Cannot write to {folder}: {error.strerror}.") from None
@@ -131,12 +131,9 @@ def export(table: Any, folder: Path) -> list[str]:
     return lines
 
 
-def _known_to_be_ours(folder: Path, names: Iterable[str]) -> frozenset[str]:
-    """The library may have been rebuilt there. Release 0.1 exported with no manifest."""
-    environment = folder / ENVIRONMENT
-    if not (environment.is_file() and _ENVIRONMENT_NOTE.encode() in environment.read_bytes()):
-        return frozenset()
-    return frozenset([library.NAME] if (folder / ownership.MANIFEST).exists() else names)
+def _known_to_be_ours(folder: Path) -> frozenset[str]:
+    """The library may have been rebuilt there."""
+    return frozenset([library.NAME] if (folder / ownership.MANIFEST).exists() else [])
 
 
 def _write_plain_table(rules: Sequence[Rule], path: Path) -> None:

@@ -4,9 +4,7 @@ from collections.abc import Mapping
 from typing import Any, ClassVar
 
 from msgspec import Struct
-from msgspec.structs import force_setattr
 
-from policybench.model.commands import masked_command
 from policybench.model.metadata import Metadata
 from policybench.model.policies import CONTROL, UNSET
 
@@ -23,16 +21,10 @@ class KernelTime(Struct, frozen=True):
     time_us: float
 
 
-class _WithCommand(Struct, frozen=True):
-    command: tuple[str, ...]
-
-    def __post_init__(self) -> None:
-        force_setattr(self, "command", masked_command(self.command))  # release 0.1 stored secrets
-
-
-class Program(_WithCommand, frozen=True):
+class Program(Struct, frozen=True):
     """A watched program."""
 
+    command: tuple[str, ...]
     options: dict[str, Any]
     exit_statuses: tuple[int, ...]
     """One for each replicate that was seen to end."""
@@ -79,9 +71,10 @@ class WatchedRun(Metadata, frozen=True, kw_only=True, tag="watch"):
     }
 
 
-class Verification(_WithCommand, frozen=True):
+class Verification(Struct, frozen=True):
     """What `verify` ran, and how it judged."""
 
+    command: tuple[str, ...]
     metric: str | None
     """None stands for wall time."""
     higher_is_better: bool

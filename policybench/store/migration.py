@@ -14,6 +14,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from policybench.model.axes import UNKNOWN_CONDITIONS
+from policybench.model.commands import masked_command
 from policybench.model.metadata import Metadata
 from policybench.model.policies import UNSET
 
@@ -29,7 +30,9 @@ _BY_DURATION = (
 
 
 def upgraded_document(document: dict[str, Any]) -> dict[str, Any]:
-    """Version 1's run.json names no kinds. They follow from which fields it has."""
+    """Versions 1 and 2 stored secrets. Version 1 names no kinds, which follow from its fields."""
+    for record in filter(None, map(document.get, ("program", "verification"))):
+        record["command"] = masked_command(record["command"])
     if document.get("format_version") != 1:
         return document
     for record in document["kernels"].values():

@@ -11,8 +11,10 @@ import os
 import signal
 import sys
 from multiprocessing.connection import Connection
+from typing import Any
 
 from policybench.objects import freeze_libraries
+from policybench.workers.process import STOP_SIGNALS
 
 _PR_SET_PDEATHSIG = 1
 
@@ -35,7 +37,25 @@ def die_with(parent_pid: int) -> None:
         os._exit(1)
 
 
+def disregard_stop_signals() -> None:
+    """In this process only. A user's code must still be able to end the children that it starts."""
+
+    def handle_with(handler: Any) -> None:
+        for number in STOP_SIGNALS:
+            signal.signal(number, handler)
+            signal.siginterrupt(number, False)
+        signal.pthread_sigmask(signal.SIG_UNBLOCK, STOP_SIGNALS)
+
+    handle_with(lambda *_: None)  # unlike SIG_IGN, a handler does not outlast an exec
+    os.register_at_fork(
+        before=lambda: signal.pthread_sigmask(signal.SIG_BLOCK, STOP_SIGNALS),
+        after_in_parent=lambda: signal.pthread_sigmask(signal.SIG_UNBLOCK, STOP_SIGNALS),
+        after_in_child=lambda: handle_with(signal.SIG_DFL),
+    )
+
+
 if __name__ == "__main__":
+    disregard_stop_signals()
     die_with(int(sys.argv[2]))
     faulthandler.enable()
     # This prints the stack even while the interpreter is stuck in a driver call, and then exits.

@@ -14,6 +14,7 @@ from typing import Any, Protocol
 
 SETUP_LIMIT_S = 300
 """The time limit for a worker's start, and for a task's own set-up."""
+STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP, signal.SIGUSR2)
 _POLL_S = 0.05
 _LOG_TAIL_BYTES = 16_384
 
@@ -130,8 +131,7 @@ def _stop_signals_blocked() -> Iterator[None]:
     Slurm and systemd send them to every process of a job. Only the parent may react, or the
     worker's death would be blamed on its task.
     """
-    stop_signals = {signal.SIGINT, signal.SIGTERM, signal.SIGHUP, signal.SIGUSR2}
-    before = signal.pthread_sigmask(signal.SIG_BLOCK, stop_signals)
+    before = signal.pthread_sigmask(signal.SIG_BLOCK, STOP_SIGNALS)
     try:
         yield
     finally:

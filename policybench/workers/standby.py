@@ -44,9 +44,9 @@ T = TypeVar("T")
 U = TypeVar("U", bound=Tool)
 
 
-def call_in_worker(tool: U, function: Callable[[U], T], stop: Event | None = None) -> T:
+def call_in_worker(tool: U, function: Callable[[U], T]) -> T:
     """Call `function` with the tool in a worker, and return its result."""
-    with closing(take_worker(tool, stop or Event())) as worker:
+    with closing(take_worker(tool, Event())) as worker:
         try:
             worker.assign(partial(_call_and_reply, function))
             answer = worker.receive(SETUP_LIMIT_S)

@@ -36,11 +36,12 @@ _C_TYPES = {
     **_OTHER_NAMES,
     **{"bool": "bool", "char": "int8", "signed char": "int8", "short": "int16"},
     **{"long": "int64", "long long": "int64"},
+    **{f"{name}_t": name for name in _DTYPES if "int" in name and name[-1].isdigit()},
 }
 
 
 def dtype_of_c_type(c_type: str) -> str | None:
-    """For a plain number's type, as a demangled symbol spells it."""
+    """For a plain number's type, as source or a demangled symbol spells it."""
     words = [word for word in c_type.split() if word not in ("const", "volatile")]
     if words[:1] == ["unsigned"] and (signed := _C_TYPES.get(" ".join(words[1:]))):
         return f"u{signed}"
@@ -165,14 +166,25 @@ def _as_bits(value: Any) -> tuple[Any, str | None]:
     return tensor, encoding
 
 
-def unmatched(actual: Array, expected: Array) -> int:
-    """How many values have no equal in their row of `expected`. Both are on the host, and sorted.
+def unmatched(actual: Array, expected: Array, rtol: float = 0, atol: float = 0) -> int:
+    """How many values have no match in their row of `expected`. Both are on the host, and sorted.
 
     Place by place, one other value would count for all that it shifts.
     """
     count = 0
     for ours, theirs in zip(*(a.reshape(-1, a.shape[-1]) for a in (actual, expected)), strict=True):
+        if rtol or atol:
+            ours = _rounded_to(theirs, ours, rtol, atol)
         equals_before = np.arange(len(ours)) - ours.searchsorted(ours)
         available = theirs.searchsorted(ours, "right") - theirs.searchsorted(ours)
         count += int((equals_before >= available).sum())
     return count
+
+
+def _rounded_to(allowed: Array, row: Array, rtol: float, atol: float) -> Array:
+    """Each value becomes the nearest allowed one, if that is within the tolerance."""
+    exact = allowed.astype("float64")
+    with np.errstate(invalid="ignore"):  # between infinities
+        midpoints = exact[:-1] / 2 + exact[1:] / 2
+    nearest = allowed[midpoints.searchsorted(row)]
+    return np.sort(np.where(np.isclose(row, nearest, rtol, atol), nearest, row))

@@ -97,6 +97,8 @@ class FileFunction:
         if self.name not in defined:
             raise values.rejected(self.path.name, self.name, f"one of: {', '.join(defined)}")
         signature = defined[self.name].args
+        if signature.posonlyargs:
+            raise UsageError(f"{self} is given its arguments by name, so take out its `/`.")
         padding = [None] * (len(signature.args) - len(signature.defaults))
         given = [*padding, *signature.defaults, *signature.kw_defaults]
         named = zip([*signature.args, *signature.kwonlyargs], given, strict=True)

@@ -67,7 +67,7 @@ class Output:
     atol: float | None = 0.0
     """A tolerance of None means the dtype's default."""
     start: Array | None = None
-    """What it holds before a check, if the kernel reads it too. Otherwise every bit is set."""
+    """What it holds before a check, if the kernel reads it too. Otherwise it is poisoned."""
     name: str = "the output"
     encoding: str | None = None
     """bfloat16 or a float8, if the buffer is the bits of that. `expected` is then float32."""

@@ -52,12 +52,13 @@ def test_an_export_refuses_the_users_files_by_name(name, is_exported):
     assert Path("ship", name).read_text() == '#include "policybench.h"'
 
 
-def test_an_export_from_before_manifests_is_replaced():
+def test_an_edit_is_kept_in_a_copy_that_has_lost_its_manifest():
     export("table.toml", Path("ship"))
     Path("ship", MANIFEST).unlink()
-    Path("ship/source/log.c").write_text("older")
-    export("table.toml", Path("ship"))
-    assert Path("ship/source/log.c").read_text() != "older"
+    Path("ship/source/log.c").write_text("edited")
+    with pytest.raises(UsageError, match=r"log\.c is in the way"):
+        export("table.toml", Path("ship"))
+    assert Path("ship/source/log.c").read_text() == "edited"
 
 
 def test_logs_stay_while_the_program_writes_them(build, cli):

@@ -21,6 +21,9 @@ def figure(pattern, text):
         (MS, "1.5 ms\n990.0 ms\n", 990),
         (MS, "step 5 123.4 ms", 123.4),
         (MS, "step-12.5 ms", 12.5),
+        (MS, "p50:12.5 ms", 12.5),
+        (r"0m([0-9.]+)s", "real 0m2.5s", 2.5),
+        ("time: ([0-9.,e+]+)", "time: 12.5, loss 3", 12.5),
         (MS, "1.5 ms\ntook \x1b[1;32m12.5\x1b[0m ms", 12.5),
         (r"took \D*([0-9.]+)", "took \x1b[32m12.5\x1b[0m", 12.5),
         (r"took ([0-9.]+)", "It took 12.5.", 12.5),
@@ -44,6 +47,12 @@ def test_a_whole_number(pattern, text, value):
 def test_a_part_of_a_number_or_an_earlier_one_is_never_read(pattern, last):
     with pytest.raises(UsageError):
         figure(pattern, f"took 990.0 ms\ntook {last} ms\ndone\n")
+
+
+@pytest.mark.parametrize("text", ["real 1m2.5s", "took 1:02.5s", "1:01:02.5s"])
+def test_the_seconds_of_a_longer_time_are_not_read_alone(text):
+    with pytest.raises(UsageError, match="only a part"):
+        figure("([0-9.]+)s", text)
 
 
 def test_memory_is_bounded(tmp_path):

@@ -66,6 +66,23 @@ def test_each_signal_reaches_the_program_once_and_sigterm_ends_the_command(start
     assert result.returncode == {"watch": 1, "apply": 0, "verify": 143}[command]
 
 
+def test_ctrl_c_reaches_a_program_that_has_left_the_process_group(started):
+    process = started(
+        "apply", "timeout", "20", "sh", "-c", "touch began; sleep 20", start_new_session=True
+    )
+    wait_for("began")
+    os.killpg(process.pid, signal.SIGINT)
+    assert process.wait(10) in (-signal.SIGINT, 128 + signal.SIGINT)
+    finish(process)
+
+
+def test_the_locale_that_python_sets_for_itself_is_not_handed_on():
+    code = "from policybench.programs.intercept.program import *; print(*without_library())"
+    for given in {}, {"LC_CTYPE": "C.UTF-8"}:
+        printed = subprocess.check_output([sys.executable, "-c", code], env=given, cwd=ROOT)
+        assert printed.decode().split() == list(given)
+
+
 @pytest.mark.parametrize("command", ["watch", "apply"])
 @pytest.mark.parametrize(("step", "number"), [("interrupted", 2), ("killed", 9)])
 def test_the_command_ends_by_the_signal_that_killed_the_program(

@@ -1,8 +1,11 @@
 """Workers that start ahead of need."""
 
+import multiprocessing
 import os
+import signal
 import subprocess
 import sys
+import time
 from contextlib import closing
 from pathlib import Path
 from threading import Event
@@ -104,3 +107,20 @@ def test_the_children_of_a_worker_that_crashes_end():
         with pytest.raises(WorkerLost):
             worker.receive(60)
     wait_for(lambda: not is_alive(child), 5)
+
+
+def end_children(tool, send):
+    started = subprocess.Popen(["sleep", "30"])
+    forked = multiprocessing.get_context("fork").Process(target=time.sleep, args=[30])
+    forked.start()
+    started.terminate()
+    forked.terminate()
+    os.kill(os.getpid(), signal.SIGTERM)
+    forked.join()
+    send([started.wait(), forked.exitcode])
+
+
+def test_a_task_can_end_its_children_by_a_signal_that_the_worker_disregards():
+    with closing(Worker(Scripted(), Event())) as worker:
+        worker.assign(end_children)
+        assert worker.receive(20) == [-signal.SIGTERM] * 2

@@ -1,5 +1,6 @@
 """Small forms of what public libraries' kernels do."""
 
+import numpy as np
 import pytest
 
 import policybench
@@ -69,6 +70,33 @@ def test_an_include_path_follows_a_parameter(tmp_path):
 def test_only_a_kernel_that_synchronizes_its_grid_is_cooperative():
     flags = [planned(GRID_SYNC, entry=entry)[1][0].syncs_its_grid for entry in ("k", "other")]
     assert flags == [True, False]
+
+
+def test_so_is_one_that_does_it_in_a_function_that_it_calls():
+    code = """#include <cooperative_groups.h>
+    using namespace cooperative_groups;
+    __device__ __noinline__ float wait(float y) { this_grid().sync(); return y; }
+    extern "C" __global__ void other(float* y) { *y = 1; }
+    extern "C" __global__ void k(float* y) { *y = wait(*y); }"""
+    flags = [planned(code, entry=entry)[1][0].syncs_its_grid for entry in ("k", "other")]
+    assert flags == [True, False]
+
+
+@pytest.mark.parametrize("c_type", ["unsigned int", "long long", "size_t"])
+def test_every_spelling_of_a_type_is_checked(c_type):
+    with pytest.raises(policybench.UsageError, match=f"declares {c_type} here, not float32"):
+        planned(f"__global__ void k({c_type}* y) {{}}")
+
+
+def test_other_input_makes_another_kernel(tmp_path):
+    def digest(array):
+        np.save(tmp_path / "y-1.npy", array)
+        y = {"file": f"{tmp_path}/y-{{n}}.npy"}
+        kernel = {"code": GRID_SYNC, "entry": "k", "params": {"n": 1}, "args": {"y": y}}
+        return make_request({"kernel": kernel}, {}).workloads["k"].describe().sha256
+
+    zeros = np.zeros(4, "float32")
+    assert digest(zeros) == digest(zeros) != digest(zeros + 1)
 
 
 def test_a_header_as_the_source_gives_no_warning(nvcc):

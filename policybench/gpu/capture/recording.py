@@ -169,7 +169,12 @@ class Recording:
                 f"two launches from the same state disagree: {problem}. Loosen rtol, or leave that "
                 "array out of outputs.",
             )
-        return [output for output, problem in zip(outputs, problems, strict=True) if not problem]
+        varying = [each.name for each, problem in zip(outputs, problems, strict=True) if problem]
+        if varying:
+            self.warnings.append(
+                f"Not checked, as two launches from the same state disagree: {', '.join(varying)}."
+            )
+        return [output for output in outputs if output.name not in varying]
 
     def _warn_if_unlike_plain_call(self, plain: Sequence[Output]) -> None:
         expected = {output.name: output for output in plain}

@@ -16,6 +16,12 @@ from policybench.workloads.cuda_source import Source
 _RECORDS, _LEAVE = "policybench_records", "$policybench_leave"
 _REGISTER_GRANULE = 8
 _STRING_OR_COMMENT = re.compile(r'("(?:[^"\\\n]|\\.)*")|//[^\n]*|/\*.*?\*/', re.DOTALL)
+# Of a kernel or a function, up to the next. A declaration has a semicolon before any brace.
+_DEFINITION = re.compile(
+    r"\.(?:entry|func)\s*(?:\([^)]*\))?\s*([\w$]+)(?:\.pragma[^;]*;|[^;{])*\{"
+    r".*?(?=\.(?:entry|func)\b|\Z)",
+    re.DOTALL,
+)
 
 # The records go cluster by cluster, whatever the shapes of the grid and the cluster.
 _PROBE = f"""
@@ -54,9 +60,15 @@ setp.eq.u32 %pb_acts, %pb_a, 0;""",
 
 
 def has_instruction(build: Build, text: str) -> bool:
-    """Whether the kernel's own PTX has it. Other kernels of its file do not count."""
-    body = build.ptx.partition(f".entry {build.symbol}(")[2].partition("\n}\n\n")[0]
-    return text in body.partition(".entry ")[0]
+    """Whether the kernel or a function that it calls has it. The rest of its PTX does not count."""
+    if text not in build.ptx:
+        return False
+    bodies = {found[1]: found[0] for found in _DEFINITION.finditer(_without_comments(build.ptx))}
+    reached = [build.symbol]
+    for name in reached:
+        words = set(re.findall(r"[\w$]+", bodies.get(name, "")))
+        reached += (words & set(bodies)) - set(reached)
+    return any(text in bodies.get(name, "") for name in reached)
 
 
 def why_untraceable(build: Build) -> str:

@@ -66,6 +66,8 @@ class CudaTrial:
         self.warnings.extend(answer.warnings)
 
     def beside(self, other: "CudaTrial", arms: Mapping[str, str]) -> "CudaTrial":
+        with reporting_faults(), other.stream:
+            other._learn_what_to_reset(next(iter(other.launches)))
         return replace(
             self,
             launches={**self.launches, **{arm: other.launches[p] for arm, p in arms.items()}},

@@ -12,7 +12,6 @@ KINDS = ("parameter", "pointer", "memory", "saved", "replaced", "refused")
 @dataclass
 class Capture:
     key: LaunchKey
-    device: int
     policy: str
     stem: Path
     """Its files' paths begin with this."""

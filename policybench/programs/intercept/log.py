@@ -144,10 +144,10 @@ class Log:
         elif kind == "gpu":
             self.gpus[int(words[0])] = _gpu(words)
         elif kind == "capture":
-            (device, key) = _where(words[2:])
+            _, key = _where(words[2:])
             stem = self.path.with_suffix(f".{int(words[0])}")
             policy = dict(enumerate(POLICIES)).get(int(words[1]), "UNKNOWN")
-            self.captures[int(words[0])] = Capture(key, device, policy, stem)
+            self.captures[int(words[0])] = Capture(key, policy, stem)
         elif kind in captures.KINDS:
             self.captures[int(words[0])].read(kind, words[1:])
         elif kind == "seen":

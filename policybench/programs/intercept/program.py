@@ -1,5 +1,6 @@
 """Run a user's command with the library preloaded, and otherwise as a shell would."""
 
+import errno
 import os
 import shlex
 import subprocess
@@ -43,9 +44,15 @@ def without_library() -> dict[str, str]:
     """This environment, less any table that is already applied through it."""
     ours = {f"POLICYBENCH_{name}" for name in _OURS}
     environment = {name: value for name, value in os.environ.items() if name not in ours}
+    if environment.get("LC_CTYPE") == "C.UTF-8" and not _was_started_with(b"LC_CTYPE=C.UTF-8"):
+        del environment["LC_CTYPE"]  # Python sets it for itself where there is no locale
     preloads = environment.pop("LD_PRELOAD", "").replace(":", " ").split()
     others = " ".join(each for each in preloads if Path(each).name != NAME)
     return {**environment, "LD_PRELOAD": others} if others else environment
+
+
+def _was_started_with(variable: bytes) -> bool:
+    return variable in Path("/proc/self/environ").read_bytes().split(b"\0")
 
 
 def preloading(library: Path, settings: Mapping[str, object]) -> dict[str, str]:
@@ -84,7 +91,8 @@ def run_program(command: Sequence[str], environment: Mapping[str, str], **stream
                 command, env=environment, close_fds=False, restore_signals=restores, **streams
             )
         except OSError as error:
-            raise UsageError(f"Cannot run {as_text(command)[0]}: {error.strerror}.") from None
+            fix = " A script needs a #! line." if error.errno == errno.ENOEXEC else ""
+            raise UsageError(f"Cannot run {as_text(command)[0]}: {error.strerror}.{fix}") from None
         relay.send_to(process)
         code = process.wait()
         wall_s = time.perf_counter() - began_s

@@ -35,8 +35,15 @@ class Relay:
             self.asked_to_end = number
         if self._process is None:
             self._early.append(number)
-        elif not witness.also_got(number):
+        elif not (witness.also_got(number) and _is_in_our_group(self._process)):
             self._process.send_signal(number)
+
+
+def _is_in_our_group(process: subprocess.Popen[bytes]) -> bool:
+    """`timeout` and `setsid` leave it."""
+    with suppress(ProcessLookupError):
+        return os.getpgid(process.pid) == os.getpgrp()
+    return False
 
 
 @contextmanager

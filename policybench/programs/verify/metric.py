@@ -16,6 +16,7 @@ _ESCAPE_CODE = re.compile(r"\x1b(?:\[[0-?]*[ -/]*[@-~]|\][^\a\x1b]*(?:\a|\x1b\\)
 _SEPARATOR = r"[,'_\xa0\u2009\u202f]"
 # What shows that a number goes on beyond the part that was matched.
 _BEGUN_EARLIER = re.compile(r"(\d|(?<!\.)\.|\d\.?[eE][+-]?|(?<![\w-])-)\Z")
+_LARGER_UNIT = re.compile(r"(?<![\w.])\d[\d:]*(:|h|m|min)\Z")  # as in 1:02.5 or 1m2.5s
 _GOES_ON = re.compile(r"\d|\.\d|[eE][+-]?\d")
 # Figures that a pattern for plain numbers would pass over.
 _ODD_FIGURE = re.compile(
@@ -89,6 +90,7 @@ def _whole_number(match: re.Match[str]) -> Decimal:
         _GOES_ON.match(after),
         ",(" not in pattern and re.search(rf"\d{_SEPARATOR}\Z", before),
         ")," not in pattern and re.match(rf"{_SEPARATOR}\d", after),
+        _LARGER_UNIT.search(before) and not re.search(r"[:hm](\\s| )?[*?]?\(", pattern),
         re.search(r"\d \Z", before) and re.match(r"0\d\d", word),
     ]
     if word and any(signs_of_a_cut):
@@ -97,6 +99,7 @@ def _whole_number(match: re.Match[str]) -> Decimal:
             f"--metric found {word[:60]!r}, which is only a part of {whole[:60]!r}. Have its "
             "group take in the whole number, as ([0-9.,e+]+) does, or spell out what is beside it."
         )
+    word = word.removesuffix(",")
     if word.count(".") > 1:  # the end of a sentence
         word = word.removesuffix(".")
     if not _NUMBER.fullmatch(word) or re.match(r"0\d*,", word):

@@ -87,8 +87,7 @@ def still_open(results: WatchedResults, by_shape: pd.DataFrame) -> StillOpen:
     if not stakes.sum() > 0:
         return StillOpen(0, 1)
     threshold = results.meta.method.threshold
-    windows = results.tables.own.get("windows")
-    by_events = windows is not None and (windows["timed_by"] == "events").any()
+    by_events = (results.tables.own["windows"]["timed_by"] == "events").any()
     wanted = _LAUNCHES_FOR_A_VERDICT["events" if by_events else "kernel"]
     # An interval narrows with the root of the launches, and has to clear the threshold.
     distance = (rows["ratio"] - (1 - threshold)).abs().clip(lower=max(threshold, 0.01))

@@ -11,8 +11,8 @@ from typing import Any
 import numpy as np
 
 from policybench.errors import UsageError
+from policybench.workloads.arrays import Element, dtype_of_c_type
 
-_PLAIN_TYPES = {"float": ("f", 4), "double": ("f", 8), "int": ("iu", 4), "unsigned": ("iu", 4)}
 _DECORATION = re.compile(r"\b(const|volatile|__restrict__|__grid_constant__)\b|\*")
 
 
@@ -27,11 +27,14 @@ def check_against_source(
     if names != list(given) and set(names) == set(given):
         raise UsageError(f"{key}: arguments go by position. List them as: {', '.join(names)}.")
     for (c_type, _), (name, dtype) in zip(declared, given.items(), strict=True):
-        if dtype is None:
-            continue
         c_type = c_type.removesuffix("*")
-        kinds, size = _PLAIN_TYPES.get(c_type, (dtype.kind, dtype.itemsize))
-        if dtype.kind not in kinds or dtype.itemsize != size:
+        plain = dtype_of_c_type(c_type)
+        if dtype is None or plain is None:
+            continue
+        wanted = Element.named(key, plain).dtype
+        if wanted.itemsize < 4:  # bytes and shorts often stand for the bits of another type
+            continue
+        if (dtype.kind == "f", dtype.itemsize) != (wanted.kind == "f", wanted.itemsize):
             raise UsageError(f"{key}.{name}: the kernel declares {c_type} here, not {dtype}.")
 
 
