@@ -78,6 +78,8 @@ class Scripted:
         if not self.reads_sources:
             return Binary(b"", source.entry)
         text = "".join(source.named_files().values())
+        if "#error" in text:
+            raise CellFailure("compile", f"{source.path.name}: #error")
         return Binary(text.encode(), source.entry, code_hash=re.sub("//.*", "", text).strip())
 
     def cupti(self):
@@ -116,6 +118,8 @@ class ScriptedDevice:
     def stage_kernel(self, cell, kernel, binaries, policies, shared=None):
         if cell["waves"] is None:
             cell = cell.at(grid=kernel.grid(cell, 132, 2)[0])
+        if b"UNLAUNCHABLE_LATER" in binaries[0].cubin and self.replicate:
+            raise Unlaunchable("it does not fit")
         trial = self.stage(cell, policies)
         trial.written = dict(re.findall(rb"(SLOWER|RESULT) (\S+)", binaries[0].cubin))
         return trial

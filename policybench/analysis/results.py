@@ -155,8 +155,14 @@ class Results:
 
     @property
     def launch_times(self) -> pd.DataFrame:
-        """Each launch's time under each policy, for a heuristic to be fitted to."""
-        return self.summary
+        """Each launch's time under each policy, for the same work, to fit a heuristic to."""
+        rows = self.summary
+        work = rows["cell"].map(self.tables.cells.set_index("cell")["work"])
+        pairs = zip(rows["kernel"], work, strict=True)
+        ranked_by = [self.meta.kernels[kernel].work_to_rank_by(each) for kernel, each in pairs]
+        work = pd.Series(ranked_by, rows.index, float)
+        most_work = work.groupby([rows["kernel"], rows["params"]], observed=True).transform("max")
+        return rows.assign(time_us=rows["time_us"] * (most_work / work).fillna(1))
 
     def files(self) -> dict[str, str]:
         """More text to save in its folder, by the file's name."""

@@ -89,7 +89,8 @@ def tune(
     """
     import policybench
 
-    settings = [each for flag in present or () for each in re.split(r"[,\s]+(?=[\w-]+=)", flag)]
+    between_settings = re.compile(r"[,\s]+(?=[\w-]+=(?!=))")
+    settings = [each for flag in present or () for each in between_settings.split(flag)]
     launch = {name: last for name, (*_, last) in pairs("--present", settings, "grid=66").items()}
     given = spec_settings(context, param)
     given |= {"present": launch or None, "tunable": tunable or None}

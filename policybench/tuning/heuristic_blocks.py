@@ -17,6 +17,7 @@ from policybench.tuning.heuristics.tree import Node, passes
 from policybench.tuning.judge import TunedResults
 
 _MOST_REASONS = 2
+_DROPPED = "Launches that won in the search failed or lost when they were timed afresh."
 
 
 def heuristic_blocks(
@@ -26,7 +27,10 @@ def heuristic_blocks(
     gain, near, *caveats = heuristic.sentences()
     if leaves["keeps_present"].all():
         yield Block(f"Nothing to gain for {fitted.kernel}: keep the present launch.", "strong")
-        yield Block(f"No other is clearly faster. {near.partition(' At its worst')[0]}")
+        searched = (each for each in results.meta.heuristics if each.kernel == fitted.kernel)
+        was_dropped = any(leaf.launch for each in searched for _, leaf in each.tree.leaves())
+        why = _DROPPED if was_dropped else "No other is clearly faster."
+        yield Block(f"{why} {near.partition(' At its worst')[0]}")
         return
     is_unclear = heuristic.confirmed and heuristic.gain[1] <= 0
     lead = "No clear gain from this heuristic" if is_unclear else "Use this heuristic"

@@ -14,6 +14,7 @@ from policybench.analysis.statistics.shrinkage import no_pools
 from policybench.analysis.worst_case import safest_launches, worst_ratios
 from policybench.errors import UsageError
 from policybench.model.axes import CHOICES, NO_CLUSTER
+from policybench.model.records import BuiltInRecord
 from policybench.store.folders import slug
 from policybench.tuning.contrast import why_it_wins
 from policybench.tuning.heuristics.confirmation import confirmed
@@ -34,12 +35,14 @@ class TunedResults(Results):
     @cached_property
     def launch_times(self) -> pd.DataFrame:
         """The search's, and for the finalists their fresh ones."""
-        final = self.summary[[*SERIES, "time_us", "status"]].astype(
-            {"cell": "Int64", "policy": str}
-        )
+        final = super().launch_times[[*SERIES, "time_us", "status"]]
+        final = final.astype({"cell": "Int64", "policy": str})
         final = self.search[SERIES].astype({"policy": str}).merge(final, "left", SERIES)
+        # A built-in kernel's work follows its grid, and is stored only for the finalists.
+        built_in = [n for n, each in self.meta.kernels.items() if isinstance(each, BuiltInRecord)]
+        searched_us = self.search["time_us"].mask(self.search["kernel"].isin(built_in))
         return self.search.assign(
-            time_us=final["time_us"].fillna(self.search["time_us"]),
+            time_us=final["time_us"].fillna(searched_us),
             outcome=self.search["outcome"].mask(final["status"] == "failed", "failed"),
         )
 

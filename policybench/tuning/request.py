@@ -15,13 +15,12 @@ from policybench.model.policies import UNSET
 from policybench.model.presets import OWN_KERNEL_ROUNDS, TUNED
 from policybench.model.settings_text import settings_text
 from policybench.model.spec import MAX_CELLS, Spec, within_limits
-from policybench.tuning.heuristics.tree import MOST_LEAVES, worked_out
+from policybench.tuning.heuristics.tree import FEWEST_SIZES, MOST_LEAVES, worked_out
 from policybench.tuning.kind import Tuning
 from policybench.workloads.workload import Workload
 
 CHOICE_AXES = {axis.name: axis for axis in AXES if axis.role == "choice"}
 _LONGEST_BUDGET_S = 30 * 86_400
-_FEWEST_SIZES_TO_SAMPLE = 8
 _ROUNDS_AT_EACH_SIZE = 16
 TUNE_WORKER_MODULE = "policybench.tuning.search"
 
@@ -37,8 +36,6 @@ def tuning_request(source: SpecSource, overrides: Mapping[str, Any]) -> TuningRe
     given = {key: layer.pop(key) for layer in layers for key in TUNING_KEYS if key in layer}
     if not any("kernel" in layer for layer in layers):
         raise UsageError("Name what to tune: a spec with a [kernel], or --kernel, or --target.")
-    for layer in layers:  # every finalist is in every process
-        layer.pop("extra_replicates", None)
     defaults = {**OWN_KERNEL_ROUNDS, **({} if any("preset" in each for each in layers) else TUNED)}
     request = request_for([defaults, *layers], defined)
     workloads = _for_tuning(request.workloads, values.plain(given.get("tunable")))
@@ -46,10 +43,10 @@ def tuning_request(source: SpecSource, overrides: Mapping[str, Any]) -> TuningRe
     if baseline and not others:
         request = request_for([{**defaults, "baseline": baseline}, *layers], defined)
 
-    spec = replace(request.spec, extra_replicates=0)
+    spec = replace(request.spec, extra_replicates=0)  # every finalist is in every process
     worst_case = values.flag("worst_case", given.get("worst_case", False))
     samples_sizes = not worst_case and all(
-        _size_count(spec, workload) >= _FEWEST_SIZES_TO_SAMPLE and not workload.is_captured
+        _size_count(spec, workload) >= FEWEST_SIZES and not workload.is_captured
         for workload in workloads.values()
     )
     if not samples_sizes:

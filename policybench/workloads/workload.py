@@ -296,6 +296,10 @@ class Workload(ABC):
         """Expressions that are true wherever a cell of it can exist."""
         return ()
 
+    def block_size_text(self) -> str:
+        """The threads of a block as an expression, if that is not simply its `block_size`."""
+        return ""
+
     def launch_texts(self) -> tuple[str, str]:
         """For generated code: its entry with its macros, and the expression of its grid."""
         return "", ""

@@ -126,6 +126,50 @@ def test_a_folder_and_a_submodule():
     assert set(policybench.compare(run)["status"]) == {"regressed"}
 
 
+def test_a_submodule_that_is_fetched_later_is_found(monkeypatch):
+    git("clone", ".", "../library")
+    git("submodule", "add", "../library", "library")
+    commit(**{"other.toml": SPEC.replace("mine.cu", "library/mine.cu")})
+    git("clone", ".", "../bare")
+    monkeypatch.chdir("../bare")
+    with pytest.raises(policybench.UsageError, match="no file"):
+        against(spec="other.toml")
+    git("submodule", "update", "--init")
+    assert policybench.compare(against(spec="other.toml")).passed
+
+
+def test_a_kernel_whose_base_does_not_compile_cannot_pass_beside_one_that_does():
+    first = SPEC.replace("[kernel]", "[[kernel]]")
+    second = first[first.index("[[") :].replace("mine", "second")
+    commit(**{"spec.toml": first + second, "second.cu": "#error"})
+    Path("second.cu").write_text("SLOWER 3")
+    with pytest.raises(policybench.UsageError, match=r"In the base version: second\.cu"):
+        against()
+
+
+def test_the_new_version_does_not_stand_in_for_a_base_that_stops_launching():
+    commit(**{"mine.h": "UNLAUNCHABLE_LATER\n"})
+    Path("mine.h").write_text("SLOWER 1.02\n")
+    result = policybench.compare(against())
+    assert result["fails"].all() and "in the base, it does not fit" in result["note"][0]
+
+
+def test_a_present_launch_with_another_tile_is_the_same_series():
+    spec = SPEC.replace('"1-4"', '"1-4", tile = [64, 128]').replace('2" }', '2", tile = 64 }')
+    commit(**{"spec.toml": spec})
+    Path("spec.toml").write_text(spec.replace("tile = 64", "tile = 128"))
+    Path("mine.h").write_text("SLOWER 1.5\n")
+    assert list(policybench.compare(against())["status"]) == ["regressed"] * 4
+
+
+def test_a_present_launch_that_names_no_policy_has_the_baseline():
+    target = 'present = { rows = 8 }\nreplicates = 2\ntarget = "f.py:make"'
+    commit(**{"f.py": "def make(rows=4):\n    return lambda: [('k', 4)]", "f.toml": target})
+    assert set(against(spec="f.toml").samples["policy"]) == {"UNSET"}
+    commit(**{"spec.toml": f'baseline = "SPREAD"{SPEC}'})
+    assert policybench.sweep("spec.toml", against="main").meta["spec"]["policy"] == ["SPREAD"]
+
+
 def test_a_ref_that_is_not_there_names_the_fix(monkeypatch):
     with pytest.raises(policybench.UsageError, match="neither a folder nor a git ref"):
         against("--mian")

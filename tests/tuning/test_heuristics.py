@@ -12,6 +12,7 @@ import pytest
 
 import policybench
 from policybench import plots
+from policybench.api.run import parts_of
 from policybench.store.writer import RunWriter
 from tests.drive import ROOT
 
@@ -122,6 +123,53 @@ def test_it_honours_the_spec_at_sizes_that_it_did_not_time(tune, given, tmp_path
     chosen = [heuristic(batch=batch)["cluster_size"] for batch in range(1, 21)]
     assert 8 in chosen and 8 not in chosen[2::3]
     assert in_cpp(heuristic, range(1, 21), tmp_path) == chosen
+
+
+def test_so_it_does_where_the_block_follows_the_size(tune):
+    kernel = {**with_params(batch=[*range(1, 11), 32]), "block": "32 * batch"}
+    where = "cluster_size * block_size <= 3072 or cluster_size == 4"
+    heuristic = tune(kernel=kernel, where=where, present={"cluster_size": 4}).heuristic
+    assert [heuristic(batch=batch)["cluster_size"] for batch in (3, 14)] == [8, 4]
+
+
+def test_a_few_sizes_say_nothing_of_those_between_them(tune, tmp_path):
+    given = {"where": "batch % cluster_size == 0", "present": {"cluster_size": 4}}
+    heuristic = tune(kernel=with_params(batch=[8, 16]), **given).heuristic
+    assert heuristic(batch=8)["cluster_size"] == 8 and heuristic(batch=12) is None
+    assert in_cpp(heuristic, [8, 12, 16], tmp_path) == [8, 0, 8]
+    assert as_function(heuristic)(12) is None
+
+
+def test_a_launch_has_waves_or_a_grid_and_compiles(script, tmp_path):
+    script(shapes=True)
+    kernel = {k: v for k, v in with_params(batch=[32, 64]).items() if k != "grid"}
+    axes = {"blocks_per_sm": ["max", 2], "block_size": [256, 512], "waves": [1, 2]}
+    present = {"cluster_size": 4, "block_size": 256, "waves": 1}
+    spec = {**SPEC, **axes, "kernel": kernel, "present": present, "policy": "DEFAULT"}
+    heuristic = policybench.tune(spec, progress=False).heuristic
+    launch = heuristic(batch=32)
+    assert len(launch.keys() & {"waves", "grid"}) == 1
+    assert in_cpp(heuristic, [32], tmp_path) == [launch["cluster_size"]]
+
+
+def test_the_code_has_the_cap_and_the_block_that_were_timed(tune):
+    given = {"blocks_per_sm": 2, "block_size": 512, "present": None}
+    heuristic = tune(kernel=with_params(batch="15-26"), **given).heuristic
+    assert heuristic(batch=16)["blocks_per_sm"] == 2 and "block_size=512" in heuristic.code("cpp")
+
+
+def test_a_built_in_kernel_is_judged_for_the_same_work(script, sweep):
+    script(shapes=True)
+    run = sweep(kernel="fma", params={"iterations": [64, 128]}, cluster_size=2, waves=[1, 4])
+    (results,) = parts_of(run)
+    results.tables.cells.loc[results.tables.cells["waves"] == 4, "work"] *= 100
+    assert policybench.fit_heuristic(run)(iterations=64)["waves"] == 4
+
+
+def test_a_size_cannot_take_the_name_of_a_figure():
+    samples = pd.DataFrame({"ratio": [1, 2], "policy": "SPREAD", "time_us": 1.0})
+    with pytest.raises(policybench.UsageError, match="cannot be called ratio"):
+        policybench.fit_heuristic(samples, sizes="ratio")
 
 
 def test_nothing_to_gain_keeps_the_present_launch(tune):

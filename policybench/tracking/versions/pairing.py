@@ -65,25 +65,38 @@ def _in_the_base(error: UsageError) -> UsageError:
 def _request(layers: list[dict[str, Any]], defined: Mapping[str, Any]) -> Request:
     """A spec's `present` is what its launcher does, and so is what a change is judged at."""
     spec, overrides = layers
-    present = spec.get("present")
-    launch: dict[str, Any] = {}
-    if isinstance(present, Mapping):
-        launch = {"blocks_per_sm": "max", "policy": "DEFAULT", "params": {}}
-        for key, value in present.items():
-            is_axis = values.normal(key) in ("policy", *BY_NAME)
-            (launch if is_axis else launch["params"])[values.normal(key) if is_axis else key] = (
-                value
-            )
-        launch["baseline"] = launch["policy"]
-    elif present is not None:
-        raise UsageError("present: --against takes one table, with expressions of the size in it.")
+    is_function = any(workload.own_baseline for workload in defined.values())
     defaults: dict[str, Any] = {"threshold": THRESHOLD, **OWN_KERNEL_ROUNDS}
-    if any(workload.own_baseline for workload in defined.values()):
+    if is_function:
         defaults |= {"policy": "UNSET", "baseline": "UNSET"}
+    launch: dict[str, Any] = {}
+    if "present" in spec:
+        policy = {"baseline": "DEFAULT", **defaults, **spec}["baseline"]
+        launch = {} if is_function else {"blocks_per_sm": "max"}
+        launch |= _as_settings(spec["present"], policy)
+    choices = [*launch.get("params", ())]
+    if spec.get("tunable"):
+        choices += values.axis("tunable", spec["tunable"], lambda _, name: str(name))
     request = sweep_request([defaults, spec, launch, overrides], defined)
-    # A tuned function gets the same input in both versions, and is judged as a whole.
-    workloads = {n: w.for_tuning([]) if w.own_baseline else w for n, w in request.workloads.items()}
+    workloads = dict(request.workloads)
+    for name, workload in request.workloads.items():
+        tunable = [each for each in choices if each in workload.parameters]
+        # A tuned function gets the same input in both versions, and is judged as a whole.
+        if workload.own_baseline or {*tunable} - {*workload.tunable}:
+            workloads[name] = workload.for_tuning(tunable)
     return replace(request, spec=replace(request.spec, extra_replicates=0), workloads=workloads)
+
+
+def _as_settings(present: object, usual_policy: str) -> dict[str, Any]:
+    if not isinstance(present, Mapping):
+        raise UsageError("present: --against takes one table, with expressions of the size in it.")
+    settings: dict[str, Any] = {"policy": usual_policy, "params": {}}
+    for key, value in present.items():
+        if values.normal(key) in ("policy", *BY_NAME):
+            settings[values.normal(key)] = value
+        else:
+            settings["params"][key] = value
+    return {**settings, "baseline": settings["policy"]}
 
 
 def jobs(request: PairedRequest, gpu: GpuInfo) -> tuple[Job, Job]:
@@ -103,9 +116,11 @@ def jobs(request: PairedRequest, gpu: GpuInfo) -> tuple[Job, Job]:
                     f"The base would be built with the new version's {path}. "
                     "Make the spec's paths relative to the spec."
                 )
-    errors = [base.compiled[s] for cell in base.cells for s in _sources(base, cell)]
-    if errors and all(isinstance(each, str) for each in errors):
-        raise _in_the_base(UsageError(errors[0]))
+    for kernel in base.workloads.keys() & new.workloads.keys():
+        cells = (cell for cell in base.cells if cell.kernel == kernel)
+        builds = [base.compiled[source] for cell in cells for source in _sources(base, cell)]
+        if builds and all(isinstance(each, str) for each in builds):
+            raise _in_the_base(UsageError(builds[0]))
     return new, base
 
 

@@ -2,6 +2,7 @@
 
 import random
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from functools import partial
 from typing import Any, Self
 
@@ -73,6 +74,11 @@ class TwoVersions(Strategy):
                     yield Pass(job, replicate, partial(take_turns, job, replicate, version, left))
             if replicate == 0:
                 writer.note(versions=self._rows)
+                absent = {
+                    r["cell"] for r in self._rows if (r["version"], r["launch"]) == ("base", "")
+                }
+                partners = {at: cell for at, cell in job.partners.items() if at not in absent}
+                job = replace(job, partners=partners)
 
     def _lacks(self, cell: Cell) -> bool:
         return cell.index not in self._done and cell.index not in self._ended

@@ -4,6 +4,7 @@ import os
 import subprocess
 import sys
 import tempfile
+import zlib
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
@@ -89,7 +90,10 @@ def _with_folder(source: Path, root: Path, base: Path) -> Trees:
 def _checkout(root: Path, commit: str, scratch: Path) -> Path:
     """In the cache, so that its path stays the same and its builds are found again."""
     shelf = (cache_folder() or scratch).absolute() / "trees"
-    tree = shelf / commit
+    lines = _git(root, "submodule", "status", "--recursive").splitlines()
+    absent = [line.split(maxsplit=1)[1] for line in lines if line.startswith("-")]
+    # A tree that lacks submodules must not be found again once they have been fetched.
+    tree = shelf / (f"{commit}-{zlib.crc32(repr(absent).encode()):x}" if absent else commit)
     if not tree.is_dir():
         shelf.mkdir(parents=True, exist_ok=True)
         with tempfile.TemporaryDirectory(dir=shelf) as partial:

@@ -91,7 +91,7 @@ def take_turns(
     for cell in cells:
         rows: list[dict[str, Any]] = []
         arms, first_arm = job.arms, 0
-        stage = partial(_both_kernels, job, cell, process.device, rows)
+        stage = partial(_both_kernels, job, cell, process.device, replicate, rows)
         if job.is_function(cell):
             is_base = version == "base"
             arms = [job.base_policies[p] if is_base else p for p in job.spec.policy]
@@ -115,7 +115,9 @@ def take_turns(
             return
 
 
-def _both_kernels(job: PairedJob, cell: Cell, device: Device, rows: list[dict[str, Any]]) -> Any:
+def _both_kernels(
+    job: PairedJob, cell: Cell, device: Device, replicate: int, rows: list[dict[str, Any]]
+) -> Any:
     """A build has an offset of its own, so they are loaded in a random order."""
     policies = job.spec.policy
     theirs = [job.base_policies[policy] for policy in policies]
@@ -131,9 +133,11 @@ def _both_kernels(job: PairedJob, cell: Cell, device: Device, rows: list[dict[st
             binaries = its_job.binaries(its_cell)[:1]
             trials[version] = device.stage_kernel(its_cell, kernel, binaries, its_policies, problem)
             rows.append(_kernel_row(version, its_cell, its_policies, trials[version]))
-        except (Unlaunchable, Impossible, CellFailure) as reason:
-            if version == "new" and isinstance(reason, CellFailure):
-                raise
+        except CellFailure as failure:
+            raise failure if version == "new" else _in_the_base(failure) from None
+        except (Unlaunchable, Impossible) as reason:
+            if version == "base" and replicate:  # it did launch in the first
+                raise _in_the_base(CellFailure("unlaunchable", str(reason))) from None
             reasons[version] = str(reason)
     if "new" not in trials:
         raise (
@@ -219,7 +223,11 @@ def _against_the_other_process(trial: Trial, job: PairedJob, cell: Cell, policy:
     return ""
 
 
+def _in_the_base(failure: CellFailure) -> CellFailure:
+    return CellFailure(failure.cause, f"in the base, {failure}")
+
+
 def _differing(failure: CellFailure) -> CellFailure:
     if failure.cause not in (DISAGREES, "wrong_result"):
-        return CellFailure(failure.cause, f"in the base, {failure}")
+        return _in_the_base(failure)
     return CellFailure(DISAGREES, f"the two versions give different results: {failure}")

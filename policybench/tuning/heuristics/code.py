@@ -63,15 +63,17 @@ class _Writer:
     def comment(self, nothing: str) -> list[str]:
         fitted = self.fitted
         keeps = "the launch as it was" if fitted.present else f"{nothing}: keep your present launch"
+        covered = "sizes" if fitted.only_sizes else "range of sizes"
         constants = ", ".join(f"{name}={value}" for name, value in fitted.constants.items())
         sentences = [
             f"How to launch {fitted.kernel} on the {fitted.gpu or 'GPU that was measured'}.",
             "Another GPU model needs a heuristic of its own.",
             f"It was measured only with {constants}." if constants else "",
             *self.remarks,
-            f"Outside the range of sizes that it was tuned for, it gives {keeps}.",
+            f"Outside the {covered} that it was tuned for, it gives {keeps}.",
             f"The grid is {fitted.grid}, in clusters." if fitted.grid else "",
             *(text for key, text in _MEANINGS.items() if key in self.keys),
+            "A launch has only one of the two." if {"waves", "grid"} <= {*self.keys} else "",
         ]
         lines = textwrap.wrap(_on_one_line(" ".join(sentences)), _WIDTH, break_long_words=False)
         if instances(fitted):
@@ -79,6 +81,11 @@ class _Writer:
         return [f"{self.comment_mark} {line}" for line in lines]
 
     def range_test(self) -> str:
+        if self.fitted.only_sizes:
+            return " or ".join(
+                " and ".join(f"{self.sizes[name]} == {value!r}" for name, value in size.items())
+                for size in self.fitted.only_sizes
+            )
         tests = []
         for name, ends in self.fitted.bounds.items():
             if isinstance(ends[0], str):

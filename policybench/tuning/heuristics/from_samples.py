@@ -7,18 +7,26 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+from msgspec import structs
 
 from policybench.analysis.parameters import OUR_COLUMNS, column_of, parameter_names
 from policybench.analysis.results import Results
 from policybench.api.run import Run, as_run, parts_of
 from policybench.errors import UsageError
 from policybench.model import values
-from policybench.model.axes import BY_NAME, CONDITIONS
+from policybench.model.axes import BY_NAME, CONDITIONS, GRID_AXES
 from policybench.model.policies import CONTROL
 from policybench.model.values import FreeParameter
 from policybench.tuning.heuristics.fitting import Timings, fit_tree
-from policybench.tuning.heuristics.heuristic import Heuristic, weighted_mean
-from policybench.tuning.heuristics.tree import MOST_LEAVES, Choices, Fitted, worked_out
+from policybench.tuning.heuristics.heuristic import Heuristic, require_free_names, weighted_mean
+from policybench.tuning.heuristics.tree import (
+    FEWEST_SIZES,
+    MOST_LEAVES,
+    Choices,
+    Fitted,
+    Node,
+    worked_out,
+)
 
 Present = Callable[..., Mapping[str, Any] | None] | Mapping[str, Any] | None
 _LAUNCH_AXES = [name for name, axis in BY_NAME.items() if axis.role == "choice"]
@@ -78,14 +86,25 @@ def fit_to_run(
         by_size = {tuple(row.pop(name) for name in sizes): row for row in known}
 
         def present(**size: Any) -> Mapping[str, Any] | None:
-            return by_size.get(tuple(size[name] for name in sizes))
+            return _with_one_grid(by_size.get(tuple(size[name] for name in sizes)))
 
-    return _fit(rows, sizes, choices, present, most_leaves)
+    # Between sizes, nothing here knows whether `where` holds, and a few say little of the rest.
+    is_sparse = len(rows[sizes].drop_duplicates()) < FEWEST_SIZES
+    only_timed_sizes = is_sparse or bool(results.meta.spec.get("where"))
+    return _fit(rows, sizes, choices, present, most_leaves, only_timed_sizes)
 
 
-def _fit(frame: pd.DataFrame, sizes: Any, choices: Any, present: Present, most: int) -> Heuristic:
+def _fit(
+    frame: pd.DataFrame,
+    sizes: Any,
+    choices: Any,
+    present: Present,
+    most: int,
+    only_timed_sizes: bool = False,
+) -> Heuristic:
     frame = frame.rename(columns=lambda name: _spelled(name, frame))
     sizes = _columns("sizes", sizes, frame)
+    require_free_names(sizes)
     _columns("samples", "time_us", frame)
     for column in ("gpu", "kernel"):
         if column in frame and column not in sizes and frame[column].nunique() > 1:
@@ -117,11 +136,20 @@ def _fit(frame: pd.DataFrame, sizes: Any, choices: Any, present: Present, most: 
         bounds=bounds_of(timings.sizes),
         present=_completed(present, timings) if isinstance(present, Mapping) else None,
         constants=constants,
+        only_sizes=timings.sizes.drop_duplicates().to_dict("records") if only_timed_sizes else [],
     )
     rows = _in_sample(fitted, timings)
     gain = 1 - weighted_mean(rows, "ratio")
     known = present if callable(present) else None
+
+    tree = fitted.tree.with_leaves(lambda _, leaf: Node(_with_one_grid(leaf.launch)))
+    fitted = structs.replace(fitted, tree=tree, present=_with_one_grid(fitted.present))
     return Heuristic(fitted, rows, gain=(gain, np.nan, np.nan), _present=known)
+
+
+def _with_one_grid(launch: Choices | None) -> Choices | None:
+    """A launch has `waves` or `grid`, and its row is empty for the other."""
+    return launch and {k: v for k, v in launch.items() if k not in GRID_AXES or v != ""}
 
 
 def _require_nothing_pooled(frame: pd.DataFrame, keys: list[str]) -> None:
@@ -234,6 +262,8 @@ def _timings(
 def _completed(launch: Mapping[str, Any], timings: Timings) -> Choices:
     """With just the choices. One that names no policy has the plain one."""
     given = {"policy": timings.plain_policy, **launch}
+    if not given.keys().isdisjoint(GRID_AXES):
+        given = dict.fromkeys(GRID_AXES, "") | given
     missing = [name for name in timings.launches[0] if name not in given]
     if missing:
         raise UsageError(f"present: it gives no {missing[0]}. Give every choice.")

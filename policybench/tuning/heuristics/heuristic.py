@@ -1,6 +1,6 @@
 """`Heuristic`, as users get it."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -92,11 +92,19 @@ class Heuristic:
                 f"It saves {mean:.1%} of the present launch's time{interval}, {over}.",
                 f"{near} At its worst size, {size}, its ratio is {worst['ratio']:.3f}.",
             ]
+        if self._fitted.only_sizes:
+            found[-1] += " It changes the launch at no other size."
         return found if self.confirmed else [*found, UNCONFIRMED]
 
     def __repr__(self) -> str:
         table = self.leaves.to_string(index=False, float_format="{:.3f}".format, na_rep="")
         return "\n".join([f"Heuristic for {self._fitted.kernel}.", *self.sentences(), table])
+
+
+def require_free_names(sizes: Iterable[str]) -> None:
+    """`by_size` has columns of its own."""
+    for name in {*sizes} & {"weight", "time_us", "present_us", "best_us", "ratio", "over_best"}:
+        raise UsageError(f"A heuristic's size cannot be called {name}. Rename it.")
 
 
 def fitted_of(heuristic: Heuristic) -> Fitted:

@@ -9,6 +9,8 @@ from msgspec.structs import replace
 from policybench.model import arithmetic
 
 MOST_LEAVES = 12
+FEWEST_SIZES = 8
+"""From which a launch is inferred for the sizes between them."""
 Choices = dict[str, Any]
 """A launch. A value may be an expression of the sizes."""
 Test = tuple[str, int | float | str, bool]
@@ -84,8 +86,12 @@ class Fitted(Struct, frozen=True, omit_defaults=True):
     """Of the sizes that it is for."""
     fitted_count: int = 0
     trials: list[Trial] = []
+    only_sizes: list[dict[str, Any]] = []
+    """If there are any, it is for just these, and not for all within its bounds."""
 
     def covers(self, sizes: Mapping[str, Any]) -> bool:
+        if self.only_sizes:
+            return {name: sizes[name] for name in self.bounds} in self.only_sizes
         return all(
             sizes[name] in ends if isinstance(ends[0], str) else ends[0] <= sizes[name] <= ends[-1]
             for name, ends in self.bounds.items()

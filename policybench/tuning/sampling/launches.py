@@ -11,6 +11,7 @@ from policybench.model import arithmetic
 from policybench.model.axes import AXES, GRID_AXES
 from policybench.model.cells import Cell, Params, resolved
 from policybench.tuning.heuristics.expressions import substituted
+from policybench.tuning.heuristics.heuristic import require_free_names
 from policybench.tuning.heuristics.tree import Choices, Test, passes, worked_out
 from policybench.tuning.request import CHOICE_AXES, TuningRequest, present_at
 from policybench.tuning.sampling.space import Space
@@ -27,6 +28,7 @@ class Launches:
         self._spec = spec = request.spec
         self._workload = workload = request.workloads[kernel]
         self.space = Space(spec, kernel, workload.tunable)
+        require_free_names(self.space.bounds)
         options: dict[str, list[Choices]] = {
             name: [{name: value} for value in spec.params[kernel][name]]
             for name in workload.tunable
@@ -42,10 +44,18 @@ class Launches:
         presents = [self._completed(given) for given in request.tuning.present_launches]
         for key in ("blocks_per_sm", "block_size"):
             only, *others = options.get(key, [{}])
-            if not others and all(only.items() <= present.items() for present in presents):
+            is_shared = not others and all(only.items() <= each.items() for each in presents)
+            is_plain = only.get(key) == "max" or isinstance(only.get("block_size"), int)
+            if is_shared and is_plain:
                 self._fixed |= only
         combinations = itertools.product(*(v for k, v in options.items() if k not in self._fixed))
         self.all = [{k: v for part in parts for k, v in part.items()} for parts in combinations]
+
+    @property
+    def constants(self) -> Choices:
+        """What every launch was timed with, and so what its code must name."""
+        block = {key: value for key, value in self._fixed.items() if key == "block_size"}
+        return {**self.space.constants, **block}
 
     def present(self, size: Params) -> Choices | None:
         """With its policy."""
@@ -115,6 +125,8 @@ class Launches:
         names = {**(cell.names if cell else {}), **self.space.constants}
         chosen = {**self._fixed, **launch}
         names |= {key: v for key, v in chosen.items() if arithmetic.is_expression(v, sizes)}
+        if self._workload.block_size_text():
+            names["block_size"] = self._workload.block_size_text()
         if arithmetic.is_expression(chosen.get("cluster_size"), sizes):
             names["cluster_x"] = chosen["cluster_size"]
         given = filter(None, [self._spec.where, *self._workload.conditions()])

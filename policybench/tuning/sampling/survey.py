@@ -203,7 +203,7 @@ class Survey:
             tree=fit_tree(timings, most_leaves).with_leaves(with_guard),
             bounds=self.space.bounds,
             present=self.launches.written_present(),
-            constants=self.space.constants,
+            constants=self.launches.constants,
             entry=entry,
             grid=grid,
             size_count=self.space.count,

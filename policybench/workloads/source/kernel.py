@@ -150,6 +150,10 @@ class SourceKernel(Kernel):
         sides = _listed(self.sizes.get("grid", []))
         return " ".join([self.source.entry, *macros]), " x ".join(map(str, sides))
 
+    def block_size_text(self) -> str:
+        text = " * ".join(f"({side})" for side in _listed(self.sizes.get("block", [])))
+        return text if text and arithmetic.names_in(text) & self.parameters.keys() else ""
+
     def conditions(self) -> Iterator[str]:
         grid, block = (_listed(self.sizes.get(key, [])) for key in ("grid", "block"))
         shapes = [
