@@ -59,15 +59,17 @@ def changes(judged: pd.DataFrame, launch: Sequence[str]) -> pd.DataFrame:
 
 def policy_table(cells: pd.DataFrame, judged: pd.DataFrame, meta: Metadata) -> list[Rule]:
     """The changes to a user's kernels. Cells that a table cannot tell apart are one launch."""
-    kernels = [name for name, record in meta.kernels.items() if record.gets_rules]
+    kernels = [n for n, each in meta.kernels.items() if each.gets_rules and not each.is_cooperative]
     has_policy = (cells["symbol"] != "") & (cells["cluster_shape"] != NO_CLUSTER)
     known = cells.loc[cells["kernel"].isin(kernels) & has_policy, ["cell", *KEY_COLUMNS]]
-    return [
-        Rule.spanning(
-            meta.gpu.name, key := LaunchKey.of_cell(row), key, row.policy, False, remark(row)
+    rules = []
+    for row in changes(judged.merge(known), KEY_COLUMNS).itertuples():
+        key = LaunchKey.of_cell(row)
+        is_independent = meta.kernels[row.kernel].has_independent_blocks
+        rules.append(
+            Rule.spanning(meta.gpu.name, key, key, row.policy, is_independent, remark(row))
         )
-        for row in changes(judged.merge(known), KEY_COLUMNS).itertuples()
-    ]
+    return rules
 
 
 def remark(row: Any) -> str:

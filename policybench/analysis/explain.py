@@ -190,7 +190,7 @@ def default_behaviour(
         f"{policy} took another time in {timed}, and fitted another number of blocks in {fitted}"
         for policy, (timed, fitted) in counts.items()
     )
-    if len(alike) == len(others) > 1:
+    if len(alike) == len(others):
         return f"DEFAULT could be any policy: in {counted(cells, 'cell')}, none differed from it."
     headline = f"like {' and '.join(alike)}" if alike else "like none of the others"
     return f"DEFAULT behaved {headline}. Of {counted(cells, 'cell')}, {detail}."

@@ -219,8 +219,9 @@ class Results:
     @cached_property
     def _candidates(self) -> pd.DataFrame:
         """Where no work is declared it may grow with the grid, so each grid is its own group."""
-        rows = self._sound_rows
-        work = rows["cell"].map(self.tables.cells.set_index("cell")["work"])
+        rows, cells = self._sound_rows, self.tables.cells
+        rows = rows[~rows["cell"].isin(cells["cell"][ranking.failed_somewhere(cells)])]
+        work = rows["cell"].map(cells.set_index("cell")["work"])
         group = self.condition_sets(rows, grid=rows["blocks"][work.isna()])
         return rows.assign(work=work.fillna(1), group=group, may_win=True)
 
@@ -254,7 +255,17 @@ def results_of(path: Path | None, meta: Metadata, tables: Tables) -> Results:
 
 def stacked(frames: Iterable[pd.DataFrame]) -> pd.DataFrame:
     first, *others = frames
-    return pd.concat([first, *others], ignore_index=True) if others else first
+    if not others:
+        return first
+    parts = [first, *others]
+    # Integers that only some of them have would become floats.
+    whole = {name for part in parts for name in part.select_dtypes("int64")}
+    partly = {name for name in whole if not all(name in part for part in parts)}
+    parts = [
+        part.astype(dict.fromkeys(partly & {*part.select_dtypes("int64")}, "Int64"))
+        for part in parts
+    ]
+    return pd.concat(parts, ignore_index=True)
 
 
 def all_warnings(parts: Sequence[Results]) -> list[str]:

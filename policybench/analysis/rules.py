@@ -22,6 +22,7 @@ _CATEGORY_COLUMNS = ("kernel", "gpu", "block_size", "waves", *CONDITIONS)
 _ORDERED_COLUMNS = ("cluster_size", "occupancy")
 # A rule's score is multiplied by these: for each test, and for a test of the kernel or the waves.
 _TEST_WEIGHT, _KERNEL_WEIGHT, _WAVES_WEIGHT = 0.85, 0.9, 1.2
+LEAST_SAME_TO_SKIP = 0.8
 _MOST_RULES, _MIN_SCORE_SHARE = 2, 0.15
 
 Mask = NDArray[np.bool_]
@@ -78,7 +79,7 @@ def rules(rows: pd.DataFrame) -> list[Rule]:
         return lost - won if slower[new].mean() >= 0.2 and lost >= 2 * won else 0
 
     def to_skip(new: Mask) -> float:
-        never_matters = same[new].mean() >= 0.8 and not (faster | slower)[new].any()
+        never_matters = same[new].mean() >= LEAST_SAME_TO_SKIP and not (faster | slower)[new].any()
         return same[new].sum() if never_matters else 0
 
     found = []

@@ -98,7 +98,7 @@ def _stored_topology(run: Run | StrPath) -> Topology:
         raise UsageError("Those runs' GPUs have different SM groups. Give one run.")
     if not metas[0].sm_groups:
         raise UsageError(
-            "That run ended before it found its SM groups. Resume it, or give another."
+            "That run has no SM groups. Give a finished run of sweep, measure or tune."
         )
     for meta in metas:
         if meta.most_blocks_per_sm:

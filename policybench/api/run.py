@@ -309,9 +309,9 @@ def read(folder: Path) -> Results:
 def combined(parts: Sequence[Results]) -> Run:
     """Two runs on one model must not be pooled as if they were one, so their folders name them."""
     names = [part.gpu for part in parts]
-    folders = [part.path.resolve().name if part.path else "" for part in parts]
+    folders = [part.path.resolve().name if part.path else part.meta.id[:8] for part in parts]
     if len(set(zip(names, folders, strict=True))) < len(parts):
-        folders = [str(part.path) for part in parts]
+        folders = [str(part.path or part.meta.id[:8]) for part in parts]
     models = Counter(names)
     return Run(
         tuple(

@@ -5,7 +5,7 @@ from typing import Annotated
 
 import typer
 
-from policybench.cli.options import Format, Runs, Values, option, write_figure
+from policybench.cli.options import Format, Runs, Values, option, switch, write_figure
 from policybench.errors import UsageError
 
 
@@ -16,6 +16,7 @@ def explain(
         Path | None,
         typer.Option("--output", "-o", metavar="FILE", help="The SM-by-time chart, .png or .svg."),
     ] = None,
+    everything: Annotated[bool, switch("--all", "List every one, not just the largest.")] = False,
     format: Format = "table",
 ) -> None:
     """Say why each faster or slower verdict came out so, and chart where the blocks went.
@@ -41,7 +42,7 @@ def explain(
         where = {"cell": integer("--cell", cell, 0, len(run.runs[0].cells) - 1)}
         rows = rows[rows["cell"] == cell]
     if format == "table":
-        print_blocks(explanation_screen(parts_of(run), rows, cell))
+        print_blocks(explanation_screen(parts_of(run), rows, cell, everything))
     else:
         typer.echo(EXPORTERS[format](rows), nl=False)
     if cell is not None and cell not in set(run.traces["cell"]):

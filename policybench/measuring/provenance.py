@@ -57,6 +57,8 @@ def _with_builds(job: Job, kernel: str) -> AnyRecord:
         job.workloads[kernel].describe(),
         compilers=tuple(sorted({binary.compiler for binary in built.values()} - {""})),
         compiler_warnings=tuple(sorted({binary.warnings for binary in built.values()} - {""})),
+        is_cooperative=any(binary.syncs_its_grid for binary in built.values()),
+        grid_counts_clusters=any(binary.grid_counts_clusters for binary in built.values()),
         other_headers=tuple(sorted(d for path, d in headers.items() if path not in named)),
     )
 

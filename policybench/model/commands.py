@@ -8,7 +8,8 @@ from collections.abc import Iterable, Sequence
 MASK = "<secret>"
 _SECRET_NAME = re.compile(
     r"(token|secret|pass(word|wd|phrase)|credentials?|api_?key|authorization|cookie|signature)$"
-    r"|(^|_)(key|auth|pass|pat|sig|dsn)$|_pwd$|(^|_)(secret|password)_(?!file|path|dir)"
+    r"|(^|_)(key|auth|pass|pat|sig|dsn)$|_pwd$|token_\d+$|(api_?key|access_key|secret|password)s$"
+    r"|(^|_)(secret|password|api_?keys?|(hf|api|auth|access)_token)_(?!file|path|dir)"
 )
 # Language models have tokens of another kind.
 _HARMLESS_NAME = re.compile(r"(^|_)(eos|bos|pad|unk|sep|mask|max|min|per|stop|first|next)_token$")
@@ -18,7 +19,7 @@ _SCHEME = r"(?:(?i:bearer|basic|token) +)?"
 # Each is a lookahead, as one setting can stand inside another's value.
 _SETTINGS = [
     re.compile(rf"""(?={_NAME}["']?(?:=|: *){_SCHEME}{_VALUE})"""),
-    re.compile(rf"(?=(?<!\S)(?P<name>--?[A-Za-z][\w-]*) +(?!--){_VALUE})"),
+    re.compile(rf"(?=(?<!\S)(?P<name>--?[A-Za-z][\w.-]*) +(?!--){_VALUE})"),
 ]
 _BY_FORM = [
     re.compile(r"://[^\s/:@]*:(?P<value>[^\s/]+)@"),
@@ -34,11 +35,14 @@ _SHORTEST_SECRET = 8  # of a variable's value, for it to be looked for by itself
 
 def masked_command(words: Sequence[str]) -> tuple[str, ...]:
     masked = []
+    flag = ""
     for before, word in zip(["", *words], words, strict=False):
+        flag = before if before.startswith("-") else flag
+        is_another_key = re.fullmatch(r"--api[_-]?keys?", flag) and not word.startswith("-")
         setting = re.fullmatch(r"([\w-]+)=.+", word, re.DOTALL)
-        is_flag = re.fullmatch(r"--?[\w-]+", before)
+        is_flag = re.fullmatch(r"--?[\w.-]+", before)
         is_script = re.fullmatch(r"-\w{0,3}c", before)
-        if is_flag and _is_secret(before) and not word.startswith("--"):
+        if is_another_key or (is_flag and _is_secret(before) and not word.startswith("--")):
             masked.append(MASK)
         elif setting and _is_secret(setting[1]) and not is_script:
             masked.append(f"{setting[1]}={MASK}")
@@ -91,7 +95,7 @@ def command_to_copy(words: Sequence[str]) -> str:
 
 
 def _is_secret(name: str) -> bool:
-    spelling = re.sub(r"(?<=[a-z])(?=[A-Z])|-", "_", name.lstrip("-")).lower()
+    spelling = re.sub(r"(?<=[a-z])(?=[A-Z])|[-.]", "_", name.lstrip("-")).lower()
     return bool(_SECRET_NAME.search(spelling)) and not _HARMLESS_NAME.search(spelling)
 
 

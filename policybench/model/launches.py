@@ -74,7 +74,6 @@ class Launch:
     """The parameters of the function that launches it."""
     resident_clusters: int | None = None
     busy_us: float = 0.0
-    in_graphs_us: float = 0.0
     in_graphs: int = 0
     """Of a watched program: how many clusters fit at once, the time of all these launches, and
     how much of that time and of `count` was in graphs."""

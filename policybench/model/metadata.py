@@ -142,7 +142,7 @@ class Metadata(Struct, frozen=True, kw_only=True, omit_defaults=True, dict=True,
             "compiler (NVRTC)": packages.get("nvrtc"),
             **{name: v for name, v in packages.items() if name.startswith(("cuda-", "cupy"))},
             "policybench": packages.get("policybench"),
-            "commit": self.commit[:10],
+            "commit": self.commit[:10] + ", edited" * bool(self.git and self.git.dirty),
         }
         for name, record in self.kernels.items():
             facts |= record.environment(name)

@@ -20,6 +20,9 @@ class KernelRecord(Struct, frozen=True, omit_defaults=True, dict=True, tag_field
     compiler_warnings: tuple[str, ...] = ()
     other_headers: tuple[str, ...] = ()
     """A hash of each header that `sha256` does not cover, such as one that a macro names."""
+    is_cooperative: bool = False
+    grid_counts_clusters: bool = False
+    """For the driver too, as under __block_size__."""
 
     gets_rules: ClassVar[bool] = True
     """Whether a user's program can launch it, so that a policy table is of use."""
@@ -41,6 +44,11 @@ class KernelRecord(Struct, frozen=True, omit_defaults=True, dict=True, tag_field
     def environment(self, name: str) -> dict[str, str]:
         """The facts that could make two runs of the workload differ, by a readable name."""
         return {f"source of {name}": self.version}
+
+    @property
+    def has_independent_blocks(self) -> bool:
+        """Whether the user declared that no block waits for another cluster."""
+        return False
 
     def spec_value(self, name: str) -> Any:
         """The value of `spec_key` that recreates the workload. None if it needs Python objects."""
@@ -106,6 +114,10 @@ class CallerRecord(KernelRecord, frozen=True, kw_only=True, tag="caller"):
 
     takes_shape: ClassVar[bool] = False
     spec_key: ClassVar[str] = "target"
+
+    @property
+    def has_independent_blocks(self) -> bool:
+        return bool((self.target or self.options).get("independent_blocks"))
 
     def spec_value(self, name: str) -> Any:
         return self.target

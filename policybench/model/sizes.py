@@ -70,8 +70,9 @@ def _read_csv(path: Path) -> list[dict[str, Any]]:
     if len(raw) > _MAX_BYTES or raw.startswith(b"PK"):
         raise UsageError(f"sizes: {path} is not a CSV file of up to 8 MiB. Save it as one.")
     text = read_text(raw)
-    last_line = text.strip().rpartition("\n")[2]
-    separator = next((each for each in "\t;" if each in last_line), ",")
+    last_lines = text.strip().splitlines()[-2:]
+    in_each = (each for each in "\t;" if all(each in line for line in last_lines if line.strip()))
+    separator = next(in_each, ",")
     try:
         lines = _without_blanks(csv.reader(io.StringIO(text), delimiter=separator))
     except csv.Error as error:

@@ -15,6 +15,7 @@ from policybench.report.presenters.base import presenter_of
 from policybench.report.text.blocks import Block
 
 _LARGE_DIFFERENCE = 0.1
+_LISTED = 8
 
 
 def coverage_sentence(explanations: pd.DataFrame) -> str:
@@ -42,7 +43,7 @@ def cause_view(explanations: pd.DataFrame) -> pd.DataFrame:
 
 
 def explanation_screen(
-    parts: Sequence[Results], rows: pd.DataFrame, cell: int | None
+    parts: Sequence[Results], rows: pd.DataFrame, cell: int | None, everything: bool
 ) -> Iterator[Block]:
     for part in parts:
         of_gpu = rows[rows["gpu"] == part.gpu]
@@ -54,10 +55,13 @@ def explanation_screen(
             yield Block()
         if of_gpu.empty:
             yield Block("No policy was clearly faster or slower, so there is nothing to explain.")
-        for row in of_gpu.to_dict("records"):
+        listed = of_gpu if everything else of_gpu.head(_LISTED)
+        for row in listed.to_dict("records"):
             result = f"{row['policy']} is {row['verdict']} ({row['ratio']:.2f})"
             yield Block(f"Cell {row['cell']}, {presenter.cell_name(row, axes)}: {result}")
             yield Block(f"    {row['why']}")
+        if len(listed) < len(of_gpu):
+            yield Block(f"... and {len(of_gpu) - len(listed):,} smaller ones, which --all lists.")
         if cell is None and len(of_gpu):
             yield Block("Causes", table=cause_view(of_gpu))
             yield Block()

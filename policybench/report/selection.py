@@ -16,6 +16,7 @@ from policybench.model import values
 from policybench.model.axes import AXES, CELL_COLUMNS
 from policybench.model.policies import CONTROL
 from policybench.model.presets import THRESHOLD
+from policybench.model.settings_text import parse_settings, settings_text
 from policybench.report.labels import short_gpu, value_label
 from policybench.store.tables import with_later_axes
 
@@ -82,6 +83,10 @@ def selected(rows: pd.DataFrame, where: Mapping[str, Any]) -> pd.DataFrame:
     return rows
 
 
+def _settings_of(label: str) -> list[str]:
+    return [values.normal(settings_text([each])) for each in parse_settings(label).items()]
+
+
 def _listed(name: str, wanted: Any) -> list[Any]:
     return values.listed(name, wanted, lambda key, value: value)
 
@@ -93,5 +98,5 @@ def _matching(axis: str, value: Any, labels: list[str]) -> list[int]:
     if exact or axis not in ("gpu", "params"):
         return exact
     if axis == "params":  # one of the settings is enough
-        return [i for i, label in enumerate(labels) if word in label.lower().split()]
+        return [i for i, label in enumerate(labels) if word in _settings_of(label)]
     return [i for i, label in enumerate(labels) if word in values.normal(label)]

@@ -13,10 +13,10 @@ from policybench.model import values
 from policybench.model.axes import CHOICES, CONDITIONS
 from policybench.model.settings_text import NODE, parse_settings
 from policybench.report.chart import GREY, PALETTE, Chart, Mark, Scale, policy_colour
+from policybench.report.figures.panels import require_few_panels
 from policybench.report.labels import phrase, title, value_label, varying, without_default_axes
 from policybench.report.text.blocks import Block
 
-MOST_PANELS = 36
 _FEWEST_SIZES = 5  # with fewer, each gets a heatmap
 _MOST_DOTS = 64  # on a line
 
@@ -147,11 +147,8 @@ def _panels(
     count = len(rows.groupby([setting, gpus]))
     choose = f"Choose a value for some of: {', '.join(changing)}"
     note = ""
-    if most is None and count > MOST_PANELS:
-        raise UsageError(
-            f"That would take {count:,} panels. {choose} "
-            "(as keyword arguments, or with --where AXIS=VALUE)."
-        )
+    if most is None:
+        require_few_panels(count, changing)
     if most and count > most:
         fullest = setting.value_counts(sort=False).nlargest(max(1, most // gpus.nunique())).index
         rows = rows[setting.isin(fullest)]

@@ -10,12 +10,11 @@ from matplotlib.ticker import MaxNLocator
 
 from policybench.api.run import StrPath
 from policybench.errors import UsageError
-from policybench.report.figures.panels import split
+from policybench.report.figures.panels import require_few_panels, split
 from policybench.report.figures.style import (
     legend,
     panels,
     policy_style,
-    require_few_panels,
     styled,
 )
 from policybench.report.labels import short_gpu

@@ -226,7 +226,7 @@ def _kernel_code(
 ) -> Iterator[Block]:
     tuned = results.settings(row["kernel"], row["params"], tunable=True)
     title = f"Its launch, built with {tuned}:" if tuned else "Its launch:"
-    yield from code_blocks(results.tables.cells, row, title)
+    yield from code_blocks(results, row, title)
     yield from also_to_change(kernel)
 
 

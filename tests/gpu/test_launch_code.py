@@ -64,9 +64,17 @@ def built(folder, nvcc, *flags, code=CODE):
     return folder / "launch"
 
 
-@pytest.mark.parametrize("code", [CODE, PLAIN])
+@pytest.mark.parametrize("code", [CODE, PLAIN, replace(CODE, is_cooperative=True)])
 def test_the_cpp_forms_compile(tmp_path, nvcc, code):
     assert built(tmp_path, nvcc, "-c", "-arch=sm_90", code=code).exists()
+
+
+def test_the_code_is_cooperative_or_counts_clusters_as_the_timed_launch_did():
+    for code in CODE, PLAIN:
+        forms = replace(code, is_cooperative=True).forms().values()
+        assert ["cooperative" in "".join(lines) for lines in forms] == [True] * 3
+    text = str(replace(CODE, grid_counts_clusters=True))
+    assert text.count("3, 2, 1") == 2 and "18" not in text
 
 
 @pytest.mark.gpu

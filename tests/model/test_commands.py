@@ -17,6 +17,9 @@ from policybench.model.commands import command_to_copy, masked_command
         "sh -c 'TOKEN=hunter2 serve --password \"hunter2 hunter2\"; echo'",
         "curl -H 'Authorization: Bearer hunter2' -u me:hunter2",
         'serve --config \'{"api_key": "hunter2"}\' --env=TOKEN=hunter2 cfg.secret=hunter2',
+        "serve --wandb.api_key hunter2 --db.password hunter2 --api-key hunter2 hunter2 --port 80",
+        "env API_KEYS=hunter2 HF_TOKEN_2=hunter2 OPENAI_API_KEY_PROD=hunter2 serve",
+        "sh -c 'serve --db.password hunter2'",
         "serve hf_ABhunter2cdefghijklmnop",
     ],
 )

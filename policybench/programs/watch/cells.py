@@ -156,7 +156,6 @@ class Watched:
             left_alone=LEFT_ALONE.get(site.left_alone or ("graph" if is_fixed else ""), ""),
             resident_clusters=site.resident_clusters.get(site.policy),
             busy_us=float(outside["time_us"] + inside["time_us"]),
-            in_graphs_us=float(inside["time_us"]),
             in_graphs=round(inside["launches"]),
         )
 

@@ -7,8 +7,8 @@ import pandas as pd
 from matplotlib.figure import Figure
 
 from policybench.model.axes import SHOWN_COLUMNS
-from policybench.report.figures.panels import split
-from policybench.report.figures.style import panels, policy_style, require_few_panels, styled
+from policybench.report.figures.panels import require_few_panels, split
+from policybench.report.figures.style import panels, policy_style, styled
 from policybench.report.labels import phrase, varying, without_default_axes
 
 

@@ -10,12 +10,11 @@ from matplotlib.cm import ScalarMappable
 from matplotlib.figure import Figure
 from matplotlib.ticker import NullLocator
 
-from policybench.report.figures.panels import PANEL_AXES, PER_ROW, split
+from policybench.report.figures.panels import PANEL_AXES, PER_ROW, require_few_panels, split
 from policybench.report.figures.style import (
     RATIO_COLOURS,
     RATIO_SCALE,
     panels,
-    require_few_panels,
     styled,
 )
 from policybench.report.labels import phrase, short_gpu, value_label, varying, without_default_axes

@@ -6,6 +6,7 @@ from collections.abc import Sequence
 import pandas as pd
 
 from policybench.analysis.summary import without_baseline
+from policybench.errors import UsageError
 from policybench.model.axes import CONDITIONS, GRID_AXES, SHOWN_COLUMNS
 from policybench.report.labels import varying
 
@@ -13,6 +14,15 @@ PANEL_AXES = tuple(c for c in SHOWN_COLUMNS if c not in ("cluster_shape", "block
 """The axes that a heatmap does not show. Each combination of them gets a panel."""
 PER_ROW = 4
 _MOST_NAME_BYTES = 80
+
+
+def require_few_panels(count: int, axes: Sequence[str], most: int = 36) -> None:
+    """Refuse too many panels, rather than average over an axis that the plot does not show."""
+    if count > most:
+        raise UsageError(
+            f"That would take {count:,} panels. Choose a value for some of: {', '.join(axes)} "
+            "(as keyword arguments, or with --where AXIS=VALUE)."
+        )
 
 
 def split(rows: pd.DataFrame, axes: Sequence[str]) -> list[pd.DataFrame]:

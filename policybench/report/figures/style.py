@@ -12,7 +12,6 @@ from matplotlib.axes import Axes
 from matplotlib.colors import LogNorm
 from matplotlib.figure import Figure
 
-from policybench.errors import UsageError
 from policybench.model.policies import CONTROL, POLICIES, UNSET
 from policybench.report.chart import policy_colour
 
@@ -20,7 +19,6 @@ P = ParamSpec("P")
 
 RATIO_SCALE = LogNorm(0.5, 2.0)  # fixed and centred on 1, so that any two plots can be compared
 RATIO_COLOURS = colormaps["RdBu_r"].with_extremes(bad="#d4d4d4")
-MAX_PANELS = 36
 
 _MARKERS = ("o", "x", "s", "^", "+", "D", "v")
 _KNOWN = (*POLICIES, UNSET, CONTROL)
@@ -83,15 +81,6 @@ def panels(
         unused.remove()
     figure.suptitle(textwrap.fill(title, int(inches[0] * 10)), weight="bold", size=11)
     return figure, axes[:count]
-
-
-def require_few_panels(count: int, varying: Sequence[str], most: int = MAX_PANELS) -> None:
-    """Refuse too many panels, rather than average over an axis that the plot does not show."""
-    if count > most:
-        raise UsageError(
-            f"That would take {count:,} panels. Choose a value for some of: {', '.join(varying)} "
-            "(as keyword arguments, or with --where AXIS=VALUE)."
-        )
 
 
 def legend(figure: Figure, axes: Sequence[Axes]) -> None:

@@ -75,7 +75,7 @@ def placement_of(results: Results, cell: int) -> Figure:
         fix = f"Choose from {kept}, or sweep that cell alone" if kept else TRACED
         raise UsageError(f"The run holds no trace of cell {cell}. {fix}.")
     others = results.verdicts[results.verdicts["cell"] == cell].sort_values(
-        "ratio", key=lambda r: -(r - 1).abs()
+        "ratio", key=lambda r: -np.log(r).abs()
     )
     policies = [results.meta.method.baseline, *others["policy"][:1]]
     title = phrase(

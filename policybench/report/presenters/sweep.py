@@ -8,6 +8,7 @@ import pandas as pd
 from policybench.analysis.rules import with_waves_saved
 from policybench.model.axes import AXES, NO_CLUSTER
 from policybench.model.settings_text import parse_settings
+from policybench.model.values import FreeParameter
 from policybench.report.labels import value_label
 from policybench.report.presenters.base import Detail, Presenter, Reproduction, policy_table_blocks
 from policybench.report.presenters.cells import CellPresenter
@@ -45,12 +46,19 @@ class SweepPresenter(CellPresenter):
 
     def command_for_cell(self, row: Any) -> str:
         axes = {a.name: value_label(a.column, getattr(row, a.column)) for a in AXES}
-        is_built_in = isinstance(self.results.meta.kernels[row.kernel].spec_value(row.kernel), str)
-        params = [f"--param={name}={value}" for name, value in parse_settings(row.params).items()]
-        words = [f"--kernel={row.kernel}" if is_built_in else SPEC_NAME, *params]
+        record = self.results.meta.kernels[row.kernel]
+        definition = record.spec_value(row.kernel)
+        settings = parse_settings(row.params)
+        as_given = (FreeParameter().parse(*each) for each in settings.items())
+        fits_a_flag = not any(isinstance(FreeParameter().spelled(v), dict) for v in as_given)
+        if definition is None or not record.takes_shape or not fits_a_flag:
+            return ""
+        params = [f"--param={name}={value}" for name, value in settings.items()]
+        words = [] if isinstance(definition, str) else [SPEC_NAME]
+        if not words or len(self.results.meta.kernels) > 1:
+            words.append(f"--kernel={row.kernel}")
         flags = option_flags({name: value for name, value in axes.items() if value})
-        takes_shape = self.results.meta.kernels[row.kernel].takes_shape
-        return command_line("sweep", [*words, *flags]).command if takes_shape else ""
+        return command_line("sweep", [*words, *params, *flags]).command
 
     def safety(self, everything: bool, prefix: str = "") -> Iterator[Block]:
         return safety_screen(self.results, everything, prefix)

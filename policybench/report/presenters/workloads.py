@@ -31,10 +31,14 @@ def _best_launches(results: Results, kernel: str) -> Iterator[Block]:
     axes = distinguishing_axes(rows)
     baseline = results.meta.method.baseline
     best = best.merge(rows[["cell", "policy", "verdict", "ratio", "throughput", "unit"]])
-    # A tie is spoken for by its first launch, at the baseline if that is in it, whatever the seed.
-    best = best.sort_values(
-        ["group", "policy"], key=lambda c: c != baseline if c.name == "policy" else c, kind="stable"
+    # A tie is spoken for by its first launch that is shown to be as quick as the winner, and at the
+    # baseline if that is one, so that another seed gives the same answer.
+    ranking = results.ranking
+    in_doubt = ranking[["cell", "policy"]].assign(
+        is_in_doubt=~ranking["winner"] & (ranking["verdict"] != "same"),
+        sets_policy=ranking["policy"] != baseline,
     )
+    best = best.merge(in_doubt).sort_values(["group", "is_in_doubt", "sets_policy"], kind="stable")
     ties = [tie for _, tie in best.groupby("group")]
     yield Block()
     if best["throughput"].isna().any() and rows["blocks"].nunique() > 1:
@@ -50,7 +54,7 @@ def _best_launches(results: Results, kernel: str) -> Iterator[Block]:
         yield Block("The tie", table=view.head(_LISTED), cells=[*best["cell"][:_LISTED]])
         yield Block()
     first = best.iloc[0]
-    yield from code_blocks(results.tables.cells, first, f"The launch of {phrase(first, axes)}:")
+    yield from code_blocks(results, first, f"The launch of {phrase(first, axes)}:")
     yield from also_to_change(results.meta.kernels[kernel].spec_value(kernel))
 
 
@@ -102,9 +106,7 @@ def _policies_to_change(results: Results, function: str) -> Iterator[Block]:
         )
     if len(changes):
         first = changes.iloc[0]
-        yield from code_blocks(
-            results.tables.cells, first, f"Its launch, for {names[first['node']]}:"
-        )
+        yield from code_blocks(results, first, f"Its launch, for {names[first['node']]}:")
     elif (rows["verdict"] != "").any():
         yield Block("Best: the present policies. No other is clearly faster.", "strong")
     found = kernels[in_clusters]

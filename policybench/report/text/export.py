@@ -5,6 +5,7 @@ from typing import Any
 
 import pandas as pd
 
+from policybench.analysis.parameters import column_of, parameter_names
 from policybench.model.values import printable
 
 _FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r")
@@ -19,11 +20,13 @@ def to_csv(frame: pd.DataFrame) -> str:
 
     text = frame.select_dtypes(exclude=["number", "bool"])
     safe = frame.assign(**{name: text[name].map(escaped) for name in text})
+    parameters = [column_of(name) for name in parameter_names(frame)]  # they are not rounded
+    safe = safe.astype({name: object for name in parameters if name in safe})
     return safe.to_csv(index=False, float_format="%.6g", lineterminator="\n")
 
 
 def to_json(frame: pd.DataFrame) -> str:
-    return frame.to_json(orient="records", indent=2, date_format="iso") + "\n"
+    return frame.to_json(orient="records", indent=2, date_format="iso", double_precision=15) + "\n"
 
 
 def to_markdown(frame: pd.DataFrame) -> str:

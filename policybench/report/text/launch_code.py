@@ -2,12 +2,11 @@
 
 import math
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-import pandas as pd
-
+from policybench.analysis.results import Results
 from policybench.model.axes import NO_CLUSTER
 from policybench.model.policies import UNSET, runtime_name
 from policybench.model.values import Shape, shape_of
@@ -32,16 +31,32 @@ class LaunchCode:
     dynamic_shared_bytes: int
     shared_bytes: int
     """Static and dynamic shared memory together."""
+    is_cooperative: bool = False
+    grid_counts_clusters: bool = False
 
     def forms(self) -> dict[str, list[str]]:
+        """cuda.core always gives the driver a grid in blocks."""
         return {
-            "cuda.core": self._core(),
+            **({} if self.grid_counts_clusters else {"cuda.core": self._core()}),
             "CUDA runtime": _broken(self._runtime()),
             "Driver API": _broken(self._driver()),
         }
 
     def __str__(self) -> str:
         return "\n".join(f"{api}\n  " + "\n  ".join(lines) for api, lines in self.forms().items())
+
+    @property
+    def _clusters(self) -> tuple[int, ...]:
+        sides = zip(self.blocks, self.cluster or (1, 1, 1), strict=True)
+        return tuple(count // side for count, side in sides)
+
+    @property
+    def _grid(self) -> str:
+        return _sides(self._clusters if self.grid_counts_clusters else self.blocks)
+
+    @property
+    def _attribute_count(self) -> int:
+        return 2 * bool(self.cluster) + self.is_cooperative
 
     def _function_attributes(self) -> dict[str, int]:
         """The function attributes without which the launch fails."""
@@ -61,13 +76,13 @@ class LaunchCode:
                 f"driver.cuKernelSetAttribute(attribute, {value}, kernel.handle, int(Device()))",
             ]
         sizes = f"block={self.block}, shmem_size={self.dynamic_shared_bytes}"
+        sizes += ", is_cooperative=True" * self.is_cooperative
         if not self.cluster:
             config = [f"config = LaunchConfig(grid={self.blocks},", f"{' ' * 22}{sizes})"]
             return [*lines, *config, "launch(stream, config, kernel, *args)"]
-        grid = tuple(count // side for count, side in zip(self.blocks, self.cluster, strict=True))
         return [
             *lines,
-            f"config = LaunchConfig(grid={grid},  # in clusters",
+            f"config = LaunchConfig(grid={self._clusters},  # in clusters",
             f"                      cluster={self.cluster},",
             f"                      {sizes},",
             f'                      cluster_scheduling_policy_preference="{self.policy}")',
@@ -83,17 +98,24 @@ class LaunchCode:
             f"cudaFuncSetAttribute(kernel, cudaFuncAttribute{names[name]}, {value});"
             for name, value in self._function_attributes().items()
         ]
+        if self._attribute_count:
+            lines.append(f"cudaLaunchAttribute attrs[{self._attribute_count}] = {{}};")
         if self.cluster:
             lines += [
-                "cudaLaunchAttribute attrs[2] = {};",
                 "attrs[0].id = cudaLaunchAttributeClusterDimension;",
                 f"attrs[0].val.clusterDim = {{{_sides(self.cluster)}}};",
                 "attrs[1].id = cudaLaunchAttributeClusterSchedulingPolicyPreference;",
                 f"attrs[1].val.{_FIELD} = {runtime_name(self.policy)};",
             ]
+        if self.is_cooperative:
+            last = f"attrs[{self._attribute_count - 1}]"
+            lines += [
+                f"{last}.id = cudaLaunchAttributeCooperative;",
+                f"{last}.val.cooperative = 1;",
+            ]
         return [
             *lines,
-            f"cudaLaunchConfig_t config = {{dim3({_sides(self.blocks)}), "
+            f"cudaLaunchConfig_t config = {{dim3({self._grid}), "
             f"dim3({_sides(self.block)}), {self._end_of_config()}}};",
             "cudaLaunchKernelEx(&config, kernel, args...);",
         ]
@@ -103,30 +125,37 @@ class LaunchCode:
             f"cuFuncSetAttribute(kernel, CU_FUNC_ATTRIBUTE_{name}, {value});"
             for name, value in self._function_attributes().items()
         ]
+        if self._attribute_count:
+            lines.append(f"CUlaunchAttribute attrs[{self._attribute_count}] = {{}};")
         if self.cluster:
             lines += [
-                "CUlaunchAttribute attrs[2] = {};",
                 "attrs[0].id = CU_LAUNCH_ATTRIBUTE_CLUSTER_DIMENSION;",
                 f"attrs[0].value.clusterDim = {{{_sides(self.cluster)}}};",
                 "attrs[1].id = CU_LAUNCH_ATTRIBUTE_CLUSTER_SCHEDULING_POLICY_PREFERENCE;",
                 f"attrs[1].value.{_FIELD} = CU_CLUSTER_SCHEDULING_POLICY_{self.policy};",
             ]
+        if self.is_cooperative:
+            last = f"attrs[{self._attribute_count - 1}]"
+            lines += [
+                f"{last}.id = CU_LAUNCH_ATTRIBUTE_COOPERATIVE;",
+                f"{last}.value.cooperative = 1;",
+            ]
         return [
             *lines,
-            f"CUlaunchConfig config = {{{_sides(self.blocks)}, {_sides(self.block)}, "
+            f"CUlaunchConfig config = {{{self._grid}, {_sides(self.block)}, "
             f"{self._end_of_config()}}};",
             "cuLaunchKernelEx(&config, kernel, args, nullptr);",
         ]
 
     def _end_of_config(self) -> str:
-        return (
-            f"{self.dynamic_shared_bytes}, stream, {'attrs, 2' if self.cluster else 'nullptr, 0'}"
-        )
+        attributes = "attrs" if self._attribute_count else "nullptr"
+        return f"{self.dynamic_shared_bytes}, stream, {attributes}, {self._attribute_count}"
 
 
-def code_blocks(cells: pd.DataFrame, row: Any, title: str) -> Iterator[Block]:
+def code_blocks(results: Results, row: Any, title: str) -> Iterator[Block]:
     """The launch code for the row's `cell` under its `policy`."""
-    cell = cells.set_index("cell").loc[row["cell"]]
+    cell = results.tables.cells.set_index("cell").loc[row["cell"]]
+    record = results.meta.kernels[cell["kernel"]]
     if not cell["grid_shape"]:
         yield Block("This run did not record the launch's grid. Measure again to get its code.")
         return
@@ -137,6 +166,8 @@ def code_blocks(cells: pd.DataFrame, row: Any, title: str) -> Iterator[Block]:
         block=shape_of(cell["block_shape"]),
         dynamic_shared_bytes=int(cell["dynamic_shared_bytes"]),
         shared_bytes=int(cell["shared_bytes"]),
+        is_cooperative=record.is_cooperative,
+        grid_counts_clusters=record.grid_counts_clusters,
     )
     forms = {api: "\n".join(lines) for api, lines in code.forms().items()}
     one_form = Block(forms["CUDA runtime"], "code")
@@ -182,5 +213,5 @@ def _broken(lines: list[str]) -> list[str]:
     return broken
 
 
-def _sides(shape: Shape) -> str:
+def _sides(shape: Sequence[int]) -> str:
     return ", ".join(map(str, shape))

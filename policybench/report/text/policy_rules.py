@@ -46,7 +46,8 @@ def rule_lines(rows: pd.DataFrame, link: Linker) -> list[Line]:
         is_usual = set(rows["baseline"]) == {"DEFAULT"}
         subject = policy if is_usual else f"{policy} in place of {baseline}"
         if not any(of_policy is each for each in differing):
-            kind = rules.SKIP if (of_policy["verdict"] == "same").mean() >= 0.5 else rules.OTHER
+            never_matters = (of_policy["verdict"] == "same").mean() >= rules.LEAST_SAME_TO_SKIP
+            kind = rules.SKIP if never_matters else rules.OTHER
             text = f"It never clearly differed from {baseline}. {_tally(of_policy).capitalize()}."
             lines.append(Line(kind, f"{subject} anywhere.", [text]))
             continue

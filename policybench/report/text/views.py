@@ -32,9 +32,12 @@ def verdict_words(rows: pd.DataFrame) -> pd.Series:
     change = rows["ratio"] - 1
     is_narrow = rows["ratio_high"] - rows["ratio_low"] < 2 * change.abs()
     words = change.map(lambda x: f"about {abs(x):.0%} {'slower' if x > 0 else 'faster'}")
-    return rows["verdict"].mask(
-        (rows["verdict"] == "unclear") & is_narrow & (change.abs() < 0.1), words
-    )
+    is_on_threshold = (rows["verdict"] == "unclear") & is_narrow & (change.abs() < 0.1)
+    if "status" in rows:
+        is_on_threshold &= rows["status"] != "throttled"
+    if "graph_ratio" in rows:  # nor if the whole graph moved the other way
+        is_on_threshold &= ~((rows["graph_ratio"] - 1) * change < 0)
+    return rows["verdict"].mask(is_on_threshold, words)
 
 
 def verdict_view(verdicts: pd.DataFrame, axes: Sequence[str]) -> pd.DataFrame:
