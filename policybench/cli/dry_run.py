@@ -44,8 +44,7 @@ def print_plan(request: Any, planner: Planner, arch: str | None, is_a_sample: bo
     for workload in request.workloads.values():
         for line in workload.plan_lines():
             print(values.printable(line))
-    possible = [cell for cell in cells if not cell.impossible]
-    sources = (s for cell in possible for s in request.workloads[cell.kernel].sources(cell)[:1])
+    sources = (s for cell in cells for s in request.workloads[cell.kernel].timed_sources(cell))
     errors = dict.fromkeys(e for e in map(compiled.get, sources) if isinstance(e, str))
     if compiled:
         built = [outcome for outcome in compiled.values() if not isinstance(outcome, str)]

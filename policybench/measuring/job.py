@@ -89,7 +89,7 @@ def sized_for(gpu: GpuInfo, request: R) -> R:
 def with_builds_of(cells: Sequence[Cell], job: J, backend: Backend) -> J:
     """The job, with any timed builds of those cells that it lacks."""
     cells = [cell for cell in cells if not cell.impossible]
-    sources = {s: None for cell in cells for s in job.workloads[cell.kernel].sources(cell)[:1]}
+    sources = {s: None for cell in cells for s in job.workloads[cell.kernel].timed_sources(cell)}
     missing = [source for source in sources if source not in job.compiled]
     return replace(
         job, compiled={**job.compiled, **compile_all(backend, missing, job.gpu.compute_capability)}

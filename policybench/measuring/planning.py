@@ -64,7 +64,7 @@ def with_builds(
     Past `until_s` (monotonic), only the first build may start.
     """
     workloads = request.workloads
-    by_cell = [() if c.impossible else workloads[c.kernel].sources(c)[:1] for c in cells]
+    by_cell = [workloads[c.kernel].timed_sources(c) for c in cells]
     sources = list(dict.fromkeys(source for builds in by_cell for source in builds))
     if len(sources) > MAX_BUILDS:
         raise UsageError(

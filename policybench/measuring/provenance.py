@@ -2,14 +2,15 @@
 
 import os
 import platform
-import subprocess
 from datetime import UTC, datetime
+from pathlib import Path
 from typing import Any
 
 import msgspec
 
 from policybench.gpu.environment import installed
 from policybench.gpu.interface import Backend
+from policybench.measuring.git import git
 from policybench.measuring.job import Job
 from policybench.model.metadata import Git, Metadata
 from policybench.model.records import AnyRecord
@@ -47,9 +48,8 @@ def own_packages() -> dict[str, str]:
 
 
 def _with_builds(job: Job, kernel: str) -> AnyRecord:
-    cells = (cell for cell in job.cells if cell.kernel == kernel and not cell.impossible)
-    sources = map(job.workloads[kernel].sources, cells)
-    timed = dict.fromkeys(source for each in sources for source in each[:1])
+    cells = (cell for cell in job.cells if cell.kernel == kernel)
+    timed = dict.fromkeys(s for cell in cells for s in job.workloads[kernel].timed_sources(cell))
     built = {s: binary for s in timed if isinstance(binary := job.compiled.get(s), Binary)}
     named = {str(path) for source in built for path in source.named_files()}
     headers = {p: digest for binary in built.values() for p, digest in binary.headers.items()}
@@ -65,17 +65,8 @@ def _with_builds(job: Job, kernel: str) -> AnyRecord:
 
 def git_state() -> Git:
     """The commit of the working directory's repository, which in CI is the user's project."""
-    commit = _git("rev-parse", "HEAD")
-    if commit is None:  # a CI container often has the files but not git
+    commit = git(Path(), "rev-parse", "HEAD")
+    if not commit:  # a CI container often has the files but not git
         commit = os.environ.get("GITHUB_SHA") or os.environ.get("CI_COMMIT_SHA")
         return Git(commit)
-    return Git(commit, bool(_git("status", "--porcelain", "--untracked-files=no")))
-
-
-def _git(*arguments: str) -> str | None:
-    try:
-        return subprocess.run(
-            ["git", *arguments], capture_output=True, text=True, check=True, timeout=10
-        ).stdout.strip()
-    except (OSError, subprocess.SubprocessError):
-        return None
+    return Git(commit, bool(git(Path(), "status", "--porcelain", "--untracked-files=no")))

@@ -3,8 +3,6 @@
 import functools
 import logging
 import re
-import subprocess
-from contextlib import suppress
 from dataclasses import dataclass, field
 from os import PathLike
 from pathlib import Path
@@ -19,6 +17,7 @@ from policybench.analysis.parameters import with_parameters
 from policybench.analysis.samples import number_cells
 from policybench.api.run import StrPath, read, runs_at
 from policybench.errors import UsageError
+from policybench.measuring.git import git
 from policybench.model import values
 from policybench.model.axes import CELL_COLUMNS
 from policybench.model.metadata import Metadata
@@ -105,14 +104,11 @@ def _read_all(root: Path) -> list[tuple[Path, Metadata, pa.Table, pa.Table]]:
 def _git_order(commits: list[str], root: Path) -> dict[str, int]:
     """By the repository of the working directory or of the runs, whichever has more of them."""
     wanted = {commit for commit in commits if re.fullmatch(r"[0-9a-f]{40,64}", commit)}
-    command = ["git", "rev-list", "--date-order", "--reverse", "--ignore-missing", "--stdin"]
+    command = ["rev-list", "--date-order", "--reverse", "--ignore-missing", "--stdin"]
     orders: list[list[str]] = [[]]
     for folder in (Path(), root) if len(wanted) > 1 else ():
-        with suppress(OSError):
-            listed = subprocess.run(
-                command, input="\n".join(wanted), cwd=folder, capture_output=True, text=True
-            )
-            orders.append([commit for commit in listed.stdout.split() if commit in wanted])
+        listed = git(folder, *command, given="\n".join(wanted))
+        orders.append([commit for commit in listed.split() if commit in wanted])
     longest = max(orders, key=len)
     return {commit: at for at, commit in enumerate(longest)}
 

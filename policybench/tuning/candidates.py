@@ -54,9 +54,7 @@ class TuningJob(Job):
 
     def is_built(self, cell: Cell) -> bool:
         """Whether the cell's source was compiled. A short budget may have run out first."""
-        return bool(cell.impossible) or all(
-            s in self.compiled for s in self.workloads[cell.kernel].sources(cell)[:1]
-        )
+        return all(s in self.compiled for s in self.workloads[cell.kernel].timed_sources(cell))
 
     def reference_if_needed(self, reference: Cell) -> Cell | None:
         return reference if self.workloads[reference.kernel].needs_reference else None

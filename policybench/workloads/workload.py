@@ -292,6 +292,10 @@ class Workload(ABC):
         """The source of a cell's timed build, and then that of its traced build if it has one."""
         return ()
 
+    def timed_sources(self, cell: Cell) -> tuple[Source, ...]:
+        """One, or none if nothing is built for the cell."""
+        return () if cell.impossible else self.sources(cell)[:1]
+
     def conditions(self) -> Iterable[str]:
         """Expressions that are true wherever a cell of it can exist."""
         return ()

@@ -1,7 +1,7 @@
 """Plan both versions, and find each series: a problem size, as each version launches it."""
 
 from collections import defaultdict
-from collections.abc import Hashable, Mapping, Sequence
+from collections.abc import Hashable, Mapping
 from contextlib import chdir
 from dataclasses import dataclass, replace
 from os import PathLike
@@ -118,14 +118,14 @@ def jobs(request: PairedRequest, gpu: GpuInfo) -> tuple[Job, Job]:
                 )
     for kernel in base.workloads.keys() & new.workloads.keys():
         cells = (cell for cell in base.cells if cell.kernel == kernel)
-        builds = [base.compiled[source] for cell in cells for source in _sources(base, cell)]
+        builds = [build for cell in cells for build in _builds(base, cell)]
         if builds and all(isinstance(each, str) for each in builds):
             raise _in_the_base(UsageError(builds[0]))
     return new, base
 
 
-def _sources(job: Job, cell: Cell) -> Sequence[Any]:
-    return () if cell.impossible else job.workloads[cell.kernel].sources(cell)[:1]
+def _builds(job: Job, cell: Cell) -> list[Binary | str]:
+    return [job.compiled[source] for source in job.workloads[cell.kernel].timed_sources(cell)]
 
 
 def _job(request: Request, gpu: GpuInfo) -> Job:
@@ -174,10 +174,8 @@ def _launch(cell: Cell) -> Hashable:
 
 
 def is_identical(new: Job, cell: Cell, base: Job, partner: Cell) -> bool:
-    ours, theirs = (
-        [job.compiled[s] for s in _sources(job, c)] for job, c in ((new, cell), (base, partner))
-    )
-    hashes = [each.code_hash if isinstance(each, Binary) else "" for each in (*ours, *theirs)]
+    builds = [*_builds(new, cell), *_builds(base, partner)]
+    hashes = [each.code_hash if isinstance(each, Binary) else "" for each in builds]
     return (
         len(hashes) == 2
         and hashes[0] == hashes[1] != ""

@@ -11,6 +11,7 @@ from pathlib import Path
 
 from policybench.cache_folder import cache_folder
 from policybench.errors import UsageError
+from policybench.measuring.git import git
 from policybench.model import values
 
 _SUBMODULE_MODE = "160000"
@@ -49,8 +50,8 @@ def find_trees(against: object, source: Path, scratch: Path) -> Trees:
         raise values.rejected("against", against, "a git ref, or a folder")
     source = source.resolve()
     folder = source if source.is_dir() else source.parent
-    root = _git(folder, "rev-parse", "--show-toplevel")
-    commit = root and _git(
+    root = git(folder, "rev-parse", "--show-toplevel")
+    commit = root and git(
         folder, "rev-parse", "--verify", "--end-of-options", f"{against}^{{commit}}"
     )
     other = values.path(against)
@@ -68,9 +69,9 @@ def find_trees(against: object, source: Path, scratch: Path) -> Trees:
             f"against: {against} is no folder, and git finds no repository at {folder}. "
             "Give the other version's folder, or see what `git status` says there."
         )
-    if _git(folder, "rev-parse", "--verify", "--end-of-options", f"origin/{against}^{{commit}}"):
+    if git(folder, "rev-parse", "--verify", "--end-of-options", f"origin/{against}^{{commit}}"):
         raise UsageError(f"against: there is no local {against}. Use origin/{against}.")
-    is_shallow = _git(folder, "rev-parse", "--is-shallow-repository") == "true"
+    is_shallow = git(folder, "rev-parse", "--is-shallow-repository") == "true"
     fix = f"This clone is shallow. Run: git fetch --unshallow. {_FETCH}" if is_shallow else ""
     raise UsageError(
         f"against: {against} is neither a folder nor a git ref. {fix or 'Check it, or fetch it.'}"
@@ -90,7 +91,7 @@ def _with_folder(source: Path, root: Path, base: Path) -> Trees:
 def _checkout(root: Path, commit: str, scratch: Path) -> Path:
     """In the cache, so that its path stays the same and its builds are found again."""
     shelf = (cache_folder() or scratch).absolute() / "trees"
-    lines = _git(root, "submodule", "status", "--recursive").splitlines()
+    lines = git(root, "submodule", "status", "--recursive").splitlines()
     absent = [line.split(maxsplit=1)[1] for line in lines if line.startswith("-")]
     # A tree that lacks submodules must not be found again once they have been fetched.
     tree = shelf / (f"{commit}-{zlib.crc32(repr(absent).encode()):x}" if absent else commit)
@@ -127,17 +128,8 @@ def _write_files(repository: Path, commit: str, folder: Path, index: Path) -> No
                 f"against: git cannot read commit {commit[:10]} in {repository}: "
                 f"{done.stderr.strip().splitlines()[-1:]}. Run `git fetch` there. {_FETCH}"
             )
-    for entry in _git(repository, "ls-tree", "-r", "-z", commit).split("\0"):
+    for entry in git(repository, "ls-tree", "-r", "-z", commit).split("\0"):
         if entry.startswith(_SUBMODULE_MODE):
             about, _, path = entry.partition("\t")
             if (repository / path / ".git").exists():  # if not, the new version lacks it too
                 _write_files(repository / path, about.split()[2], folder / path, index)
-
-
-def _git(folder: Path, *arguments: str) -> str:
-    """What it prints, or nothing if it fails."""
-    try:
-        done = subprocess.run(["git", *arguments], cwd=folder, capture_output=True, check=True)
-    except (OSError, ValueError, subprocess.CalledProcessError):
-        return ""
-    return os.fsdecode(done.stdout).strip("\n")
