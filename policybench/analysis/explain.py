@@ -191,6 +191,7 @@ def default_behaviour(
         for policy, (timed, fitted) in counts.items()
     )
     if len(alike) == len(others):
-        return f"DEFAULT could be any policy: in {counted(cells, 'cell')}, none differed from it."
+        tried = " or ".join(others)
+        return f"Nothing told DEFAULT from {tried}, in {counted(cells, 'cell')}."
     headline = f"like {' and '.join(alike)}" if alike else "like none of the others"
     return f"DEFAULT behaved {headline}. Of {counted(cells, 'cell')}, {detail}."

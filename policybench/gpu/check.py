@@ -252,9 +252,10 @@ def _usual_size(output: Output, expected: Array) -> float:
         if largest < _LEAST_SENTINEL:
             break
         others = cupy.where(sizes < 0.9 * largest, sizes, 0)
-        if float(others.max()) > largest / _SENTINEL_GAP:
+        rest = count - _count(others != sizes)
+        if not rest or float(others.max()) > largest / _SENTINEL_GAP:
             break
-        count -= _count(others != sizes)
+        count = rest
         sizes = others
     return float(sizes.mean()) * sizes.size / count if count else 0
 

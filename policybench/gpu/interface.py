@@ -1,6 +1,7 @@
 """The GPU as the engine sees it. The tests drive the engine through a scripted one."""
 
 from collections.abc import Mapping, Sequence
+from contextvars import ContextVar
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Protocol
@@ -20,6 +21,8 @@ Traces = NDArray[np.int64]
 """The last axis is a block's SM, start and end, in nanoseconds from the launch's first start."""
 
 
+IS_PROFILING = ContextVar("is_profiling", default=False)
+"""Whether launches are made for a profiler, and not to be timed."""
 DISAGREES = "disagrees"
 """The cause when a launch differs from its reference launch, and either could be right."""
 

@@ -2,11 +2,11 @@
 
 import math
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager, suppress
+from contextlib import ExitStack, contextmanager, suppress
 from typing import Any
 
 from policybench.errors import PolicybenchError, UsageError
-from policybench.gpu.interface import CellFailure, Device
+from policybench.gpu.interface import IS_PROFILING, CellFailure, Device
 from policybench.measuring.job import Job, make_job, select_gpus
 from policybench.measuring.replicate import measure_cell
 from policybench.measuring.request import Request, make_request, request_for_function
@@ -44,7 +44,9 @@ def job_in_process(request: Request, wanted: object) -> Iterator[tuple[Job, Devi
 
 def profile(request: Request, wanted: object, index: object) -> tuple[Cell, tuple[str, ...]]:
     """Launch one cell once under each policy, between profiler marks. Returns what was launched."""
-    with job_in_process(request, wanted) as (job, device):
+    with ExitStack() as stack:
+        stack.callback(IS_PROFILING.reset, IS_PROFILING.set(True))
+        job, device = stack.enter_context(job_in_process(request, wanted))
         cell = job.cells[values.integer("cell", index, 0, len(job.cells) - 1)]
         try:
             trial = job.stage(device, cell)

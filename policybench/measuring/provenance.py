@@ -67,6 +67,5 @@ def git_state() -> Git:
     """The commit of the working directory's repository, which in CI is the user's project."""
     commit = git(Path(), "rev-parse", "HEAD")
     if not commit:  # a CI container often has the files but not git
-        commit = os.environ.get("GITHUB_SHA") or os.environ.get("CI_COMMIT_SHA")
-        return Git(commit)
+        return Git(os.environ.get("GITHUB_SHA") or os.environ.get("CI_COMMIT_SHA"))
     return Git(commit, bool(git(Path(), "status", "--porcelain", "--untracked-files=no")))

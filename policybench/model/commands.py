@@ -16,6 +16,7 @@ _HARMLESS_NAME = re.compile(r"(^|_)(eos|bos|pad|unk|sep|mask|max|min|per|stop|fi
 _VALUE = r"""(?P<value>"[^"]+"|'[^']+'|[^\s"';&|]+)"""
 _NAME = r"(?<![\w-])(?P<name>-{0,2}[A-Za-z_][\w-]*)"
 _SCHEME = r"(?:(?i:bearer|basic|token) +)?"
+_LIKE_A_KEY = re.compile(r"(?=.*\d)(?=.*[A-Za-z])\w[\w-]{7,}")  # a server may take several
 # Each is a lookahead, as one setting can stand inside another's value.
 _SETTINGS = [
     re.compile(rf"""(?={_NAME}["']?(?:=|: *){_SCHEME}{_VALUE})"""),
@@ -38,7 +39,7 @@ def masked_command(words: Sequence[str]) -> tuple[str, ...]:
     flag = ""
     for before, word in zip(["", *words], words, strict=False):
         flag = before if before.startswith("-") else flag
-        is_another_key = re.fullmatch(r"--api[_-]?keys?", flag) and not word.startswith("-")
+        is_another_key = re.fullmatch(r"--api[_-]?keys?", flag) and _LIKE_A_KEY.fullmatch(word)
         setting = re.fullmatch(r"([\w-]+)=.+", word, re.DOTALL)
         is_flag = re.fullmatch(r"--?[\w.-]+", before)
         is_script = re.fullmatch(r"-\w{0,3}c", before)

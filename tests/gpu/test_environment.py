@@ -60,3 +60,6 @@ def test_a_function_is_not_captured_unless_its_calls_can_be_counted(monkeypatch)
     monkeypatch.setattr(call_log.ctypes, "CDLL", lambda _: taken)
     with pytest.raises(CellFailure, match=r"CUPTI is taken \(error 39\)"), call_log.logged_calls():
         pass
+    monkeypatch.setattr(call_log, "IS_PROFILING", SimpleNamespace(get=lambda: True))
+    with call_log.logged_calls() as calls:
+        assert not calls.work

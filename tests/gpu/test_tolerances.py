@@ -35,6 +35,10 @@ def test_other_values_are_judged_by_their_mean_magnitude(settled, scale):
     assert settled(LOGITS * scale).atol == pytest.approx(1e-4 * scale * abs(LOGITS).mean())
 
 
+def test_so_are_values_that_are_all_large_and_alike(settled):
+    assert settled(LOGITS + 1e4).atol == pytest.approx(1, rel=0.01)
+
+
 def test_a_relative_tolerance_lets_no_wrong_index_pass(settled):
     output = settled(np.arange(128_000, dtype="int32"), rtol=0.01)
     assert (output.rtol, output.atol) == (0, 0)

@@ -17,7 +17,7 @@ from policybench.model.commands import command_to_copy, masked_command
         "sh -c 'TOKEN=hunter2 serve --password \"hunter2 hunter2\"; echo'",
         "curl -H 'Authorization: Bearer hunter2' -u me:hunter2",
         'serve --config \'{"api_key": "hunter2"}\' --env=TOKEN=hunter2 cfg.secret=hunter2',
-        "serve --wandb.api_key hunter2 --db.password hunter2 --api-key hunter2 hunter2 --port 80",
+        "serve --wandb.api_key hunter2 --db.password hunter2 --api-key hunter2 hunter2b --port 80",
         "env API_KEYS=hunter2 HF_TOKEN_2=hunter2 OPENAI_API_KEY_PROD=hunter2 serve",
         "sh -c 'serve --db.password hunter2'",
         "serve hf_ABhunter2cdefghijklmnop",
@@ -37,6 +37,11 @@ def test_other_settings_stay():
         "--password-file secrets.txt --use-auth --port 80 -u 1000:1000 http://host:80/a@b PWD=/x"
     )
     assert masked_command(words) == tuple(words)
+
+
+def test_the_words_after_a_key_stay():
+    rest = ("python3", "bench.py", "4096", "meta-llama/Llama-3-8B")
+    assert masked_command(["run", "--api-key", "k", *rest])[3:] == rest
 
 
 def test_a_script_keeps_all_but_its_secret():

@@ -76,6 +76,17 @@ def test_ctrl_c_reaches_a_program_that_has_left_the_process_group(started):
     finish(process)
 
 
+def test_a_signal_to_every_process_reaches_such_a_program_once(started):
+    line = "trap 'echo >>got' TERM; touch began; until [ -e got ]; do sleep 0.01; done; sleep 0.5"
+    process = started("apply", "setsid", "sh", "-c", line)
+    wait_for("began")
+    children = Path(f"/proc/{process.pid}/task/{process.pid}/children").read_text().split()
+    for each in (process.pid, *map(int, children)):
+        os.kill(each, signal.SIGTERM)
+    finish(process)
+    assert Path("got").read_text() == "\n"
+
+
 def test_the_locale_that_python_sets_for_itself_is_not_handed_on():
     code = "from policybench.programs.intercept.program import *; print(*without_library())"
     for given in {}, {"LC_CTYPE": "C.UTF-8"}:

@@ -88,11 +88,16 @@ def test_every_spelling_of_a_type_is_checked(c_type):
         planned(f"__global__ void k({c_type}* y) {{}}")
 
 
+def test_a_table_of_pointers_is_not_taken_for_what_they_point_to():
+    table = {"y": {"dtype": "uint64", "shape": 4}}
+    assert planned("__global__ void k(unsigned int* const* y) {}", args=table)[0]
+
+
 def test_other_input_makes_another_kernel(tmp_path):
     def digest(array):
         np.save(tmp_path / "y-1.npy", array)
-        y = {"file": f"{tmp_path}/y-{{n}}.npy"}
-        kernel = {"code": GRID_SYNC, "entry": "k", "params": {"n": 1}, "args": {"y": y}}
+        y = {"file": f"{tmp_path}/y-1.npy"}
+        kernel = {"code": GRID_SYNC, "entry": "k", "args": {"y": y}}
         return make_request({"kernel": kernel}, {}).workloads["k"].describe().sha256
 
     zeros = np.zeros(4, "float32")

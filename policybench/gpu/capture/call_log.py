@@ -12,7 +12,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from policybench.gpu.environment import require_cupti
-from policybench.gpu.interface import CellFailure
+from policybench.gpu.interface import IS_PROFILING, CellFailure
 
 _WORK = re.compile(rb"cu(Launch(Cooperative)?Kernel|GraphLaunch|Memcpy|Memset)")
 _BATCH = re.compile(rb"cuMemcpy(3D)?Batch")
@@ -56,6 +56,9 @@ def logged_calls() -> Iterator[CallLog]:
     subscriber = ctypes.c_void_p()
     cupti = ctypes.CDLL(str(require_cupti()))
     error = cupti.cuptiSubscribe(ctypes.byref(subscriber), callback, None)
+    if error and IS_PROFILING.get():  # the profiler has it, and nothing is timed
+        yield calls
+        return
     if error:
         raise CellFailure(
             "capture",

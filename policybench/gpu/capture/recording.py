@@ -166,8 +166,8 @@ class Recording:
         if problem:
             raise CellFailure(
                 "capture",
-                f"two launches from the same state disagree: {problem}. Loosen rtol, or leave that "
-                "array out of outputs.",
+                f"two launches from the same state disagree: {problem}. Loosen rtol or atol, or "
+                "leave that array out of outputs.",
             )
         varying = [each.name for each, problem in zip(outputs, problems, strict=True) if problem]
         if varying:

@@ -39,6 +39,8 @@ class CudaTrial:
     owned: object
     """Keeps alive the memory that the launches point into."""
     traced: Mapping[str, TracedLaunch] = field(default_factory=dict)
+    other: "CudaTrial | None" = None
+    """The version that it takes turns with."""
 
     expects_a_tie = False
 
@@ -66,13 +68,11 @@ class CudaTrial:
         self.warnings.extend(answer.warnings)
 
     def beside(self, other: "CudaTrial", arms: Mapping[str, str]) -> "CudaTrial":
-        with reporting_faults(), other.stream:
-            other._learn_what_to_reset(next(iter(other.launches)))
         return replace(
             self,
             launches={**self.launches, **{arm: other.launches[p] for arm, p in arms.items()}},
             before_each=[*self.before_each, *other.before_each],
-            owned=(self.owned, other),
+            other=other,
         )
 
     def time(self, rounds: Sequence[Sequence[str]]) -> list[list[float] | None]:
@@ -100,6 +100,8 @@ class CudaTrial:
                 self.launches[policy]()
 
     def _learn_what_to_reset(self, policy: str) -> None:
+        if self.other:
+            self.other._learn_what_to_reset(next(iter(self.other.launches)))
         if self.before_each and self.checker.in_place is None:
             self.checker.reset()
             self.launches[policy]()

@@ -30,12 +30,16 @@ class Relay:
         for number in self._early:
             process.send_signal(number)
 
-    def received(self, number: int, witness: "_Witness") -> None:
+    def received(self, number: int, inside: "_Witness", outside: "_Witness") -> None:
         if number in _ASKING_TO_END:
             self.asked_to_end = number
         if self._process is None:
             self._early.append(number)
-        elif not (witness.also_got(number) and _is_in_our_group(self._process)):
+            return
+        time.sleep(_SENDING_S)
+        has_reached_group = inside.also_got(number)
+        has_reached_all = outside.also_got(number)
+        if not (has_reached_group if _is_in_our_group(self._process) else has_reached_all):
             self._process.send_signal(number)
 
 
@@ -52,9 +56,10 @@ def signals_relayed() -> Iterator[Relay]:
     if threading.current_thread() is not threading.main_thread():
         yield relay
         return
-    witness = _Witness()
+    inside = _Witness(process_group=None)
+    outside = _Witness(process_group=0)
     before = {
-        number: signal.signal(number, lambda number, _: relay.received(number, witness))
+        number: signal.signal(number, lambda number, _: relay.received(number, inside, outside))
         for number in _PASSED_ON
         if signal.getsignal(number) not in (signal.SIG_IGN, None)  # as under nohup
     }
@@ -63,7 +68,8 @@ def signals_relayed() -> Iterator[Relay]:
     finally:
         for number, handler in before.items():
             signal.signal(number, handler)
-        witness.close()
+        inside.close()
+        outside.close()
 
 
 def was_sigpipe_ignored() -> bool:
@@ -82,16 +88,16 @@ def _has(process: int, field: str, number: int) -> bool:
 
 
 class _Witness:
-    """An idle process in our group. A signal that reaches it has reached the program too.
+    """An idle process, in our group or its own. What reaches it reaches a program placed alike.
 
     So it is with Ctrl-C and with most job schedulers, and a second one often means "quit now".
     """
 
-    def __init__(self) -> None:
+    def __init__(self, process_group: int | None) -> None:
+        self._group = process_group
         self._start()
 
     def also_got(self, number: int) -> bool:
-        time.sleep(_SENDING_S)
         with suppress(OSError):
             if self._process and _has(self._process.pid, "ShdPnd", number):
                 self.close()
@@ -109,6 +115,6 @@ class _Witness:
         before = signal.pthread_sigmask(signal.SIG_BLOCK, _PASSED_ON)  # so they stay pending in it
         with suppress(OSError):
             self._process = subprocess.Popen(
-                "cat", stdin=subprocess.PIPE, stdout=subprocess.DEVNULL
+                "cat", stdin=subprocess.PIPE, stdout=subprocess.DEVNULL, process_group=self._group
             )
         signal.pthread_sigmask(signal.SIG_SETMASK, before)

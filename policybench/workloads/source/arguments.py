@@ -1,6 +1,5 @@
 """A kernel's arguments and constants, as a spec declares them or as Python gives them."""
 
-import glob
 import hashlib
 import math
 import re
@@ -140,13 +139,12 @@ class File:
     def path(self, names: Names) -> Path:
         return existing(self.key, arithmetic.filled(self.key, self.name, names), self.folder)
 
-    def digests(self) -> Iterator[str]:
-        """Of each file that it can name."""
-        named = self.folder / self.name
-        pattern = "*".join(map(glob.escape, re.split(r"\{[^{}]*\}", str(named))))
-        for path in sorted(glob.glob(pattern)):  # noqa: PTH207 - the pattern is absolute
-            with Path(path).open("rb") as file:
-                yield hashlib.file_digest(file, "sha256").hexdigest()
+    def digest(self) -> str:
+        """Empty if its name depends on the cell."""
+        if "{" in self.name:
+            return ""
+        with self.path({}).open("rb") as file:
+            return hashlib.file_digest(file, "sha256").hexdigest()
 
 
 @dataclass(frozen=True)

@@ -194,8 +194,8 @@ class SourceKernel(Kernel):
         parts += [
             each.low for each in self.arrays.values() if isinstance(each, Declared) and each.low
         ]
-        for stored in (each for each in self.arrays.values() if isinstance(each, Stored)):
-            parts += stored.file.digests()
+        stored = (each for each in self.arrays.values() if isinstance(each, Stored))
+        parts += filter(None, (each.file.digest() for each in stored))
         sha256 = hashlib.sha256(repr(parts).encode()).hexdigest()
         return SourceRecord(sha256, self.work.unit, self.tunable, definition=self.definition)
 

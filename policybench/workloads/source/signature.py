@@ -51,5 +51,5 @@ def declared_parameters(text: str, entry: str) -> list[tuple[str, str]]:
     for part in re.split(r",(?![^<]*>)", found[0]) if len(found) == 1 else ():
         words = _DECORATION.sub(" ", part.partition("=")[0]).split()
         if words:
-            parameters.append((" ".join(words[:-1]) + ("*" if "*" in part else ""), words[-1]))
+            parameters.append((" ".join(words[:-1]) + "*" * part.count("*"), words[-1]))
     return parameters
