@@ -18,6 +18,7 @@ class Build:
     program: Path
     driver: Path
     library: Path
+    headers: str
 
 
 def built(folder, *flags):
@@ -27,7 +28,7 @@ def built(folder, *flags):
     if not headers or not Path(headers, "cupti.h").exists():
         pytest.skip("the stand-in driver needs the headers of CUDA and CUPTI")
     compile_ = [*library.compiler(), "-g", *flags, f"-isystem{headers}"]
-    build = Build(folder / "program", folder / "libcuda.so.1", folder / library.NAME)
+    build = Build(folder / "program", folder / "libcuda.so.1", folder / library.NAME, headers)
     shared = ["-shared", "-fPIC", "-Wl,-soname,libcuda.so.1,-Bsymbolic"]
     subprocess.run([*compile_, *shared, HERE / "stand_in.c", "-o", build.driver], check=True)
     linked = [build.driver, f"-Wl,-rpath,{folder}", *library.LIBRARIES]

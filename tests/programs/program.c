@@ -86,6 +86,22 @@ static void edited_in_place(int is_updated, int policy) {
   cuGraphExecDestroy(executable);
 }
 
+static void edited_at_each_step(void) {
+  Graph captured = {0};
+  CUgraphExec executable;
+  int work = 1, spill = 0;
+  for (int i = 0; i < 8; i++) launch((Kernel){&gemm, 264, 4, SPREAD, 0, 1}, (CUstream)&captured);
+  cuGraphInstantiate(&executable, (CUgraph)&captured, 0);
+  const CUDA_KERNEL_NODE_PARAMS params = {
+      (CUfunction)&gemm, 264, 1, 1, 256, 1, 1, 512, (void *[]){&work, &spill}};
+  for (int i = 0; i < 1500; i++) {
+    cuGraphExecKernelNodeSetParams(executable, (CUgraphNode)captured.kernels, &params);
+    cuGraphLaunch(executable, (CUstream)10);
+    cuStreamSynchronize((CUstream)10);
+  }
+  cuGraphExecDestroy(executable);
+}
+
 static void tying_graph(void) {
   Graph captured = {0};
   CUgraphExec executable;
@@ -138,6 +154,7 @@ static void repeat_step(void (*step)(CUstream), int in_graph, CUstream stream) {
   if (in_graph) step((CUstream)&captured), cuGraphInstantiate(&executable, (CUgraph)&captured, 0);
   for (int i = 0; i < steps; i++) {
     in_graph ? (void)cuGraphLaunch(executable, stream) : step(stream);
+    if (strstr(between, "work")) stand_in_pause(500);
     if (strstr(between, "sync")) cuStreamSynchronize(stream);
     if (strstr(between, "context")) cuCtxSynchronize();
     if (strstr(between, "event")) cuEventSynchronize(NULL);
@@ -422,6 +439,8 @@ static void step(const char *name, char **rest) {
   if (IS("second-gpu")) stand_in_use_device(1);
   if (IS("clock")) cuptiActivityRegisterTimestampCallback(NULL);
   if (IS("profiler")) profile();
+  if (IS("edited-at-each-step")) edited_at_each_step();
+  if (IS("sync-first")) cuStreamSynchronize(FIRST);
   if (IS("sync")) cuStreamSynchronize(0);
   if (IS("tying-graph")) tying_graph();
   if (IS("drifts")) with_work(22500, LOSING_WORK - 1), with_work(72000, LOSING_WORK);

@@ -314,6 +314,7 @@ CUresult cuEventRecord(CUevent event, CUstream stream) {
 }
 CUresult cuEventElapsedTime_(float *ms, CUevent start, CUevent end) __asm__("cuEventElapsedTime");
 CUresult cuEventElapsedTime_(float *ms, CUevent start, CUevent end) {
+  if (is_set("events-take-time") && *(uint64_t *)end > host_ns) return CUDA_ERROR_NOT_READY;
   return *ms = (*(int64_t *)end - *(int64_t *)start) / 1e6, 0;
 }
 CUresult cuStreamWaitEvent(CUstream stream, CUevent event, unsigned flags) {
@@ -391,6 +392,7 @@ CUresult cuGraphExecKernelNodeSetParams(CUgraphExec executable, CUgraphNode node
 // A node takes the new policy only if its grid changes.
 CUresult cuGraphExecUpdate(CUgraphExec executable, CUgraph graph, CUgraphExecUpdateResultInfo *r) {
   read_memory_of(graph);
+  if (is_set("edits-take-time")) LOCKED(host_ns += 20000);
   Kernel *old = ((Graph *)executable)->kernels, *new = ((Graph *)graph)->kernels;
   for (int i = 0; i < ((Graph *)graph)->count; i++) {
     if (old[i].blocks != new[i].blocks) old[i].policy = new[i].policy;
@@ -456,6 +458,7 @@ CUresult cuGraphKernelNodeGetAttribute(CUgraphNode node, CUkernelNodeAttrID id,
 }
 CUresult cuGraphKernelNodeSetAttribute(CUgraphNode node, CUkernelNodeAttrID id,
                                        const CUkernelNodeAttrValue *v) {
+  if (is_set("edits-take-time")) LOCKED(host_ns += 200);
   return ((Kernel *)node)->policy = v->clusterSchedulingPolicyPreference, 0;
 }
 

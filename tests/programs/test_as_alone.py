@@ -2,6 +2,7 @@
 
 import shutil
 import subprocess
+from pathlib import Path
 
 import pytest
 
@@ -119,6 +120,125 @@ def test_cupti_is_left_to_a_profiler_that_has_it_linked_in(build, compiled, scri
     command = ["env", f"LD_LIBRARY_PATH={build.driver.parent}", program]
     with pytest.raises(NothingTimed, match=f"{holder} has CUPTI linked in statically"):
         policybench.watch(command)
+
+
+PRELUDE = """
+#include <cuda.h>
+#include <cupti.h>
+#include <dlfcn.h>
+#include <stdio.h>
+#include "stand_in.h"
+static int work = 1, spill;
+static Graph graph;
+static CUgraphExec executable;
+static void launch(Function *function, void *stream) {
+  void *arguments[] = {&work, &spill};
+  cuLaunchKernel((CUfunction)function, 256, 1, 1, 256, 1, 1, 512, stream, arguments, 0);
+}
+#define EDIT(set, function) set(executable, (CUgraphNode)graph.kernels, \\
+  &(CUDA_KERNEL_NODE_PARAMS){(CUfunction)function, 256, 1, 1, 256, 1, 1, 512, \\
+                             (void *[]){&work, &spill}})
+"""
+
+
+@pytest.fixture
+def with_driver(build, compiled):
+    """Compile against the stand-in driver."""
+    includes = f"-isystem{build.headers}", f"-I{Path(__file__).parent}"
+    linked = build.driver, f"-Wl,-rpath,{build.driver.parent}"
+    return lambda name, code, *flags: compiled(name, PRELUDE + code, *includes, *linked, *flags)
+
+
+def printed_under_watch(build, program, folder, after_ours=""):
+    environment = preloading(build.library, {"CUPTI": build.driver, "LOG": folder})
+    environment["LD_PRELOAD"] += f" {after_ours}"
+    return subprocess.check_output(program, env=environment, text=True, timeout=20)
+
+
+def test_a_profiler_that_a_constructor_starts_keeps_its_records(build, with_driver, tmp_path):
+    profiler = """size_t got;
+    static uint8_t pool[1 << 20];
+    static void ask(uint8_t **at, size_t *size, size_t *most) { *at = pool, *size = sizeof pool; }
+    static void take(CUcontext c, uint32_t s, uint8_t *at, size_t all, size_t used) { got += used; }
+    __attribute__((constructor)) static void start() {
+      cuptiActivityRegisterCallbacks(ask, take);
+      cuptiActivityEnable(CUPTI_ACTIVITY_KIND_CONCURRENT_KERNEL);
+    }
+    int records() { return cuptiActivityFlushAll(0), got / sizeof(CUpti_ActivityKernel9); }"""
+    main = """int records(); int main() {
+      static Function gemm = {"gemm", 2, 4};
+      cuInit(0);
+      for (int i = 0; i < 100; i++) launch(&gemm, 0);
+      printf("%d", records());
+    }"""
+    with_driver("libprofiler.so", profiler)
+    assert printed_under_watch(build, with_driver("main", main, "-lprofiler"), tmp_path) == "100"
+
+
+def test_a_constructors_thread_may_load_libraries(with_driver, compiled, output_is_as_alone):
+    compiled("libplugin.so", "int unused;")
+    loader = """#include <dlfcn.h>
+    #include <pthread.h>
+    static volatile int has_begun, is_over;
+    static pthread_t thread;
+    static void *load(void *unused) {
+      while (!is_over) dlclose(dlopen("libplugin.so", RTLD_NOW)), has_begun = 1;
+      return 0;
+    }
+    __attribute__((constructor)) static void start() {
+      pthread_create(&thread, 0, load, 0);
+      while (!has_begun) {}
+    }
+    void finish() { is_over = 1, pthread_join(thread, 0); }"""
+    compiled("libloader.so", loader, "-pthread")
+    main = "void finish(); int main() { finish(), cuInit(0), cuStreamSynchronize(0); }"
+    program = with_driver("main", main, "-lloader")
+    for _ in range(20):
+        output_is_as_alone(program, "")
+
+
+def test_an_edit_that_goes_past_another_wrapper_is_not_lost(build, with_driver, compiled, tmp_path):
+    main = """int main() {
+      static Function gemm = {"gemm", 2, 4};
+      cuInit(0);
+      void *driver = dlopen("libcuda.so.1", RTLD_NOW);
+      int (*set)(void *, void *, void *) = dlsym(driver, "cuGraphExecKernelNodeSetParams_v2");
+      launch(&gemm, &graph);
+      cuGraphInstantiate(&executable, (CUgraph)&graph, 0);
+      work = 5;
+      EDIT(set, &gemm);
+      for (int i = 0; i < 100; i++) cuGraphLaunch(executable, (CUstream)10);
+      printf("%d", stand_in_counts().work);
+    }"""
+    wrapper = compiled("libwrapper.so", "int cuGraphExecKernelNodeSetParams_v2() { return 1; }")
+    assert printed_under_watch(build, with_driver("main", main), tmp_path, wrapper) == "500"
+
+
+def test_a_tight_grid_in_a_graph_keeps_its_functions_policy(build, with_driver, tmp_path):
+    main = """int main() {
+      static Function tight = {"gemm", 2, 4, 2};
+      cuInit(0);
+      launch(&tight, &graph);
+      cuGraphInstantiate(&executable, (CUgraph)&graph, 0);
+      for (int i = 0; i < 100; i++) cuGraphLaunch(executable, (CUstream)10);
+      printf("%d", stand_in_counts().executables);
+    }"""
+    assert printed_under_watch(build, with_driver("main", main), tmp_path) == "1"
+
+
+def test_a_node_whose_handle_means_another_kernel_is_judged_again(build, with_driver, tmp_path):
+    main = """int main() {
+      static Function kernel = {"gemm", 4, 4, 1};
+      cuInit(0);
+      launch(&kernel, &graph);
+      cuGraphInstantiate(&executable, (CUgraph)&graph, 0);
+      cuModuleUnload(0);
+      kernel.name = "ncclAllReduce";
+      EDIT(cuGraphExecKernelNodeSetParams, &kernel);
+      for (int i = 0; i < 100; i++) cuGraphLaunch(executable, (CUstream)10);
+      printf("%d", stand_in_counts().by_policy[2]);
+    }"""
+    assert printed_under_watch(build, with_driver("main", main), tmp_path) == "0"
 
 
 LOADER = """

@@ -47,6 +47,24 @@ def test_the_hosts_pauses_are_no_part_of_a_window(watched, between):
     assert "wall time can fall by at most" in str(run)
 
 
+@pytest.mark.parametrize("steps", ["chain", "chain-graph"])
+def test_nor_is_what_the_host_does_before_it_waits(watched, steps):
+    run, _ = watched(f"between=work,sync {steps}")
+    assert parts_of(run)[0].saving.share == pytest.approx(4 / 60.3, abs=0.005)
+
+
+def test_nor_is_the_update_of_an_edited_graph(watched, monkeypatch):
+    monkeypatch.setenv("STAND_IN", "edits-take-time")
+    run, _ = watched("edited-at-each-step")
+    assert parts_of(run)[0].saving.share == pytest.approx(0.3, abs=0.015)
+
+
+def test_windows_that_end_in_the_last_wait_are_kept(watched, monkeypatch):
+    monkeypatch.setenv("STAND_IN", "events-take-time")
+    run, _ = watched("between=none steps=400 chain-graph sync-first quits")
+    assert ruled_blocks(run) == [100]
+
+
 def test_batches_that_vary(build, watched):
     run, _ = watched("steps=900 batches")
     assert ruled_blocks(run) == [12]

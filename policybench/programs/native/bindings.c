@@ -195,34 +195,49 @@ static int rebind_object(Object *object, size_t size, void *data) {
 }
 
 typedef struct {
-  long loaded, ever_loaded;
+  uintptr_t address;
+  long loaded, ever_loaded, before_address;
 } ObjectCounts;
 
 static int count_object(Object *object, size_t size, void *data) {
   (void)size;
   ObjectCounts *counts = data;
+  for (int i = 0; i < object->dlpi_phnum; i++) {
+    const Elf64_Phdr *segment = &object->dlpi_phdr[i];
+    const uintptr_t offset = counts->address - object->dlpi_addr - segment->p_vaddr;
+    const bool has_address = segment->p_type == PT_LOAD && offset < segment->p_memsz;
+    if (has_address) counts->before_address = counts->loaded;
+  }
   counts->loaded++;
   counts->ever_loaded = object->dlpi_adds;
   return 0;
 }
 
-// The linker adds objects at the end of its list, and holds its lock while it initializes them.
-static void rebind_objects(bool are_all_wanted) {
-  static atomic_long seen;
+// The linker adds objects at the end of its list, and in dlopen holds its lock while it initializes
+// them. At the start it holds none, and a lookup in a pass would deadlock with another thread's
+// dlopen. So the first objects get just one pass, before any of them can have started a thread.
+void on_object_loaded(const void *address_in_it) {
+  static atomic_long seen, loaded_at_start;
   const int programs_error = errno;
-  ObjectCounts counts = {0};
+  ObjectCounts counts = {.address = (uintptr_t)address_in_it};
   dl_iterate_phdr(count_object, &counts);
+  // A library that does not need the C library can start before there is an environment.
+  if (!environ && !seen) return;
+  if (counts.before_address < loaded_at_start) return;
   const long seen_before = atomic_exchange(&seen, counts.ever_loaded);
-  const long added = are_all_wanted ? counts.loaded : counts.ever_loaded - seen_before;
+  const long added = seen_before ? counts.ever_loaded - seen_before : counts.loaded;
   if (!added) return;
+  if (!seen_before) {
+    loaded_at_start = counts.loaded;
+    read_settings();
+    note_stderr();
+  }
   Pass pass = {.first_new = counts.loaded - added, .is_at_start = !seen_before};
   dl_iterate_phdr(rebind_object, &pass);
   dlerror();
   errno = programs_error;
 }
 
-void rebind_all_objects(void) { rebind_objects(true); }
-
 // The start-up code of every object calls gprof's hook, if there is one. That is after the object
 // has been relocated, and before its constructors run.
-EXPORTED void __gmon_start__(void) { rebind_objects(false); }
+EXPORTED void __gmon_start__(void) { on_object_loaded(__builtin_return_address(0)); }

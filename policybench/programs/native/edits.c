@@ -5,7 +5,10 @@
 
 static void after_edit(Family *family, bool was_followed, bool may_change_shapes) {
   family->edits++;
-  family->needs_survey |= may_change_shapes;
+  // After an unload, a node that looks as it did may have another kernel.
+  const unsigned unloads = unload_count;
+  family->needs_survey |= may_change_shapes || unloads != family->unloads_when_edited;
+  family->unloads_when_edited = unloads;
   if (was_followed) return;
   if (family->own.signature && mode == APPLYING) {
     ONCE(

@@ -111,15 +111,19 @@ static void count_unwatched(Subject *subject) {
 }
 
 // The family's lock comes after a GPU's, so it is not held while a turn is taken.
-static Turn turn_of(Variant *variant, const StreamInUse *stream, bool has_twins) {
+static Turn turn_of(Variant *variant, const StreamInUse *stream, bool has_twins, bool is_stale) {
   if (!variant->subject.is_known) end_rest();  // or its time would be missing from the whole
   const Mode now = mode;
   if (now == RESTING) count_unwatched(&variant->subject);
   if (now != WATCHING) return (Turn){0};
-  if (has_twins && has_time_to_renew(variant) && end_round_if_complete(&variant->subject, stream)) {
+  const bool is_renewed =
+      has_twins && has_time_to_renew(variant) && end_round_if_complete(&variant->subject, stream);
+  if (is_renewed || is_stale) {
     set_tracing(false);
     lock(&variant->family->lock);
-    if (variant == current_variant(variant->family)) renew_twins(variant, stream->handle);
+    const bool is_current = variant == current_variant(variant->family);
+    if (is_current && is_renewed) renew_twins(variant, stream->handle);
+    if (is_current && !is_renewed) update_pair(variant);
     unlock(&variant->family->lock);
   }
   return take_turn(&variant->subject, stream, true);
@@ -146,8 +150,9 @@ static Result launch_graph(Executable executable, Stream handle, bool is_per_thr
   lock(&family->lock);
   Variant *variant = current_variant(family);
   const bool has_twins = variant->twins[0];
+  const bool is_stale = is_pair_stale(variant);
   unlock(&family->lock);
-  Turn turn = turn_of(variant, &launch.stream, has_twins);
+  Turn turn = turn_of(variant, &launch.stream, has_twins, is_stale);
   lock(&family->lock);
   const Result result = launch_variant(variant, &turn, &launch);
   unlock(&family->lock);

@@ -25,6 +25,13 @@ static void note_unseen_call(const char *name) {
   }
 }
 
+// The program has the driver's own function, which our wrapper cannot stand for.
+static void note_bypassed_hook(int hook) {
+  const char *name = LOOKUPS[hook].name;
+  if (!strncmp(name, "cuGraph", strlen("cuGraph"))) has_unknown_graph_calls = true;
+  note_unseen_call(name);
+}
+
 // The global scope, less this library, and then what the caller's own library is linked to.
 static void *find_by_default(const char *name, const void *caller) {
   void *found = global_symbol(name);
@@ -46,6 +53,7 @@ static void *dlsym_of_hook(void *handle, const char *name) {
   void *real = real_symbol(hook);
   void *found = plain_dlsym(handle, name);
   if (found == wrapper_of(hook)) found = find_by_default(name, __builtin_return_address(0));
+  if (found && found != real && is_wrapped_by_another(hook)) note_bypassed_hook(hook);
   return found && found == real ? wrapper_of(hook) : found;
 }
 
@@ -55,16 +63,12 @@ static void *dlsym_of_cupti(void *handle, const char *name) {
   return found ? route_to_cupti(name, found) : NULL;
 }
 
-static void *dlsym_after_this_library(void *handle, const char *name) {
-  return plain_dlsym(handle, name);
-}
-
 UNCHECKED __attribute__((used)) Dlsym choose_dlsym(void *handle, const char *name) {
   if (!name || name[0] != 'c' || name[1] != 'u') return libc_dlsym();
   const int hook = hook_called(name);
   // With no driver there is nothing for a wrapper to stand for.
   if (handle == RTLD_NEXT) {
-    return hook >= 0 && !real_symbol(hook) ? dlsym_after_this_library : libc_dlsym();
+    return hook >= 0 && !real_symbol(hook) ? plain_dlsym : libc_dlsym();
   }
   if (settings.cupti && !strncmp(name, "cupti", strlen("cupti"))) return dlsym_of_cupti;
   return hook < 0 ? libc_dlsym() : dlsym_of_hook;
@@ -106,7 +110,7 @@ static void swap_in_wrapper(const char *name, void **function) {
       *function = wrapper_of(number);
       return;
     }
-    if (!strncmp(name, "cuGraph", strlen("cuGraph"))) has_unknown_graph_calls = true;
+    note_bypassed_hook(number);
   }
   note_unseen_call(name);
 }

@@ -49,7 +49,8 @@ static void survey_kernel(Node node, Walk *walk) {
   survey->allows_one_executable |= node_attribute(node, ATTRIBUTE_DEVICE_UPDATABLE, survey).number;
   Launch launch = {kernel.function ? kernel.function : kernel.kernel,
                    .shape.shared_bytes = kernel.shared_bytes};
-  launch.policy = node_attribute(node, ATTRIBUTE_POLICY, survey).number;
+  const int policy = node_attribute(node, ATTRIBUTE_POLICY, survey).number;
+  launch.policy = policy == DEFAULT ? UNCHANGED : policy;  // its function may have one
   launch.cooperative = node_attribute(node, ATTRIBUTE_COOPERATIVE, survey).number;
   const AttributeValue cluster = node_attribute(node, ATTRIBUTE_CLUSTER, survey);
   memcpy(launch.shape.grid, kernel.grid, sizeof kernel.grid);
@@ -63,7 +64,7 @@ static void survey_kernel(Node node, Walk *walk) {
   ClusterNode *grown = allocate(survey->nodes, (survey->count + 1) * sizeof *grown);
   if ((survey->has_failed = !grown)) return;
   survey->nodes = grown;
-  grown[survey->count++] = (ClusterNode){node, place, launch.policy, site};
+  grown[survey->count++] = (ClusterNode){node, place, policy, site};
 }
 
 static void survey_nodes(Graph graph, Walk *walk) {

@@ -218,6 +218,7 @@ bool find_static_cupti(char holder[PATH_MAX]);
 
 // tracing.c
 
+enum { CONCURRENT_KERNEL = 10 };  // CUPTI's kind of record
 extern atomic_bool program_times_kernels;
 bool connect_to_cupti(void);
 void set_tracing(bool is_wanted);
@@ -269,6 +270,7 @@ bool mark_stream(Stopwatch *stopwatch, const StreamInUse *stream);
 bool are_others_marked(const Stopwatch *stopwatch, const StreamInUse *stream);
 unsigned last_positions(const Stopwatch *stopwatch, const StreamInUse *stream, unsigned *positions);
 void end_segment(Stopwatch *stopwatch, Ending ending);
+void log_finished(Stopwatch *stopwatch);
 void destroy_events(Stopwatch *stopwatch);
 
 // windows.c
@@ -305,6 +307,7 @@ Turn take_turn(Subject *subject, const StreamInUse *stream, bool is_chained);
 void end_turn(Turn turn, const StreamInUse *stream, Result of_launch);
 void mark_stream_of_window(const StreamInUse *stream);
 void before_waiting(int device, const StreamInUse *stream);  // NULL if the wait names none
+void after_waiting(void);
 void drop_window(int device);
 void before_losing_context(void);
 
@@ -312,7 +315,7 @@ void before_losing_context(void);
 
 int hook_called(const char *name);  // its number, or -1
 void *wrapper_of(int hook);
-void rebind_all_objects(void);
+void on_object_loaded(const void *address_in_it);  // before its constructors, if that can be
 
 // process.c
 void stand_down(const char *unseen_call);  // change no launch from now on
@@ -419,7 +422,7 @@ struct Family {
   uint64_t edits, attributes;
   DisabledNode *disabled;
   size_t disabled_count;
-  unsigned unloads_when_disabled;
+  unsigned unloads_when_disabled, unloads_when_edited;
   Survey survey;
   bool needs_survey;
   Variant own, *variants, *current;
@@ -432,6 +435,8 @@ struct Family {
 bool make_twins(Variant *variant);
 bool has_time_to_renew(const Variant *variant);
 void renew_twins(Variant *variant, Stream stream);
+bool is_pair_stale(const Variant *variant);
+void update_pair(Variant *variant);
 Executable twin_after_edits(Variant *variant, int index);
 void destroy_twins(Variant *variant);
 

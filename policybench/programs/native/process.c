@@ -99,9 +99,7 @@ EXPORTED void _exit(int status) {
 // The marks let policybench tell why a program has left no log.
 __attribute__((constructor)) static void on_load(void) {
   const int programs_error = errno;
-  read_settings();
-  note_stderr();
-  rebind_all_objects();
+  on_object_loaded(on_load);
   next_exit = plain_dlsym(RTLD_NEXT, "_exit");
   Dl_info first, own;
   if (settings.log_folder) {

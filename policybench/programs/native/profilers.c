@@ -6,8 +6,6 @@
 
 #include <dlfcn.h>
 
-enum { CONCURRENT_KERNEL = 10 };
-
 static void give_way(void) {
   if (is_forked) return;
   if (mode != IDLE) tell_user("Watching ended when the program started a profiler of its own.");

@@ -78,7 +78,7 @@ static bool log_if_done(Stopwatch *stopwatch, const Segment *segment) {
   return true;
 }
 
-static void log_finished(Stopwatch *stopwatch) {
+void log_finished(Stopwatch *stopwatch) {
   while (stopwatch->pending && log_if_done(stopwatch, stopwatch->pending)) {
     Segment *oldest = stopwatch->pending;
     stopwatch->pending = oldest->next;

@@ -3,7 +3,7 @@
 
 #include <dlfcn.h>
 
-enum { CONCURRENT_KERNEL = 10, FLUSH_FORCED = 1, NO_MORE_RECORDS = 12, BUFFER_BYTES = 1 << 20 };
+enum { FLUSH_FORCED = 1, NO_MORE_RECORDS = 12, BUFFER_BYTES = 1 << 20 };
 
 // The start of CUpti_ActivityKernel9 and of its successors.
 typedef struct {

@@ -129,4 +129,14 @@ Executable twin_after_edits(Variant *variant, int index) {
   return is_valid ? *twin : NULL;
 }
 
+bool is_pair_stale(const Variant *variant) {
+  const uint64_t *followed = variant->edits_followed, edits = variant->family->edits;
+  return variant->twins[0] && (followed[0] != edits || followed[1] != edits);
+}
+
+// The side that changes more nodes takes longer to update, which must not count as its effect.
+void update_pair(Variant *variant) {
+  if (!twin_after_edits(variant, 0) || !twin_after_edits(variant, 1)) destroy_twins(variant);
+}
+
 void destroy_twins(Variant *variant) { destroy(variant->twins, TWIN_COUNT); }

@@ -32,6 +32,7 @@ static void mark_before_destroying(Stream handle) {
     calls_under_way++;                                                         \
     if (mode == WATCHING) action;                                              \
     const Result result = FORWARD(name, a, b, c, d, e, f);                     \
+    if (mode == WATCHING) after_waiting();                                     \
     calls_under_way--;                                                         \
     return result;                                                             \
   }

@@ -51,6 +51,7 @@ typedef struct {
 
 static Gpu gpus[MOST_GPUS] = {[0 ... MOST_GPUS - 1] = {.lock = PTHREAD_MUTEX_INITIALIZER}};
 static atomic_uint subject_count;
+static _Thread_local Gpu *with_backlog;  // of segments, as this thread began to wait
 
 void start_subject(Subject *subject, uint64_t name) {
   subject->number = ++subject_count;
@@ -232,8 +233,21 @@ void before_waiting(int device, const StreamInUse *stream) {
   // An event on the legacy stream waits for the other streams, and holds up their later work. So it
   // must directly follow a launch of the program's there, which does the same.
   if (stream && stream->handle == LEGACY_STREAM && stream->id != gpu->last_stream_id) stream = NULL;
-  mark_stream(&gpu->stopwatch, stream);
-  end_at_wait(gpu, stream, ON_TIME);
+  // If the host did other work first, the stream may be long done. Its launch is marked next time.
+  const bool has_paused = clock_ns(CLOCK_MONOTONIC) - gpu->last_launch_ns > PAUSE_NS;
+  const bool is_idle = has_paused && may_be_idle(&gpu->stopwatch, stream);
+  const bool is_late = mark_stream(&gpu->stopwatch, stream) && is_idle;
+  end_at_wait(gpu, has_paused ? NULL : stream, is_late ? AFTER_A_PAUSE : ON_TIME);
+  with_backlog = gpu->stopwatch.pending_count > 1 ? gpu : NULL;
+  unlock(&gpu->lock);
+}
+
+// The process may end with no further call. One segment can wait, so that a step is not held up.
+void after_waiting(void) {
+  Gpu *gpu = with_backlog ? locked_gpu(with_backlog - gpus) : NULL;
+  with_backlog = NULL;
+  if (!gpu) return;
+  RELAXED_ABOUT_CAPTURE(log_finished(&gpu->stopwatch));
   unlock(&gpu->lock);
 }
 
