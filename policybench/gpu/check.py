@@ -45,6 +45,8 @@ class Answer:
 
     outputs: Sequence[Output]
     warnings: Sequence[str]
+    overwritten: frozenset[str] = frozenset()
+    """A function's outputs that do not depend on what they held before."""
 
     def imposed_on(self, outputs: Sequence[Output]) -> list[Output]:
         """`outputs`, each expecting this answer. Raises `CellFailure` if their shapes differ."""

@@ -41,6 +41,14 @@ ADD_ONCE = {
     "args": {"y": {"dtype": "float32", "shape": N, "fill": "random"}, "n": np.int32(N)},
 }
 GRIDS = {"cluster_size": ["none", 2], "blocks_per_sm": "max", "block_size": 256, "replicates": 2}
+STALE = """
+import cupy
+
+def make(dtype, share=1.0):
+    x = cupy.arange(2**22, dtype=dtype) % 7
+    y, part = x * 2, int(share * x.size)
+    return lambda: cupy.multiply(x[:part], 2, out=y[:part]), y
+"""
 FACTORY = """
 import cupy, numpy
 
@@ -147,6 +155,14 @@ def test_a_function_that_does_less_cannot_win_and_its_input_must_repeat(tmp_path
     assert "Nothing to gain" in str(run) or "No clear gain" in str(run)
     with pytest.raises(policybench.UsageError, match="same input at every call"):
         tune(**given, params={"scale": [1, 2], "seeded": False}, out=tmp_path / "unseeded")
+
+
+@pytest.mark.parametrize("dtype", ["float32", "int32"])
+def test_an_answer_that_was_left_in_memory_passes_no_function(tmp_path, dtype):
+    (tmp_path / "f.py").write_text(STALE)
+    given = {"target": f"{tmp_path}/f.py:make", "tunable": "share", "replicates": 1}
+    run = tune(**given, params={"share": [0.25, 1], "dtype": dtype}, out=tmp_path / "run")
+    assert set(run.search.query("outcome == 'failed'")["share"]) == {0.25}
 
 
 def test_tritons_num_ctas_is_tuned(tmp_path):

@@ -37,6 +37,8 @@ class Recording:
         self._pool = cupy.cuda.MemoryPool()
         self._named = named_outputs(callee.outputs, checking)
         self.outputs: list[Output] = []
+        self.overwritten: frozenset[str] = frozenset()
+        """The outputs that must come out right whatever they held before."""
         self._results: list[tuple[Array, Array]] = []
         self._written: list[Enqueue] = []
         self.rewind: list[Enqueue] = []
@@ -65,9 +67,25 @@ class Recording:
 
     def check(self, executable: Executable) -> str | None:
         """Launch it from the user's state. Returns what is wrong with its outputs, if anything."""
-        self._step(executable, self._written)
-        with self._private_pool():
-            return next(filter(None, (mismatch(o, o.expected) for o in self.outputs)), None)
+        overwritten = [output for output in self.outputs if output.name in self.overwritten]
+        return self._problem_after_scrambling(executable, overwritten)
+
+    def find_overwritten(self) -> frozenset[str]:
+        """The outputs that can be scrambled before a launch, and still come out right.
+
+        This can hand the function a wrong index, so it is not for the user's own process.
+        """
+        executable = self.graph.instantiate({})
+        names = set()
+        for output in self.outputs:
+            with self._private_pool():
+                before = output.buffer.copy()
+            if not self._problem_after_scrambling(executable, [output]):
+                names.add(output.name)
+            cupy.copyto(output.buffer, before)
+            self._bench.stream.sync()
+            self._state.restore()
+        return frozenset(names)
 
     def replay(self, policies: Mapping[str, str]) -> Replay:
         torch_graph = self._captured.torch_graph
@@ -94,6 +112,20 @@ class Recording:
             for held in (self._named, self._results, self.outputs, self._written, self.rewind):
                 held.clear()
             self._pool.free_all_blocks()
+
+    def _problem_after_scrambling(
+        self, executable: Executable, outputs: Sequence[Output]
+    ) -> str | None:
+        """Recycled memory may hold the answer, which would pass a launch that writes nothing."""
+        for step in self._written:
+            step()
+        checked(driver.cuStreamSynchronize(self.stream.handle))
+        with self._private_pool():
+            for output in outputs:
+                cupy.copyto(output.buffer, cupy.roll(output.buffer, 1))
+        self._step(executable, [])
+        with self._private_pool():
+            return next(filter(None, (mismatch(o, o.expected) for o in self.outputs)), None)
 
     def _warm_up(self, caller: Caller) -> list[Output]:
         """The first call compiles, tunes and allocates. Returns the outputs of the second."""
@@ -219,6 +251,7 @@ class Recording:
                     self._step(executable, [])
                     if not mismatch(output, output.expected):
                         self._results.append((output.buffer, result))
+                        self.overwritten |= {output.name}
                 self._state.restore()
 
     def _step(self, executable: Executable, before: Sequence[Enqueue]) -> float:

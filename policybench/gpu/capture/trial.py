@@ -66,12 +66,15 @@ class GraphTrial:
                 raise CellFailure(cause, f"under {policy}, {problem}")
 
     def answer(self) -> Answer:
-        return Answer(list(self.recording.outputs), self.warnings)
+        with reporting_faults():
+            overwritten = self.recording.find_overwritten()
+        return Answer(list(self.recording.outputs), self.warnings, overwritten)
 
     def expect_answer(self, answer: Answer) -> None:
         if not answer.outputs:
             raise CellFailure(DISAGREES, "the function has no outputs that repeat, to compare")
         self.recording.outputs = answer.imposed_on(self.recording.outputs)
+        self.recording.overwritten = answer.overwritten
         self.has_reference_answer = True
 
     def beside(self, other: object, arms: Mapping[str, str]) -> Self:
