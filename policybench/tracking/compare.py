@@ -139,7 +139,7 @@ def compare(
     ):
         comparison.warnings.append(
             f"Some series could be {comparison.detectable:.0%} slower and pass, which is far above "
-            "the threshold. Measure with more replicates, or pool more runs as the base."
+            "the threshold. Measure with more replicates."
         )
     return comparison
 

@@ -112,7 +112,9 @@ def two_off(x):
     ("reference", "allowing", "not_allowing"),
     [
         (backward, {"unordered": True}, {}),
-        (two_off, {"differing": 0.01}, {"differing": 0.005, "unordered": True}),
+        (two_off, {"differing": 0.01}, {"differing": 0.005}),
+        # In any order, only one of the two has no match.
+        (two_off, {"differing": 0.005, "unordered": True}, {"differing": 0.003, "unordered": True}),
         (two_off, {"compare": lambda a, b: abs(a - b).max() < 2}, {"compare": lambda a, b: False}),
     ],
 )

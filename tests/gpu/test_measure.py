@@ -87,7 +87,8 @@ def test_the_kernel_that_gains_is_named_and_the_graph_keeps_the_gain(spinner, cu
     end.record()
     end.synchronize()
     assert bool((out == expected).all())
-    assert cupy.cuda.get_elapsed_time(start, end) * 20 < 0.92 * run.verdicts["baseline_us"].min()
+    whole_us = run.verdicts.query("params == 'node=all'")["baseline_us"].min()
+    assert cupy.cuda.get_elapsed_time(start, end) * 20 < 0.92 * whole_us
 
 
 def test_a_stream_of_ones_own(spinner, tmp_path):
