@@ -42,8 +42,8 @@ def heuristic_blocks(
         f"Its {counted(len(leaves), 'launch')}, and the share of the present time that each saves"
     )
     yield Block(title if leaves["ratio"].notna().any() else "Its launches", table=_view(leaves))
-    for text in _reasons(results, heuristic):
-        yield Block(text, drop_priority=2)
+    for place, (why, size) in enumerate(_reasons(results, heuristic).items()):
+        yield Block(f"Why, at {size}: {why}", drop_priority=2 * bool(place))
 
     is_function = not results.meta.kernels[fitted.kernel].takes_shape
     forms = {"C++": heuristic.code("cpp"), "Python": heuristic.code("python")}
@@ -57,7 +57,7 @@ def heuristic_blocks(
     saved = results.path and results.path / results.heuristic_file(fitted.kernel, is_function)
     if saved and saved.is_file():
         yield Block(f"To ship it, paste the function in {saved} into the launcher.")
-    yield Block("`policybench show --all` has its code, and each size.")
+    yield Block("`policybench show --all` has its code, and each size.", drop_priority=4)
 
 
 def _view(leaves: pd.DataFrame) -> pd.DataFrame:
@@ -75,13 +75,14 @@ def _view(leaves: pd.DataFrame) -> pd.DataFrame:
     return view.loc[:, (view != "").any()]
 
 
-def _reasons(results: TunedResults, heuristic: Heuristic) -> Iterator[str]:
-    """For the leaves that save most, from a size in each at which the leaf's launch won."""
+def _reasons(results: TunedResults, heuristic: Heuristic) -> dict[str, str]:
+    """For the leaves that save most: each reason, and a size at which the leaf's launch won so."""
+    reasons: dict[str, str] = {}
     leaves, rows = heuristic.leaves, results.public(results.winners)
     fitted = fitted_of(heuristic)
     rows = rows[(rows["kernel"] == fitted.kernel) & (rows["why"] != "")]
     if rows.empty:
-        return
+        return reasons
     sizes = pd.DataFrame(
         {name: rows.get(column_of(name), rows.get(name)) for name in fitted.bounds}
     )
@@ -97,7 +98,8 @@ def _reasons(results: TunedResults, heuristic: Heuristic) -> Iterator[str]:
         if len(inside):
             typical = inside.sort_values("ratio").index[len(inside) // 2]
             size = ", ".join(f"{name}={sizes[name][typical]}" for name in sizes)
-            yield f"Why, at {size}: {inside['why'][typical]}"
+            reasons.setdefault(inside["why"][typical], size)
+    return reasons
 
 
 def winner_map(

@@ -125,6 +125,14 @@ def test_it_honours_the_spec_at_sizes_that_it_did_not_time(tune, given, tmp_path
     assert in_cpp(heuristic, range(1, 21), tmp_path) == chosen
 
 
+def test_it_tests_for_nothing_that_always_holds(tune):
+    args = {"y": {"dtype": "float32", "shape": ["batch", "4 * n"]}}
+    params = {"batch": "1-64", "n": {"from": 1024, "to": 2**17, "multiple_of": 1024}}
+    where = "n // cluster_size <= 65536"
+    heuristic = tune(kernel={**KERNEL, "args": args, "params": params}, where=where).heuristic
+    assert len(heuristic.leaves) > 1 and not heuristic.leaves["sizes"].str.contains(r"\bn\b").any()
+
+
 def test_so_it_does_where_the_block_follows_the_size(tune):
     kernel = {**with_params(batch=[*range(1, 11), 32]), "block": "32 * batch"}
     where = "cluster_size * block_size <= 3072 or cluster_size == 4"

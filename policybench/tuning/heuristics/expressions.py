@@ -82,7 +82,7 @@ def _cpp(node: ast.expr) -> str:
             return f"double({_cpp(left)}) / {_inner(right)}"
         case ast.BinOp(left=left, op=ast.Pow(), right=right):
             power = f"std::pow({_cpp(left)}, {_cpp(right)})"
-            return f"std::llround({power})" if _is_natural(right) and _is_whole(left) else power
+            return f"std::llround({power})" if _is_natural(right) and is_whole(left) else power
         case ast.BinOp(left=left, op=ast.FloorDiv(), right=right) if not _is_natural(node):
             return f"std::llround(std::floor(double({_cpp(left)}) / {_inner(right)}))"
         case ast.BinOp(left=left, op=ast.Mod(), right=right) if not _is_natural(node):
@@ -111,7 +111,7 @@ def _cpp(node: ast.expr) -> str:
     return ast.unparse(node)
 
 
-def _is_whole(node: ast.expr) -> bool:
+def is_whole(node: ast.expr) -> bool:
     return not any(
         isinstance(part, ast.Div | ast.Pow)
         or isinstance(getattr(part, "value", None), float)
@@ -122,7 +122,7 @@ def _is_whole(node: ast.expr) -> bool:
 
 def _is_natural(node: ast.expr) -> bool:
     """Whole and not negative, as sizes are. Only then does C++ divide as Python does."""
-    return _is_whole(node) and not any(isinstance(x, ast.Sub | ast.USub) for x in ast.walk(node))
+    return is_whole(node) and not any(isinstance(x, ast.Sub | ast.USub) for x in ast.walk(node))
 
 
 def _inner(node: ast.expr) -> str:

@@ -14,9 +14,8 @@ from policybench.tuning.heuristics.expressions import substituted
 from policybench.tuning.heuristics.heuristic import require_free_names
 from policybench.tuning.heuristics.tree import Choices, Test, passes, worked_out
 from policybench.tuning.request import CHOICE_AXES, TuningRequest, present_at
+from policybench.tuning.sampling.ranges import Range, always_holds
 from policybench.tuning.sampling.space import Space
-
-_MOST_CHECKED = 20_000
 
 
 class Launches:
@@ -135,20 +134,24 @@ class Launches:
         return [text for text in texts if arithmetic.names_in(text)]
 
     def _always_holds(self, condition: str, path: tuple[Test, ...]) -> bool:
-        """At each value that the code accepts, listed or not. With too many, it is not taken to."""
+        """At each value that the code accepts in that leaf, listed or not."""
         used = sorted(arithmetic.names_in(condition))
-        bounds = [self.space.bounds[name] for name in used]
-        if any(isinstance(end, float) for ends in bounds for end in ends):
-            return False
-        listed = [e if isinstance(e[0], str) else range(e[0], e[-1] + 1) for e in bounds]
-        if math.prod(map(len, listed)) > _MOST_CHECKED:
-            return False
-        tests = tuple(test for test in path if test[0] in used)
-        for chosen in itertools.product(*listed):
-            size = dict(zip(used, chosen, strict=True))
-            if passes(tests, size) and not _holds(condition, size):
-                return False
-        return True
+        ranges = (self._ranges(name, path) for name in used)
+        boxes = (dict(zip(used, each, strict=True)) for each in itertools.product(*ranges))
+        return all(always_holds(condition, box) for box in boxes)
+
+    def _ranges(self, name: str, path: tuple[Test, ...]) -> list[Range]:
+        """Those of a size in a leaf: one if it is a number, and one for each value of text."""
+        ends = self.space.bounds[name]
+        tests: Any = tuple(test for test in path if test[0] == name)
+        if isinstance(ends[0], str):
+            return [(value, value) for value in ends if passes(tests, {name: value})]
+        low = max([ends[0], *(threshold for _, threshold, is_low in tests if not is_low)])
+        high = min([ends[-1], *(threshold for _, threshold, is_low in tests if is_low)])
+        if any(isinstance(end, float) for end in ends):
+            return [(float(low), float(high))]
+        first = math.floor(low)
+        return [(first if passes(tests, {name: first}) else first + 1, math.floor(high))]
 
 
 def _choice(name: str, value: Any) -> Choices:
