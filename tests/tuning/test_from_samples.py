@@ -45,3 +45,13 @@ def test_whole_numbers_held_as_floats_are_integers_in_the_code():
     floats = frame().astype(dict.fromkeys(["batch", "n", "cluster_size"], float))
     heuristic = policybench.fit_heuristic(floats, ["batch", "n"], present={"cluster_size": 8})
     assert "double" not in heuristic.code("cpp") and heuristic.gain[0] > 0.1
+
+
+@pytest.mark.parametrize(("spread_us", "expected"), [(9.92, "DEFAULT"), (9.5, "SPREAD")])
+def test_a_policy_is_changed_only_for_a_clear_gain(spread_us, expected):
+    times_us = {(4, "DEFAULT"): 12, (4, "SPREAD"): 12, (2, "DEFAULT"): 10, (2, "SPREAD"): spread_us}
+    rows = [(n, *launch, time_us) for n in range(1, 17) for launch, time_us in times_us.items()]
+    samples = pd.DataFrame(rows, columns=["n", "cluster_size", "policy", "time_us"])
+    present = {"cluster_size": 4, "policy": "DEFAULT"}
+    heuristic = policybench.fit_heuristic(samples, "n", present=present)
+    assert heuristic(n=8) == {"cluster_size": 2, "policy": expected}

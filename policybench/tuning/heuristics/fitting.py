@@ -71,6 +71,7 @@ class _Grower:
             costs = costs + (_LOSS_FACTOR - 1) * losses
             costs = np.column_stack([present / best[:, 0] - 1, costs])
             self._launches.insert(0, None)
+        self._times_us = times if present is None else np.column_stack([present, times])
         is_usable = np.isfinite(costs)
         self._costs = np.where(is_usable, costs.clip(max=_UNUSABLE) * self._weights[:, None], 1)
         self._costs[~is_usable] = _UNUSABLE
@@ -95,15 +96,22 @@ class _Grower:
     def _leaf(self, rows: Rows) -> tuple[float, Node]:
         totals = self._costs[rows].sum(axis=0)
         column = int(totals.argmin())
-        has_present = self._timings.present_us is not None
-        if has_present and column and not self._clearly_gains(rows, column - 1):
-            column = 0
+        for plainer in self._plainer_than(column):
+            if not self._clearly_gains(rows, column, plainer):
+                column = plainer
         launch = self._launches[column] if totals[column] < _UNUSABLE else None
         return float(totals[column]), Node(launch)
 
-    def _clearly_gains(self, rows: Rows, launch: int) -> bool:
-        assert self._timings.present_us is not None
-        gains = 1 - self._timings.times_us[rows, launch] / self._timings.present_us[rows]
+    def _plainer_than(self, column: int) -> list[int]:
+        """The same launch under the plain policy, and then the present launch."""
+        launch = self._launches[column]
+        twin = launch and {**launch, "policy": self._timings.plain_policy}
+        return [self._launches.index(each) for each in (twin, None) if each in self._launches]
+
+    def _clearly_gains(self, rows: Rows, column: int, other: int) -> bool:
+        if not np.isfinite(self._times_us[rows, other]).all():
+            return True
+        gains = 1 - self._times_us[rows, column] / self._times_us[rows, other]
         mean = np.average(gains, weights=self._weights[rows] + 1e-300)
         # At a few sizes, the best of several launches is ahead by chance too.
         return bool(mean > max(_NOISE, 3 * _NOISE / math.sqrt(len(rows))))
