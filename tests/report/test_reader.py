@@ -48,7 +48,9 @@ def test_back_returns_from_a_section_and_disagreements_are_marked(opened):
     assert "Split-K" in page.inner_text("#kernels")
 
 
-@pytest.mark.parametrize("run", ["contended/h200", "programs/quack/verify", "top-k"])
+@pytest.mark.parametrize(
+    "run", ["contended/h200", "programs/quack/verify", "top-k", "two-versions"]
+)
 def test_a_phone_shows_the_answer_without_sideways_scrolling(opened, run):
     page = opened(policybench.load(RESULTS / run), viewport=PHONE, color_scheme="dark")
     hidden = "boxes => boxes.map(box => box.scrollWidth - box.clientWidth)"
