@@ -125,6 +125,15 @@ def test_it_honours_the_spec_at_sizes_that_it_did_not_time(tune, given, tmp_path
     assert in_cpp(heuristic, range(1, 21), tmp_path) == chosen
 
 
+def test_a_size_under_two_conditions_is_one_size(tune):
+    kernel = with_params(batch="1-64")
+    once = tune(kernel=kernel).heuristic
+    shutil.rmtree("run")
+    twice = tune(kernel=kernel, l2=["warm", "flushed"]).heuristic
+    assert f"over {len(once.by_size)} sizes" in twice.sentences()[0]
+    assert twice.gain == pytest.approx(once.gain, abs=0.002)
+
+
 def test_it_tests_for_nothing_that_always_holds(tune):
     args = {"y": {"dtype": "float32", "shape": ["batch", "4 * n"]}}
     params = {"batch": "1-64", "n": {"from": 1024, "to": 2**17, "multiple_of": 1024}}

@@ -30,13 +30,13 @@ def confirmed(results: Results, fitted: Fitted) -> Heuristic:
     if rows.empty:
         columns = [*fitted.bounds, "weight", "time_us", "present_us", "ratio", "over_best"]
         return Heuristic(fitted, pd.DataFrame(columns=columns))
-    means = rows.groupby("trial").mean().drop(columns=["replicate", "ratio"])
+    means = rows.groupby("trial").mean().drop(columns=["replicate", "ratio", "size"])
     sizes = pd.DataFrame([trial.size for trial in fitted.trials if trial.is_held_out])
     by_size = sizes.join(means, how="inner").assign(
         ratio=means["time_us"] / means["present_us"],
         over_best=means["time_us"] / means["best_us"],
     )
-    sampled_share = len(means) / fitted.size_count
+    sampled_share = rows["size"].nunique() / fitted.size_count
     gain = _gain(rows, min(sampled_share, 1))
     return Heuristic(fitted, by_size.drop(columns="best_us").reset_index(drop=True), True, gain)
 
@@ -56,7 +56,9 @@ def _process_means(results: Results) -> pd.DataFrame:
 
 
 def _by_process(trials: list[Trial], fitted: Fitted, times: pd.DataFrame) -> pd.DataFrame:
+    """A size has one trial for each set of conditions."""
     rows = []
+    sizes = [trial.size for trial in trials]
     cell = times.index.get_level_values("cell")
     for number, trial in enumerate(trials):
         chosen = trial.chosen if fitted.launch_at(trial.size) else trial.present
@@ -66,6 +68,7 @@ def _by_process(trials: list[Trial], fitted: Fitted, times: pd.DataFrame) -> pd.
         rows.append(
             table.assign(
                 trial=number,
+                size=sizes.index(trial.size),
                 weight=trial.weight,
                 present_us=times.loc[trial.present] if trial.present else np.nan,
                 best_us=times[cell.isin(trial.cells)].mean(axis=1).min(),
@@ -82,8 +85,9 @@ def _gain(rows: pd.DataFrame, sampled_share: float) -> tuple[float, float, float
     rows = rows.dropna(subset="ratio")
     if not rows["weight"].sum():
         return np.nan, np.nan, np.nan
-    sizes = rows.groupby("trial")[["time_us", "present_us", "weight"]].mean()
-    ratios = sizes["time_us"] / sizes["present_us"]
+    trials = rows.groupby(["size", "trial"])[["time_us", "present_us", "weight"]].mean()
+    sizes = trials.groupby("size").mean()
+    ratios = (trials["time_us"] / trials["present_us"]).groupby("size").mean()
     shares = sizes["weight"] / sizes["weight"].sum()
     mean = float(shares @ ratios)
     weighted = (rows["ratio"] * rows["weight"]).groupby(rows["replicate"]).sum()

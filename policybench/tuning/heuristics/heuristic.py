@@ -73,7 +73,7 @@ class Heuristic:
         rows = self.by_size
         if rows.empty:
             return ["It is unconfirmed: no size has been timed afresh.", ""]
-        count = values.counted(len(rows), "size")
+        count = values.counted(len(rows[[*self._fitted.bounds]].drop_duplicates()), "size")
         over = f"as a mean over {count}" + " that it was not fitted to" * self.confirmed
         mean, low, high = self.gain
         interval = "" if pd.isna(low) else f" (95% interval: {low:.1%} to {high:.1%})"
