@@ -117,6 +117,12 @@ def test_processes_that_agree_by_luck_are_no_surer_than_their_rounds():
     assert first(lucky)["verdict"] == "unclear"
 
 
+def test_a_policy_that_leads_by_chance_is_not_the_best_launch():
+    run = run_of(kernel_job(), under(10, LOAD_BALANCING=processes(9.5, 10.3, 9.6, 10.2, 9.9)))
+    (best,) = (line for line in str(run).splitlines() if line.startswith("Best"))
+    assert "DEFAULT: 10.0 us" in best and "LoadBalancing" not in str(run)
+
+
 def test_a_lone_cell_has_nothing_to_borrow():
     row = first(*cells(1, 8.9, 9.1))
     margin = stats.t.ppf(0.975, 1) * 0.1 / 9

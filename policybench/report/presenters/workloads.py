@@ -38,7 +38,11 @@ def _best_launches(results: Results, kernel: str) -> Iterator[Block]:
         is_in_doubt=~ranking["winner"] & (ranking["verdict"] != "same"),
         sets_policy=ranking["policy"] != baseline,
     )
-    best = best.merge(in_doubt).sort_values(["group", "is_in_doubt", "sets_policy"], kind="stable")
+    best = best.merge(in_doubt)
+    # A policy that is not clearly faster than its cell's baseline is no safer a pick than that.
+    alike = best.groupby(["cell", best["verdict"] == "faster"])
+    best = best.assign(is_in_doubt=alike["is_in_doubt"].transform("min"))
+    best = best.sort_values(["group", "is_in_doubt", "sets_policy"], kind="stable")
     ties = [tie for _, tie in best.groupby("group")]
     yield Block()
     if best["throughput"].isna().any() and rows["blocks"].nunique() > 1:
