@@ -15,6 +15,7 @@ from policybench.model.policies import UNSET
 from policybench.model.presets import OWN_KERNEL_ROUNDS, TUNED
 from policybench.model.settings_text import settings_text
 from policybench.model.spec import MAX_CELLS, Spec, within_limits
+from policybench.tuning.heuristics.expressions import with_outcomes
 from policybench.tuning.heuristics.tree import FEWEST_SIZES, MOST_LEAVES, worked_out
 from policybench.tuning.kind import Tuning
 from policybench.workloads.workload import Workload
@@ -66,7 +67,8 @@ def tuning_request(source: SpecSource, overrides: Mapping[str, Any]) -> TuningRe
         most_leaves=values.integer("most_leaves", given.get("most_leaves", MOST_LEAVES), 1, 64),
         samples_sizes=samples_sizes,
     )
-    policies = [*spec.policy, *(each["policy"] for each in tuning.present_launches)]
+    named = " ".join(each["policy"] for each in tuning.present_launches)
+    policies = [*spec.policy, *(p for p in (*request.backend.policies, UNSET) if p in named)]
     spec = replace(spec, policy=tuple(dict.fromkeys(policies)))
     return TuningRequest(spec, workloads, request.backend, tuning)
 
@@ -108,6 +110,17 @@ def _for_tuning(workloads: Mapping[str, Workload], tunable: object) -> dict[str,
     }
 
 
+def _policy(given: Any, sizes: list[str], request: Request) -> str:
+    """A policy's name, or a choice between such names by the size."""
+
+    def name(policy: object) -> str:
+        return values.choice("present.policy", policy, [*request.backend.policies, UNSET])
+
+    if arithmetic.is_expression(given, sizes):
+        return with_outcomes(given, lambda policy: repr(name(policy)))
+    return name(given)
+
+
 def _present(
     given: object, workloads: Mapping[str, Workload], request: Request, of_several: bool = False
 ) -> dict[str, Any] | None:
@@ -135,13 +148,8 @@ def _present(
     }
     if all(axis in table for axis in GRID_AXES):
         raise UsageError("present: give waves or grid, not both.")
-    policies = [*request.backend.policies, UNSET]
     sizes = [n for each in workloads.values() for n in each.parameters if n not in each.tunable]
-    present = {
-        "policy": values.choice(
-            "present.policy", table.pop("policy", request.spec.baseline), policies
-        )
-    }
+    present = {"policy": _policy(table.pop("policy", request.spec.baseline), sizes, request)}
     for name, value in table.items():
         if arithmetic.is_expression(value, sizes):
             present[name] = value

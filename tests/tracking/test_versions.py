@@ -170,6 +170,16 @@ def test_a_present_launch_that_names_no_policy_has_the_baseline():
     assert policybench.sweep("spec.toml", against="main").meta["spec"]["policy"] == ["SPREAD"]
 
 
+def test_a_policy_that_follows_the_size_must_be_compared_under_each():
+    policy = """policy = "'SPREAD' if batch < 2 else 'DEFAULT'", """
+    commit(**{"spec.toml": SPEC.replace("present = { ", "present = { " + policy)})
+    with pytest.raises(policybench.UsageError, match="add --policy"):
+        policybench.sweep("spec.toml", against="main")
+    Path("mine.h").write_text("SLOWER 1.5\n")
+    result = policybench.compare(against(policy="default,spread"))
+    assert list(result["status"]) == ["regressed"] * 8
+
+
 def test_a_ref_that_is_not_there_names_the_fix(monkeypatch):
     with pytest.raises(policybench.UsageError, match="neither a folder nor a git ref"):
         against("--mian")

@@ -134,6 +134,23 @@ def test_a_size_under_two_conditions_is_one_size(tune):
     assert twice.gain == pytest.approx(once.gain, abs=0.002)
 
 
+@pytest.mark.parametrize("batches", ["1-64", [8, 40]])
+def test_the_present_policy_can_follow_the_size(tune, batches, tmp_path):
+    present = {"cluster_size": 4, "policy": "'spread' if batch / 2 > 10 else 'default'"}
+    run = tune(kernel=with_params(batch=batches), present=present, policy="DEFAULT")
+    marked = run.search.query("present")
+    assert list(marked["policy"]) == ["SPREAD" if b > 20 else "DEFAULT" for b in marked["batch"]]
+    if batches == "1-64":
+        outside = {"cluster_size": 4, "policy": "SPREAD"}
+        assert run.heuristic(batch=65) == as_function(run.heuristic)(65) == outside
+        assert in_cpp(run.heuristic, [65], tmp_path) == [4]
+
+
+def test_a_present_policy_gives_only_policies(tune):
+    with pytest.raises(policybench.UsageError, match=r"present\.policy.*fastest"):
+        tune(present={"cluster_size": 4, "policy": "'fastest' if batch > 10 else 'default'"})
+
+
 def test_it_tests_for_nothing_that_always_holds(tune):
     args = {"y": {"dtype": "float32", "shape": ["batch", "4 * n"]}}
     params = {"batch": "1-64", "n": {"from": 1024, "to": 2**17, "multiple_of": 1024}}

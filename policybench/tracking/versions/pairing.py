@@ -73,7 +73,7 @@ def _request(layers: list[dict[str, Any]], defined: Mapping[str, Any]) -> Reques
     if "present" in spec:
         policy = {"baseline": "DEFAULT", **defaults, **spec}["baseline"]
         launch = {} if is_function else {"blocks_per_sm": "max"}
-        launch |= _as_settings(spec["present"], policy)
+        launch |= _as_settings(spec["present"], policy, overrides)
     choices = [*launch.get("params", ())]
     if spec.get("tunable"):
         choices += values.axis("tunable", spec["tunable"], lambda _, name: str(name))
@@ -87,7 +87,9 @@ def _request(layers: list[dict[str, Any]], defined: Mapping[str, Any]) -> Reques
     return replace(request, spec=replace(request.spec, extra_replicates=0), workloads=workloads)
 
 
-def _as_settings(present: object, usual_policy: str) -> dict[str, Any]:
+def _as_settings(
+    present: object, usual_policy: str, overrides: Mapping[str, Any]
+) -> dict[str, Any]:
     if not isinstance(present, Mapping):
         raise UsageError("present: --against takes one table, with expressions of the size in it.")
     settings: dict[str, Any] = {"policy": usual_policy, "params": {}}
@@ -96,6 +98,13 @@ def _as_settings(present: object, usual_policy: str) -> dict[str, Any]:
             settings[values.normal(key)] = value
         else:
             settings["params"][key] = value
+    if " if " in str(settings["policy"]):
+        if overrides.get("policy") is None:
+            raise UsageError(
+                "present: --against cannot follow a policy that depends on the size. To compare "
+                "every size under each of them, add --policy default,load_balancing."
+            )
+        settings["policy"] = usual_policy
     return {**settings, "baseline": settings["policy"]}
 
 

@@ -11,7 +11,13 @@ from policybench.errors import UsageError
 from policybench.model import arithmetic
 from policybench.model.policies import POLICIES, UNSET, runtime_name
 from policybench.model.values import choice, printable, shape_of
-from policybench.tuning.heuristics.expressions import as_cpp, as_python, cpp_literal, substituted
+from policybench.tuning.heuristics.expressions import (
+    as_cpp,
+    as_python,
+    cpp_literal,
+    substituted,
+    with_outcomes,
+)
 from policybench.tuning.heuristics.tree import Choices, Fitted, Node
 
 _WIDTH = 77  # of a comment's text
@@ -148,7 +154,7 @@ class Python(_Writer):
         if not self.is_expression(value):
             return repr(value)
         code = as_python(self.expression(value))
-        return f"int({code})" if " / " in code and key != "waves" else code
+        return f"int({code})" if " / " in code and key not in ("waves", "policy") else code
 
 
 class Cpp(_Writer):
@@ -204,8 +210,10 @@ class Cpp(_Writer):
 
     def _value(self, key: str, value: Any) -> str:
         kind = self._type(key)
+        if key == "policy" and self.is_expression(value):
+            return as_cpp(with_outcomes(self.expression(value), _cpp_policy))
         if key == "policy":
-            return runtime_name(choice("policy", value or UNSET, (UNSET, *POLICIES)))
+            return _cpp_policy(value)
         if self.is_expression(value):
             code = as_cpp(self.expression(value))
             return code if kind == "const char*" else f"{kind}({code})"
@@ -214,6 +222,10 @@ class Cpp(_Writer):
         if kind == "dim3":
             return f"dim3{shape_of(str(value))}"
         return cpp_literal(str(value) if kind == "const char*" else value)
+
+
+def _cpp_policy(policy: str) -> str:
+    return runtime_name(choice("policy", policy or UNSET, (UNSET, *POLICIES)))
 
 
 def _cpp_type(values: Sequence[Any], for_text: str, for_integers: str) -> str:

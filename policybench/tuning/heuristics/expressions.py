@@ -1,7 +1,7 @@
 """A spec's expressions as C++ or Python."""
 
 import ast
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Any
 
 from policybench.model import arithmetic, values
@@ -30,6 +30,17 @@ def substituted(text: str, names: Mapping[str, Any], sizes: Mapping[str, str] = 
             return ast.Constant(names[name])
 
     return ast.unparse(Substitution().visit(_fresh(text)))
+
+
+def with_outcomes(text: str, change: Callable[[Any], str]) -> str:
+    """A chain of `a if c else b`, with each value that it can give replaced by other code."""
+
+    def changed(node: ast.expr) -> ast.expr:
+        if isinstance(node, ast.IfExp):
+            return ast.IfExp(node.test, changed(node.body), changed(node.orelse))
+        return _fresh(change(node.value if isinstance(node, ast.Constant) else ast.unparse(node)))
+
+    return ast.unparse(changed(_fresh(text)))
 
 
 def as_python(text: str) -> str:
