@@ -64,7 +64,7 @@ class PairedPresenter(Presenter):
             for kernel, of_kernel in rows.groupby("kernel", sort=False)
         }
         if strips:
-            caption = "A dot is a series. Red has regressed, and blue has improved."
+            caption = "A dot is a series. Orange has regressed, and blue has improved."
             within = [1 - outcome.threshold, 1 + outcome.threshold]
             yield Block(chart=strip_chart(caption, "new time over the base's", strips, within))
 
