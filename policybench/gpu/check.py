@@ -47,6 +47,8 @@ class Answer:
     warnings: Sequence[str]
     overwritten: frozenset[str] = frozenset()
     """A function's outputs that do not depend on what they held before."""
+    calls: int = 1
+    """How many calls of a function make one sample."""
 
     def imposed_on(self, outputs: Sequence[Output]) -> list[Output]:
         """`outputs`, each expecting this answer. Raises `CellFailure` if their shapes differ."""

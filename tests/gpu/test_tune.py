@@ -52,6 +52,10 @@ def make(dtype, share=1.0):
 FACTORY = """
 import cupy, numpy
 
+def short(evolves, scale=1):
+    x, y = cupy.ones(1024), cupy.ones(1024)
+    return lambda: cupy.add(x, y if evolves else x, out=y), y
+
 def make(share=1.0, scale=1, seeded=True):
     x = cupy.asarray((numpy.random if seeded else numpy.random.default_rng()).random(2**22))
     y, part = cupy.zeros_like(x), int(share * x.size)
@@ -163,6 +167,17 @@ def test_an_answer_that_was_left_in_memory_passes_no_function(tmp_path, dtype):
     given = {"target": f"{tmp_path}/f.py:make", "tunable": "share", "replicates": 1}
     run = tune(**given, params={"share": [0.25, 1], "dtype": dtype}, out=tmp_path / "run")
     assert set(run.search.query("outcome == 'failed'")["share"]) == {0.25}
+
+
+@pytest.mark.parametrize(("evolves", "l2"), [(False, "warm"), (True, "warm"), (False, "flushed")])
+def test_calls_are_chained_only_if_nothing_must_precede_each(tmp_path, evolves, l2):
+    (tmp_path / "f.py").write_text(FACTORY)
+    given = {"target": f"{tmp_path}/f.py:short", "replicates": 1, "l2": l2, "policy": "UNSET"}
+    given["params"] = {"evolves": evolves, "scale": [1, 2]}
+    tuned = tune(**given, tunable="scale", out=tmp_path / "tuned")
+    swept = policybench.sweep(**given, out=tmp_path / "swept", progress=False)
+    ratio = tuned.samples["time_us"].median() / swept.samples["time_us"].median()
+    assert (ratio < 0.7) == (l2 == "warm" and not evolves)
 
 
 def test_tritons_num_ctas_is_tuned(tmp_path):

@@ -97,9 +97,20 @@ class Graph:
     def _all_nodes(self) -> list[Node]:
         return list(nodes.nodes_of(self.handle))
 
-    def instantiate(self, policies: Mapping[str, str]) -> Executable:
+    def instantiate(self, policies: Mapping[str, str], calls: int = 1) -> Executable:
+        """Each launch of it runs the graph `calls` times, one after another."""
         self.set_policies(policies)
-        return Executable(self.handle)
+        if calls == 1:
+            return Executable(self.handle)
+        chain = checked(driver.cuGraphCreate(0))
+        try:
+            last: list[Any] = []
+            for _ in range(calls):
+                added = driver.cuGraphAddChildGraphNode(chain, last, len(last), self.handle)
+                last = [checked(added)]
+            return Executable(chain)
+        finally:
+            driver.cuGraphDestroy(chain)
 
     def _verify(self, label: str, policy: str) -> None:
         """Read the policy, cluster and grid back, to check that the driver applied the change."""

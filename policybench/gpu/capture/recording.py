@@ -4,6 +4,7 @@ The function is called twice and then captured. Every call starts from the state
 left, so one that advances a cache or trains a model never gets further than a single step.
 """
 
+import math
 import time
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
@@ -43,6 +44,8 @@ class Recording:
         self._written: list[Enqueue] = []
         self.rewind: list[Enqueue] = []
         """The steps that must precede each launch."""
+        self.step_us = math.inf
+        """Roughly what a launch takes: the least that the host has waited for one."""
         self._is_given = not callable(callee.fn)
         self.warnings: list[str] = []
         caller = Caller(bench, callee, sms)
@@ -183,7 +186,7 @@ class Recording:
         outputs = self._snapshot(
             [*self._named, *returned_outputs(self._captured.result, self._checking)]
         )
-        self.step_us = self._step(executable, self._written)
+        self._step(executable, self._written)
         with self._private_pool():
             self.outputs = self._repeatable_outputs(outputs)
             self._warn_if_unlike_plain_call(plain)
@@ -254,14 +257,14 @@ class Recording:
                         self.overwritten |= {output.name}
                 self._state.restore()
 
-    def _step(self, executable: Executable, before: Sequence[Enqueue]) -> float:
-        """Launch once and wait. Returns roughly how many microseconds that took."""
+    def _step(self, executable: Executable, before: Sequence[Enqueue]) -> None:
+        """Launch once and wait."""
         for step in before:
             step()
         began_s = time.perf_counter()
         executable.launch(self.stream.handle)
         checked(driver.cuStreamSynchronize(self.stream.handle))
-        return (time.perf_counter() - began_s) * 1e6
+        self.step_us = min(self.step_us, (time.perf_counter() - began_s) * 1e6)
 
     def _snapshot(self, outputs: Sequence[Output]) -> list[Output]:
         with self._private_pool():

@@ -25,6 +25,7 @@ from policybench.workloads.workload import Unlaunchable
 
 _ATTEMPTS = 5
 _LONG_STEP_US = 1000  # beside this, what a graph's first launch costs extra is nothing
+_CHAIN_US, _MOST_CALLS = 500, 8
 
 
 @dataclass
@@ -33,6 +34,9 @@ class GraphTrial:
 
     Executables of one graph differ by up to 2%. With one for each arm, that would pass for an
     effect of the policy. This way it is part of the scatter, in the control too.
+
+    A graph takes 2 us to start, which would hide part of a short function's gain. So launches that
+    are held against a reference are timed as a chain of calls, as long as the reference's.
     """
 
     recording: Recording
@@ -43,7 +47,10 @@ class GraphTrial:
     resident_clusters: dict[str, int]
     times_in_place: bool
     warnings: list[str]
+    is_undisturbed: bool
+    """Whether no flush or neighbour has to precede each call."""
     has_reference_answer: bool = False
+    calls: int = 1
 
     @property
     def held_sms(self) -> Sequence[list[int]]:
@@ -68,7 +75,8 @@ class GraphTrial:
     def answer(self) -> Answer:
         with reporting_faults():
             overwritten = self.recording.find_overwritten()
-        return Answer(list(self.recording.outputs), self.warnings, overwritten)
+        calls = min(math.ceil(_CHAIN_US / self.recording.step_us), self._most_calls)
+        return Answer(list(self.recording.outputs), self.warnings, overwritten, calls)
 
     def expect_answer(self, answer: Answer) -> None:
         if not answer.outputs:
@@ -76,6 +84,7 @@ class GraphTrial:
         self.recording.outputs = answer.imposed_on(self.recording.outputs)
         self.recording.overwritten = answer.overwritten
         self.has_reference_answer = True
+        self.calls = min(answer.calls, self._most_calls)
 
     def beside(self, other: object, arms: Mapping[str, str]) -> Self:
         raise CellFailure("capture", "two functions cannot be timed in one process")
@@ -124,6 +133,10 @@ class GraphTrial:
             return None
         return Stopwatch(graph, self.labels)
 
+    @property
+    def _most_calls(self) -> int:
+        return _MOST_CALLS if self.is_undisturbed and not self.recording.rewind else 1
+
     def _policies(self, policy: str) -> dict[str, str]:
         return {} if policy == UNSET else dict.fromkeys(self.labels, policy)
 
@@ -132,7 +145,7 @@ class GraphTrial:
         stream = self.recording.stream.handle
         launches = list[Enqueue]()
         for policy in order:
-            executable = graph.instantiate(self._policies(policy))
+            executable = graph.instantiate(self._policies(policy), self.calls)
             launches.append(partial(executable.launch, stream))
             if self.recording.step_us > _LONG_STEP_US:
                 checked(driver.cuGraphUpload(executable.handle, stream))
@@ -143,7 +156,8 @@ class GraphTrial:
         return launches
 
     def _time(self, launches: list[Enqueue], like_round: int | None = None) -> list[float] | None:
-        return self.timer.time([launches], self.recording.rewind, True, like_round)[0]
+        times_us = self.timer.time([launches], self.recording.rewind, True, like_round)[0]
+        return times_us and [round(each / self.calls, 3) for each in times_us]
 
 
 def stage_recording(
@@ -182,6 +196,7 @@ def stage_recording(
         resident_clusters=resident,
         times_in_place=bool(changed) and len(policies) > 1 and not target.is_tuned,
         warnings=warnings,
+        is_undisturbed=cell["l2"] == "warm" and cell["neighbour"] == "none",
     )
 
 
