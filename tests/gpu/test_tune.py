@@ -53,8 +53,10 @@ FACTORY = """
 import cupy, numpy
 
 def short(evolves, scale=1):
-    x, y = cupy.ones(1024), cupy.ones(1024)
-    return lambda: cupy.add(x, y if evolves else x, out=y), y
+    import torch
+
+    x, y = (torch.ones(1024, dtype=torch.bfloat16, device="cuda") for _ in "xy")
+    return lambda: torch.add(x, y if evolves else x, out=y), y
 
 def make(share=1.0, scale=1, seeded=True):
     x = cupy.asarray((numpy.random if seeded else numpy.random.default_rng()).random(2**22))
@@ -171,6 +173,7 @@ def test_an_answer_that_was_left_in_memory_passes_no_function(tmp_path, dtype):
 
 @pytest.mark.parametrize(("evolves", "l2"), [(False, "warm"), (True, "warm"), (False, "flushed")])
 def test_calls_are_chained_only_if_nothing_must_precede_each(tmp_path, evolves, l2):
+    pytest.importorskip("torch")
     (tmp_path / "f.py").write_text(FACTORY)
     given = {"target": f"{tmp_path}/f.py:short", "replicates": 1, "l2": l2, "policy": "UNSET"}
     given["params"] = {"evolves": evolves, "scale": [1, 2]}

@@ -15,6 +15,7 @@ import numpy as np
 from cuda.core import Stream
 
 from policybench.gpu.capture.memory import Region
+from policybench.workloads.arrays import ENCODINGS
 
 _LIBRARY_MODULE = re.compile(r"(torch\._|torchgen|sympy|numpy|pandas|scipy|matplotlib|cuda\.)")
 
@@ -70,7 +71,8 @@ class LiveArrays:
                 each.address <= memory.ptr < each.address + each.size for each in tensors
             )
             if memory.device_id == device_index and not is_borrowed:
-                region = Region(memory.ptr, memory.size, memory, array.dtype.kind in "fc")
+                is_float = array.dtype.kind in "fc" or array.dtype.name in ENCODINGS
+                region = Region(memory.ptr, memory.size, memory, is_float)
                 self._by_id[id(array)] = self._add(region)
 
     def holders(self) -> Iterator[tuple[dict[str, Any], set[Region]]]:

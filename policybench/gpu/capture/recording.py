@@ -36,7 +36,7 @@ class Recording:
         self._bench = bench
         self._checking = checking
         self._pool = cupy.cuda.MemoryPool()
-        self._named = named_outputs(callee.outputs, checking)
+        named_at = [o.buffer.data.ptr for o in named_outputs(callee.outputs, checking)]
         self.outputs: list[Output] = []
         self.overwritten: frozenset[str] = frozenset()
         """The outputs that must come out right whatever they held before."""
@@ -54,9 +54,9 @@ class Recording:
             Lane(bench, caller.stream) if green_context_of(caller.stream) else bench.lane(None)
         )
         self.stream = self.lane.stream
-        self._state = State(
-            bench, [each.buffer.data.ptr for each in self._named if each.buffer.size]
-        )
+        self._state = State(bench, named_at)
+        # Only now, or the state would take our view of a bfloat16 array for one of integers.
+        self._named = named_outputs(callee.outputs, checking)
         try:
             plain = [] if self._is_given else self._warm_up(caller)
             self._captured = _given(callee.fn) if self._is_given else caller.capture()
