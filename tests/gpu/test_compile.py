@@ -76,6 +76,14 @@ def test_a_whole_program_goes_to_nvcc_however_it_was_saved(source, nvcc):
         cubin(replace(source, entry="q"))
 
 
+def test_nvrtc_is_not_tried_again_on_what_nvcc_has_built(source, nvcc, monkeypatch):
+    source.path.write_text(WHOLE_PROGRAM)
+    source = replace(source, entry="k<float, 2>")
+    first = cubin(source)
+    monkeypatch.setattr("policybench.gpu.compile.nvrtc.build", pytest.fail)
+    assert cubin(source) == first
+
+
 def test_a_missing_compiler_is_named_with_its_install_command(source, nvcc, monkeypatch):
     source.path.write_text(WHOLE_PROGRAM)
     with pytest.raises(CellFailure, match=r"apt install g\+\+"):

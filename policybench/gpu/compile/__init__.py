@@ -6,6 +6,7 @@ The result is never PTX, because a driver that is older than the compiler refuse
 import re
 import time
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import replace
 from functools import partial
 
@@ -65,10 +66,13 @@ def compile_source(source: Source, capability: Capability) -> Binary:
 
 def _built(source: Source, capability: Capability) -> Build:
     """Try NVRTC, which is quicker, and then nvcc, which handles host code and standard headers."""
+    compilers = [each for each in (nvrtc, nvcc) if source.compiler in (None, each.NAME)]
+    for compiler in compilers:  # or NVRTC would fail again first, which takes it a second
+        with suppress(nvcc.Missing):
+            if build := cache.get(cache.key_of(source, capability, compiler.identity(capability))):
+                return build
     complaint = ""
-    for compiler in (nvrtc, nvcc):
-        if source.compiler not in (None, compiler.NAME):
-            continue
+    for compiler in compilers:
         try:
             return _cached(source, capability, compiler.identity(capability), compiler.build)
         except nvcc.Missing as missing:
