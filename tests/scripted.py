@@ -254,6 +254,7 @@ class ScriptedTrial:
         if device.script.by_size:
             best = 8 if dict(cell.params)["batch"] <= 20 else 2
             time_us *= 1 + 0.15 * abs(np.log2(cell.cluster_size / best))
+            time_us *= 1.3 if self.trouble == "slow_when_cold" and cell["l2"] == "flushed" else 1
         elif device.script.shapes:
             time_us = self.time_of_shape(policy)
         elif policy == "LOAD_BALANCING" and cell["blocks_per_sm"] == 2:

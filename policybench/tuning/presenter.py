@@ -69,7 +69,8 @@ class TunePresenter(CellPresenter):
         if results.meta.heuristics:
             fitted = sum(each.fitted_count for each in results.meta.heuristics)
             sizes = counted(sum(each.size_count for each in results.meta.heuristics), "size")
-            return f"fitted to {fitted:,} of {sizes}; {processes_and_rounds(results.meta.method)}"
+            rounds, l2 = processes_and_rounds(results.meta.method), results.meta.spec["l2"][0]
+            return f"fitted to {fitted:,} of {sizes}; {rounds}, {l2} L2"
         confirmed = counted(results.trusted_samples["cell"].nunique(), "launch")
         candidates = counted(len(results.search), "candidate")
         return f"{candidates}; {confirmed} confirmed in {processes_and_rounds(results.meta.method)}"

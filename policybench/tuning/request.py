@@ -52,8 +52,12 @@ def tuning_request(source: SpecSource, overrides: Mapping[str, Any]) -> TuningRe
     )
     if not samples_sizes:
         spec = within_limits(spec)
-    elif not any("rounds" in layer for layer in layers):
-        spec = replace(spec, rounds=_ROUNDS_AT_EACH_SIZE, max_rounds=_ROUNDS_AT_EACH_SIZE)
+    else:
+        if not any("rounds" in layer for layer in layers):
+            spec = replace(spec, rounds=_ROUNDS_AT_EACH_SIZE, max_rounds=_ROUNDS_AT_EACH_SIZE)
+        if not any("l2" in layer for layer in layers):
+            # Launches that tie with a warm L2 can be 15% apart in a program whose data is cold.
+            spec = replace(spec, axes={**spec.axes, "l2": ("warm", "flushed")})
     asked = given.get("present")
     if isinstance(asked, list | tuple) and asked:
         present: Any = [_present(each or 0, workloads, request, of_several=True) for each in asked]

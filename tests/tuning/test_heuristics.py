@@ -129,9 +129,19 @@ def test_a_size_under_two_conditions_is_one_size(tune):
     kernel = with_params(batch="1-64")
     once = tune(kernel=kernel).heuristic
     shutil.rmtree("run")
-    twice = tune(kernel=kernel, l2=["warm", "flushed"]).heuristic
+    twice = tune(kernel=kernel, launch=["stream", "graph"]).heuristic
     assert f"over {len(once.by_size)} sizes" in twice.sentences()[0]
     assert twice.gain == pytest.approx(once.gain, abs=0.002)
+
+
+@pytest.mark.parametrize(
+    ("given", "cluster", "l2"),
+    [({}, 4, "warm"), ({"l2": "warm"}, 8, "warm"), ({"l2": "flushed,warm"}, 4, "flushed")],
+)
+def test_by_default_it_picks_no_launch_that_loses_with_a_cold_l2(tune, given, cluster, l2):
+    run = tune({"mine": "slow_when_cold@8"}, kernel=with_params(batch="1-64"), **given)
+    assert [run.heuristic(batch=batch)["cluster_size"] for batch in (10, 40)] == [cluster, 2]
+    assert set(run.cells["l2"]) == {l2} and f"{l2} L2" in str(run).partition("Use this")[0]
 
 
 @pytest.mark.parametrize("batches", ["1-64", [8, 40]])

@@ -61,7 +61,8 @@ class _Grower:
         self._columns = {name: timings.sizes[name].to_numpy() for name in timings.sizes}
         self._weights = timings.weights / timings.weights.sum()
         self._launches: list[Choices | None] = [*timings.launches]
-        self._smallest_leaf = 1 + min(len(timings.sizes) // 100, 3)
+        distinct = len(timings.sizes.drop_duplicates())  # a size has a row for each condition
+        self._smallest_leaf = (1 + min(distinct // 100, 3)) * (len(timings.sizes) // distinct)
 
         times, best, present = timings.times_us, timings.best_us[:, None], timings.present_us
         sets_a_policy = [each.get("policy") != timings.plain_policy for each in timings.launches]

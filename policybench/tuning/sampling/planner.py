@@ -40,14 +40,21 @@ class Planner:
     def add(self, batch: dict[str, Any]) -> None:
         for kernel, (sizes, numbers) in batch.items():
             survey = self.surveys[kernel]
-            survey.rows += self.rows(survey, sizes, numbers, self.cells)
+            caches = self.request.spec.axes["l2"]
+            survey.rows += self.rows(survey, sizes, numbers, caches, self.cells)
             survey.batches += 1
 
     def rows(
-        self, survey: Survey, sizes: Sequence[Any], numbers: Sequence[int], cells: list[Cell]
+        self,
+        survey: Survey,
+        sizes: Sequence[Any],
+        numbers: Sequence[int],
+        caches: Sequence[str],
+        cells: list[Cell],
     ) -> list[Row]:
         """Their cells are numbered by being added to `cells`."""
         rows = survey.new_rows([tuple(map(tuple, size)) for size in sizes], numbers)
+        rows = [row for row in rows if all(cell["l2"] in caches for cell in row.distinct_cells())]
         listed = [cell for row in rows for cell in row.distinct_cells()]
         checked, compiled = with_builds(self.request, listed, self._capability)
         self.compiled = {**self.compiled, **compiled}

@@ -21,9 +21,10 @@ _SEARCH_ROUNDS = 9
 
 @dataclass(frozen=True)
 class Group:
-    """The cells of one size under one set of conditions."""
+    """The cells of one size under one set of conditions, but for L2."""
 
     cells: list[Cell]
+    """Those of one launch are next to each other."""
     reference: Cell | None
     """The launch whose result they must match. None stands for the first that runs."""
 
@@ -41,6 +42,11 @@ class Found:
     launches: tuple[Launch, ...]
 
 
+def launch_of(cell: Cell) -> Cell:
+    """The same for cells that differ only in L2, which has no bearing on their result."""
+    return replace(cell.at(l2=None), index=0)
+
+
 def visit_groups(
     job: Job, replicate: int, groups: Sequence[Group], until_s: float, process: Process
 ) -> Visits:
@@ -50,11 +56,12 @@ def visit_groups(
         if number and time.monotonic() > until_s:
             return process.send(OutOfTime())
         reference = group.reference
+        passed = None
         for cell in group.cells:
             workload = job.workloads[cell.kernel]
             visit = replace(
                 whole_visit(job, cell, replicate),
-                checked=job.spec.policy,
+                checked=() if launch_of(cell) == passed else job.spec.policy,
                 stopping=Exactly(_SEARCH_ROUNDS if is_search else job.spec.rounds),
                 reference=replace(reference or cell, index=REFERENCE)
                 if workload.needs_reference
@@ -67,6 +74,7 @@ def visit_groups(
             process.send(measurement)
             if not measurement.ends_cell:
                 reference = reference or cell
+                passed = launch_of(cell)
                 if replicate == 0:
                     found = workload.with_launches(_finder(process), [cell.params])
                     process.send(Found(cell.kernel, found.describe().found_launches()))

@@ -3,10 +3,11 @@
 import math
 import random
 import time
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from functools import partial
+from itertools import chain
 from typing import Any, Self
 
 import msgspec
@@ -29,7 +30,7 @@ from policybench.tuning.kind import TunedRun
 from policybench.tuning.messages import Observation
 from policybench.tuning.request import TuningRequest
 from policybench.tuning.sampling.planner import Planner, search_table, trial_of
-from policybench.tuning.sampling.route import Found, Group, OutOfTime, visit_groups
+from policybench.tuning.sampling.route import Found, Group, OutOfTime, launch_of, visit_groups
 from policybench.tuning.sampling.survey import Row
 from policybench.tuning.search import failure_seen, times_by_policy
 
@@ -119,7 +120,7 @@ class HeuristicSearch(Strategy):
         heuristics = []
         for kernel, survey in planner.surveys.items():
             sizes = survey.space.every() if survey.space.is_listed else survey.held_out[:count]
-            trial_rows = planner.rows(survey, sizes, survey.shortlist(), cells)
+            trial_rows = planner.rows(survey, sizes, survey.shortlist(), spec.axes["l2"][:1], cells)
             entry, grid = self.job.workloads[kernel].launch_texts()
             fitted = survey.fit(self.job.gpu.name, self._request.tuning.most_leaves, entry, grid)
             if fitted:
@@ -154,10 +155,7 @@ class HeuristicSearch(Strategy):
     def _held_out_count(self) -> int:
         """As many as the rest of the budget allows, at the pace of the search."""
         surveys = self._planner.surveys.values()
-        rows = (row for survey in surveys for row in survey.rows)
-        timed = sum(
-            row.distinct_cells()[0].index in self._planner.seen for row in rows if row.cells
-        )
+        timed = sum(len({row.size for row in survey.timed_rows()}) for survey in surveys)
         size_s = (time.monotonic() - self._began_s) / max(timed, 1) * len(surveys)
         fitting = (self._deadline_s - time.monotonic()) / (1.5 * size_s * self.job.spec.replicates)
         return int(min(max(fitting, _FEWEST_HELD_OUT), 10_000))
@@ -212,9 +210,15 @@ class HeuristicSearch(Strategy):
 
 
 def _groups(rows: Sequence[Row], done: set[int], rng: random.Random | None = None) -> list[Group]:
+    alike = defaultdict(list)
+    for row in (row for row in rows if row.distinct_cells()):
+        alike[launch_of(row.distinct_cells()[0])].append(row)
     groups = []
-    for row in rows:
-        cells = [c for c in row.distinct_cells() if c.index not in done and not c.impossible]
+    for its_rows in alike.values():
+        by_launch = zip(*(row.distinct_cells() for row in its_rows), strict=True)
+        cells = [c for c in chain(*by_launch) if c.index not in done and not c.impossible]
         if cells:
-            groups.append(Group(rng.sample(cells, len(cells)) if rng else cells, row.present))
+            groups.append(
+                Group(rng.sample(cells, len(cells)) if rng else cells, its_rows[0].present)
+            )
     return groups

@@ -105,14 +105,17 @@ class Survey:
         """Sizes that lie between timed ones, where each one's winner would be costly at another."""
         from scipy.spatial import KDTree
 
-        rows = self._timed_rows()
+        rows = self.timed_rows()
+        codes, sizes = pd.factorize(pd.Series([row.size for row in rows]))
         pool = self._new(self._pool())
-        if len(rows) < _NEIGHBOURS or not pool:
+        if len(sizes) < _NEIGHBOURS or not pool:
             return []
         times = self._times(rows, self.shortlist()).reshape(len(rows), -1)
         regrets = np.nan_to_num(times / times.min(axis=1, keepdims=True) - 1, nan=0).clip(max=0.3)
+        regrets = pd.DataFrame(regrets).groupby(codes).mean().to_numpy()  # over the conditions
+        regrets = regrets - regrets.min(axis=1, keepdims=True)
         places = self.space.positions(pool)
-        timed = KDTree(self.space.positions([row.size for row in rows]))
+        timed = KDTree(self.space.positions([*sizes]))
         distances, near = timed.query(places, _NEIGHBOURS)
         # What the best single launch would lose among the neighbours.
         conflict = regrets[near].mean(axis=1).min(axis=1).clip(max=_WIDE_CONFLICT)
@@ -160,7 +163,7 @@ class Survey:
         ]
         return np.reshape(times, (len(rows), len(numbers), len(self.policies)))
 
-    def _timed_rows(self) -> list[Row]:
+    def timed_rows(self) -> list[Row]:
         def has_run(cell: Cell) -> bool:
             return cell.index in self.seen and self.seen[cell.index].status == "ok"
 
@@ -172,7 +175,7 @@ class Survey:
 
     def fit(self, gpu: str, most_leaves: int, entry: str, grid: str) -> Fitted | None:
         """None if no size has run."""
-        rows, numbers = self._timed_rows(), self.shortlist()
+        rows, numbers = self.timed_rows(), self.shortlist()
         if not rows:
             return None
         times = self._times(rows, numbers)
