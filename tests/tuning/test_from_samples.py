@@ -2,10 +2,13 @@
 
 import itertools
 
+import numpy as np
 import pandas as pd
 import pytest
 
 import policybench
+from policybench.tuning.heuristics.fitting import Timings, _Grower
+from policybench.tuning.heuristics.tree import Node
 from tests.drive import ROOT
 
 SIZES = ROOT / "notebooks/data/sizes"
@@ -55,3 +58,24 @@ def test_a_policy_is_changed_only_for_a_clear_gain(spread_us, expected):
     present = {"cluster_size": 4, "policy": "DEFAULT"}
     heuristic = policybench.fit_heuristic(samples, "n", present=present)
     assert heuristic(n=8) == {"cluster_size": 2, "policy": expected}
+
+
+@pytest.mark.parametrize(("step_us", "threshold"), [(0.001, 4096), (3, 4160)])
+def test_a_threshold_is_rounded_down_only_where_that_costs_next_to_nothing(step_us, threshold):
+    rows = []
+    for n in range(64, 8192, 64):
+        ahead_us = step_us if n == 4160 else 3 if n < 4160 else -3
+        rows += [(n, 1, 10 - ahead_us), (n, 2, 10)]
+    samples = pd.DataFrame(rows, columns=["n", "cluster_size", "time_us"])
+    heuristic = policybench.fit_heuristic(samples, "n")
+    assert heuristic.leaves["sizes"][0] == f"n <= {threshold}"
+
+
+def test_a_split_that_decides_nothing_is_dropped():
+    launches = [{"cluster_size": 1}, {"cluster_size": 2}]
+    times_us = np.array([[1, 2], [1, 2], [2, 1], [2, 1]], float)
+    timings = Timings(pd.DataFrame({"n": [1, 2, 3, 4]}), np.ones(4), launches, times_us, None)
+    one, two = map(Node, launches)
+    needed = Node(size="n", threshold=2, low=one, high=two)
+    grown = Node(size="n", threshold=3, low=needed, high=two)
+    assert _Grower(timings, 12).tidied(grown, np.arange(4)) == needed

@@ -3,6 +3,7 @@
 A launch's cost at a size is its regret: its time over the best launch's there, less 1. Many
 launches tie, so that says more than which of them won. The tree is grown too large, looking one
 split ahead, and is then pruned to the fewest leaves that come near enough to the best.
+Its thresholds are then rounded, where that costs next to nothing.
 """
 
 import math
@@ -12,12 +13,15 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+from msgspec.structs import replace
 from numpy.typing import NDArray
 
-from policybench.tuning.heuristics.tree import MOST_LEAVES, Choices, Node
+from policybench.tuning.heuristics.thresholds import between, rounder_than
+from policybench.tuning.heuristics.tree import MOST_LEAVES, Choices, Node, Test, passes
 
 TOLERANCE = 0.01
 """The mean cost that is near enough."""
+_NEGLIGIBLE = TOLERANCE / 50
 _LOSS_FACTOR = 10  # a loss against the present launch counts this many times over
 _NOISE = 0.01  # a smaller loss may be none, and a smaller gain is not worth a change
 _UNUSABLE = 1e6
@@ -46,12 +50,13 @@ class Timings:
 
 
 def fit_tree(timings: Timings, most_leaves: int = MOST_LEAVES) -> Node:
-    trees = _Grower(timings, most_leaves).grow(np.arange(len(timings.sizes)), 0)
+    grower, rows = _Grower(timings, most_leaves), np.arange(len(timings.sizes))
+    trees = grower.grow(rows, 0)
     # Where the tolerance is out of reach, a further leaf must still gain something.
     worthwhile = min(trees, key=lambda count: trees[count][0] + count * TOLERANCE / 10)
     enough = max(TOLERANCE, trees[worthwhile][0])
     fewest = min(count for count, (cost, _) in trees.items() if cost <= enough)
-    return trees[fewest][1].with_leaves(lambda _, leaf: leaf)
+    return grower.tidied(trees[fewest][1], rows).with_leaves(lambda _, leaf: leaf)
 
 
 class _Grower:
@@ -80,12 +85,12 @@ class _Grower:
     def grow(self, rows: Rows, depth: int) -> Pruned:
         trees = {1: self._leaf(rows)}
         floor = self._costs[rows].min(axis=1).sum()
-        has_room = depth < _DEEPEST and trees[1][0] - floor > TOLERANCE / 50
+        has_room = depth < _DEEPEST and trees[1][0] - floor > _NEGLIGIBLE
         split = self._best_split(rows) if has_room else None
         if split is None:
             return trees
         name, goes_low = split
-        threshold = _threshold(*(self._columns[name][rows[side]] for side in (goes_low, ~goes_low)))
+        threshold = between(*(self._columns[name][rows[side]] for side in (goes_low, ~goes_low)))
         lows, highs = (self.grow(rows[side], depth + 1) for side in (goes_low, ~goes_low))
         for low_count, (low_cost, low) in lows.items():
             for high_count, (high_cost, high) in highs.items():
@@ -93,6 +98,37 @@ class _Grower:
                 if count <= self._most_leaves and cost < trees.get(count, (math.inf,))[0]:
                     trees[count] = cost, Node(size=name, threshold=threshold, low=low, high=high)
         return trees
+
+    def tidied(self, tree: Node, rows: Rows) -> Node:
+        """Without the splits that decide nothing, and with rounder thresholds."""
+        if tree.low is None or tree.high is None:
+            return tree
+        low, high, picks = tree.low, tree.high, self._picks(tree, rows)
+        for side in (low, high):
+            if np.array_equal(self._picks(side, rows), picks):
+                return self.tidied(side, rows)
+        for threshold in rounder_than(tree.threshold):
+            moved = replace(tree, threshold=threshold)
+            new = self._picks(moved, rows)
+            added = (self._costs[rows, new] - self._costs[rows, picks]).sum()
+            is_whole = all(self._passes(path, rows).any() for path, _ in moved.leaves())
+            if is_whole and min(new.min(), picks.min()) >= 0 and added <= _NEGLIGIBLE:
+                tree = moved
+                break
+        goes_low = self._passes(((tree.size, tree.threshold, True),), rows)
+        low, high = self.tidied(low, rows[goes_low]), self.tidied(high, rows[~goes_low])
+        return replace(tree, low=low, high=high)
+
+    def _picks(self, tree: Node, rows: Rows) -> Rows:
+        """Each row's launch, as a column of the costs. -1 where it has none."""
+        picks = np.full(len(rows), -1)
+        for path, leaf in tree.leaves():
+            if leaf.launch in self._launches:
+                picks[self._passes(path, rows)] = self._launches.index(leaf.launch)
+        return picks
+
+    def _passes(self, path: tuple[Test, ...], rows: Rows) -> Any:
+        return passes(path, {name: column[rows] for name, column in self._columns.items()})
 
     def _leaf(self, rows: Rows) -> tuple[float, Node]:
         totals = self._costs[rows].sum(axis=0)
@@ -148,16 +184,3 @@ class _Grower:
             if is_allowed.any():
                 costs = low.min(axis=1) + (whole - low).min(axis=1)
                 yield name, ordered[starts][is_allowed], costs[is_allowed]
-
-
-def _threshold(low: Any, high: Any) -> int | float | str:
-    """The roundest number in the middle half of the gap between the two sides."""
-    if low.dtype == object:
-        return str(low[0])
-    last, first = low.max().item(), high.min().item()
-    quarter = (first - last) / 4
-    for power in range(62, -1, -1):
-        multiple = math.ceil((last + quarter - 0.5 * isinstance(last, int)) / 2**power) * 2**power
-        if last <= multiple <= first - quarter:
-            return multiple
-    return (last + first) / 2
