@@ -109,9 +109,9 @@ def winner_map(
     fitted = fitted_of(heuristic)
     rows = results.launch_times
     rows = rows[rows["kernel"] == fitted.kernel].dropna(subset="time_us")
-    # The search's times are rough, so another policy has to win by more than the threshold.
+    # The search's times are rough, so another policy has to win by twice the threshold.
     is_plain = rows["policy"] == results.meta.method.baseline
-    handicap = (1 + results.meta.method.threshold) ** ~is_plain
+    handicap = (1 + 2 * results.meta.method.threshold) ** ~is_plain
     rows = rows.assign(status=rows["outcome"], verdict="faster", time_us=rows["time_us"] * handicap)
     sized = SizedRows.of(rows.reset_index(drop=True), results.meta.kernels[fitted.kernel].tunable)
     if len(sized.sizes) < 2:
@@ -124,7 +124,7 @@ def winner_map(
     for chart in panels.charts:
         box = {x: (chart.x.start, chart.x.end), y: (chart.y.start, chart.y.end)}
         marks = [*chart.marks, *_boundaries(fitted.tree, box)]
-        caption = f"{chart.caption} Lines are the heuristic's boundaries.".strip()
+        caption = ". ".join(filter(None, [chart.caption, "Lines are the heuristic's boundaries."]))
         charts.append(replace(chart, marks=marks, caption=caption))
     return replace(panels, charts=charts)
 

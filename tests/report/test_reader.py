@@ -60,7 +60,7 @@ def test_a_phone_shows_the_answer_without_sideways_scrolling(opened, run):
 def test_a_map_of_winners_names_its_conditions_once():
     figure = policybench.plots.winners(RESULTS / "top-k")
     assert "stream launch" in figure.get_suptitle()
-    assert figure.axes[0].get_title() == "Lines are the heuristic's boundaries."
+    assert figure.axes[0].get_title() == "flushed L2. Lines are the heuristic's boundaries."
 
 
 def test_the_chart_of_an_untraced_tie_gives_the_sweep_that_traces_it(cli, tmp_path):
