@@ -10,7 +10,7 @@ from policybench.model.values import counted
 from policybench.report.chart import dot, strip_chart
 from policybench.report.labels import distinguishing_axes, phrase, processes_and_rounds
 from policybench.report.presenters.base import Detail, Presenter, Reproduction
-from policybench.report.presenters.reproduce import command_line
+from policybench.report.presenters.reproduce import command_line, option_flags
 from policybench.report.text.blocks import Block
 from policybench.tracking.compare import compare
 from policybench.tracking.screens import Outcome, comparison_markdown, sections
@@ -93,6 +93,6 @@ class PairedPresenter(Presenter):
     def reproduction(self) -> Reproduction:
         meta = self.results.meta
         against = meta.pairing.commit or meta.pairing.against
-        return command_line(
-            "sweep", ["SPEC.toml", "--against", against, f"--seed={meta.method.seed}"]
-        )
+        given = {key.replace("params", "param"): key.upper() for key in meta.pairing.overridden}
+        flags = option_flags({**given, "seed": meta.method.seed})
+        return command_line("sweep", ["SPEC.toml", "--against", against, *flags])

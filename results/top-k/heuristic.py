@@ -8,23 +8,26 @@
 #   flashinfer::sampling::fast_topk_clusters_exact_page_table_transform_kernel<float, 2, false>
 #   flashinfer::sampling::fast_topk_clusters_exact_page_table_transform_kernel<float, 4, false>
 def top_k_launch(batch, n):
-    present = {'cluster_size': 8 if batch <= 32 else 4 if batch < 128 else 2 if batch < 256 else 1, 'policy': 'DEFAULT'}
+    present = {
+        "cluster_size": 8 if batch <= 32 else 4 if batch < 128 else 2 if batch < 256 else 1,
+        "policy": "DEFAULT",
+    }
     if not (1 <= batch <= 256 and 8192 <= n <= 131072):
         return present
     if batch <= 62:
         if n <= 20480:
-            return {'cluster_size': 1, 'policy': 'DEFAULT'}
+            return {"cluster_size": 1, "policy": "DEFAULT"}
         if n <= 73728:
             if batch <= 16:
                 return present
-            return {'cluster_size': 4, 'policy': 'DEFAULT'}
+            return {"cluster_size": 4, "policy": "DEFAULT"}
         if batch <= 26:
             return present
-        return {'cluster_size': 4, 'policy': 'DEFAULT'}
+        return {"cluster_size": 4, "policy": "DEFAULT"}
     if n <= 57344:
-        return {'cluster_size': 1, 'policy': 'DEFAULT'}
+        return {"cluster_size": 1, "policy": "DEFAULT"}
     if batch <= 85:
         if n <= 73728:
-            return {'cluster_size': 2, 'policy': 'DEFAULT'}
-        return {'cluster_size': 4, 'policy': 'LOAD_BALANCING'}
-    return {'cluster_size': 2, 'policy': 'DEFAULT'}
+            return {"cluster_size": 2, "policy": "DEFAULT"}
+        return {"cluster_size": 4, "policy": "LOAD_BALANCING"}
+    return {"cluster_size": 2, "policy": "DEFAULT"}

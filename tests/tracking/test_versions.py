@@ -1,5 +1,6 @@
 """`sweep --against`. On the scripted GPU, a source says how slow it is and what its result is."""
 
+import re
 import subprocess
 from pathlib import Path
 from xml.etree import ElementTree
@@ -94,6 +95,16 @@ def test_results_that_differ_fail():
     Path("mine.h").write_text("RESULT other\n")
     result = policybench.compare(against())
     assert result["fails"].all() and "different results" in result["note"][0]
+
+
+def test_the_reports_command_names_the_flags_that_were_given(cli):
+    Path("sizes.csv").write_text("batch\n1\n2\n")
+    Path("spec.toml").write_text(SPEC.replace('params = { batch = "1-4" }', ""))
+    commit()
+    cli("sweep spec.toml --against main --sizes sizes.csv --out ../run")
+    assert cli("report ../run -o ../page.html").returncode == 0
+    (flags,) = set(re.findall(r"--against \w+ (.*?)--seed", Path("../page.html").read_text()))
+    assert flags == "--sizes=SIZES "
 
 
 def test_sizes_that_came_and_went():

@@ -29,7 +29,12 @@ def sweep_against(
         trees = find_trees(against, _source_file(spec, settings), Path(scratch))
         new, base = requests(spec, settings, trees)
         request = PairedRequest(
-            **vars(new), base=base, trees=trees, against=str(against), scratch=Path(scratch)
+            **vars(new),
+            base=base,
+            trees=trees,
+            against=str(against),
+            scratch=Path(scratch),
+            overridden=[key for key, value in settings.items() if value is not None],
         )
         with on_standby(request.backend, "policybench.tracking.versions.turns"):
             from policybench.api.publish import published

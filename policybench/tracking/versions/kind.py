@@ -20,6 +20,8 @@ class Pairing(Struct, frozen=True):
     commit: str = ""
     missing: list[dict[str, Any]] = []
     """The cells that only the base has."""
+    overridden: list[str] = []
+    """The keys that were given beside the spec."""
 
 
 class PairedRun(Metadata, frozen=True, kw_only=True, tag="paired"):

@@ -30,6 +30,7 @@ class PairedRequest(Request):
     trees: Trees
     against: str
     scratch: Path
+    overridden: list[str]
 
 
 def requests(source: SpecSource, overrides: Mapping[str, Any], trees: Trees) -> list[Request]:

@@ -55,7 +55,9 @@ class TwoVersions(Strategy):
 
     def describe(self) -> Metadata:
         missing = [cell.row() for cell in self._missing]
-        about = Pairing(self._request.against, self.job.trees.commit, missing)
+        about = Pairing(
+            self._request.against, self.job.trees.commit, missing, self._request.overridden
+        )
         meta = describe(PairedRun, self._request.backend, self.job, pairing=about)
         return meta.updated(arms=tuple(self.job.arms))
 
