@@ -105,6 +105,12 @@ def test_it_never_picks_a_launch_with_a_wrong_result(tune):
     assert len(run.tuned) == 64
 
 
+def test_a_launch_that_keeps_crashing_is_not_tried_at_every_size(tune):
+    run = tune({"mine": "crash@8"}, kernel=with_params(batch="1-64"))
+    assert set(run.cells["cluster_size"]) == {2, 4} and run.heuristic.confirmed
+    assert "Failed, such as cluster 8" in str(run)
+
+
 @pytest.mark.parametrize(
     "given",
     [

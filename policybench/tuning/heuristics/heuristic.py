@@ -74,7 +74,7 @@ class Heuristic:
         if rows.empty:
             return ["It is unconfirmed: no size has been timed afresh.", ""]
         count = values.counted(len(rows[[*self._fitted.bounds]].drop_duplicates()), "size")
-        over = f"as a mean over {count}" + " that it was not fitted to" * self.confirmed
+        over = f"a mean over {count}" + " that it was not fitted to" * self.confirmed
         mean, low, high = self.gain
         interval = "" if pd.isna(low) else f" (95% interval: {low:.1%} to {high:.1%})"
         near = (
@@ -89,7 +89,7 @@ class Heuristic:
             worst = rows.loc[[rows["ratio"].idxmax()]].to_dict("records")[0]
             size = ", ".join(f"{name}={worst[name]}" for name in self._fitted.bounds)
             found = [
-                f"It saves {mean:.1%} of the present launch's time{interval}, {over}.",
+                f"It saves {mean:.1%} of the present launch's time{interval}, as {over}.",
                 f"{near} At its worst size, {size}, its ratio is {worst['ratio']:.3f}.",
             ]
         if self._fitted.only_sizes:

@@ -37,7 +37,6 @@ from policybench.tuning.search import failure_seen, times_by_policy
 _SEARCH_SHARE = 0.45  # of a budget, and of the progress bar
 _LONGEST_SEARCH_S = 180
 _FEWEST_HELD_OUT = 8
-_CRASHES_BEFORE_AVOIDING = 3
 
 
 class HeuristicSearch(Strategy):
@@ -95,15 +94,11 @@ class HeuristicSearch(Strategy):
             planner.add(batch)
 
     def _likely_to_crash(self) -> Iterator[int]:
-        """The cells of launches that keep crashing. Each crash costs a new process."""
         for survey in self._planner.surveys.values():
-            cells = [(number, cell) for row in survey.rows for number, cell in row.cells.items()]
-            seen = ((number, survey.seen.get(cell.index)) for number, cell in cells)
-            crashes = Counter(n for n, s in seen if s and s.cause in ("fault", "crash", "timeout"))
-            presents = {row.present for row in survey.rows}
-            for number, cell in cells:
-                if crashes[number] >= _CRASHES_BEFORE_AVOIDING and cell not in presents:
-                    yield cell.index
+            crashing = survey.crashing()
+            for row in survey.rows:
+                cells = (cell for number, cell in row.cells.items() if number in crashing)
+                yield from (cell.index for cell in cells if cell != row.present)
 
     def _pass(self, cells: Sequence[Cell], replicate: int, until_s: float = math.inf) -> Pass:
         job = replace(self.job, cells=[*cells], compiled=self._planner.compiled)
@@ -120,9 +115,10 @@ class HeuristicSearch(Strategy):
         heuristics = []
         for kernel, survey in planner.surveys.items():
             sizes = survey.space.every() if survey.space.is_listed else survey.held_out[:count]
-            trial_rows = planner.rows(survey, sizes, survey.shortlist(), spec.axes["l2"][:1], cells)
             entry, grid = self.job.workloads[kernel].launch_texts()
             fitted = survey.fit(self.job.gpu.name, self._request.tuning.most_leaves, entry, grid)
+            numbers = survey.to_confirm(fitted)
+            trial_rows = planner.rows(survey, sizes, numbers, spec.axes["l2"][:1], cells)
             if fitted:
                 trials = [trial_of(survey, fitted, row) for row in trial_rows]
                 heuristics.append(msgspec.structs.replace(fitted, trials=trials))

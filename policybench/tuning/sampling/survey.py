@@ -1,5 +1,6 @@
 """What a search has found for one kernel, which sizes to time next, and the tree that follows."""
 
+from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
@@ -18,6 +19,7 @@ from policybench.tuning.sampling.launches import Launches
 MOST_LAUNCHES = 8
 """With more, all are timed at a few sizes, and only the best of them at the others."""
 _SCREENING_SIZES, _FIRST_SIZES, _REFINING_SIZES, _REFINEMENTS = 8, 160, 80, 2
+_CRASHES_BEFORE_AVOIDING = 3
 _POOL, _NEIGHBOURS = 8192, 4
 _WIDE_CONFLICT = 0.03  # random input can make a far wider one, which no more sizes would settle
 
@@ -96,6 +98,21 @@ class Survey:
             chosen.append(int(totals.argmin()))
             best = np.minimum(best, regrets[:, chosen[-1]])
         return sorted(chosen)
+
+    def crashing(self) -> set[int]:
+        """The launches to avoid, since each crash costs a new process."""
+        seen = ((n, self.seen.get(c.index)) for row in self.rows for n, c in row.cells.items())
+        crashes = Counter(n for n, s in seen if s and s.cause in ("fault", "crash", "timeout"))
+        return {number for number, count in crashes.items() if count >= _CRASHES_BEFORE_AVOIDING}
+
+    def to_confirm(self, fitted: Fitted | None) -> list[int]:
+        """The shortlist, less the launches that keep crashing and that no leaf picks."""
+        leaves = fitted.tree.leaves() if fitted else ()
+        avoided = self.crashing() - {
+            self.number_of(each.launch) for _, each in leaves if each.launch
+        }
+        shortlist = self.shortlist()
+        return [number for number in shortlist if number not in avoided] or shortlist
 
     @property
     def _screened(self) -> list[Params]:
