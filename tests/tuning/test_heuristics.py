@@ -150,6 +150,12 @@ def test_by_default_it_picks_no_launch_that_loses_with_a_cold_l2(tune, given, cl
     assert set(run.cells["l2"]) == {l2} and f"{l2} L2" in str(run).partition("Use this")[0]
 
 
+def test_an_l2_that_leaves_nothing_to_confirm_is_refused_at_once(tune):
+    with pytest.raises(policybench.UsageError, match="confirmed with a warm L2"):
+        tune(where="l2 == 'flushed'", l2=["warm", "flushed"], present=None)
+    assert not Path("run").exists()
+
+
 @pytest.mark.parametrize("batches", ["1-64", [8, 40]])
 def test_the_present_policy_can_follow_the_size(tune, batches, tmp_path):
     present = {"cluster_size": 4, "policy": "'spread' if batch / 2 > 10 else 'default'"}

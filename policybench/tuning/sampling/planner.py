@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
+from policybench.errors import UsageError
 from policybench.measuring.planning import Compiled, require_a_cell, with_builds
 from policybench.model.cells import Cell
 from policybench.tuning.heuristics.tree import Fitted, Trial
@@ -32,6 +33,12 @@ class Planner:
         }
         self.add(self.next_batch())
         require_a_cell(self.cells)
+        first = spec.axes["l2"][0]
+        if all(cell.impossible for cell in self.cells if cell["l2"] == first):
+            raise UsageError(
+                f"A heuristic is confirmed with a {first} L2, which the spec rules out. "
+                "Set l2 to a state that `where` allows."
+            )
 
     def next_batch(self) -> dict[str, Any]:
         batches = {kernel: survey.next_batch() for kernel, survey in self.surveys.items()}
